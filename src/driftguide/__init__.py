@@ -1,0 +1,70 @@
+"""Steer diffusion models: DDPM with classifier guidance.
+
+Names are imported on first use, so that `driftguide --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "pipeline.model": "Model load",
+    "pipeline.samples": "Samples",
+    "pipeline.inspection": "inspect",
+    "pipeline.denoiser_training": "train",
+    "pipeline.classifier_training": "train_classifier",
+    "data.reading": "read_images",
+    "data.image_set": "ImageSet",
+    "diffusion.schedule": "Level Schedule",
+    "diffusion.prediction": "Prediction network_denoiser",
+    "diffusion.noise": "Noise",
+    "diffusion.mixture": "GaussianMixture",
+    "guidance.guides": "class_guide",
+    "guidance.compose": "ClassifierFree Guidance guided",
+    "sampling.grids": "make_grid",
+    "sampling.samplers": "Step ddim ddpm dpmpp",
+    "support.errors": "DivergedError DriftguideError InputError StoppedError",
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+if TYPE_CHECKING:
+    from driftguide.data.image_set import ImageSet as ImageSet
+    from driftguide.data.reading import read_images as read_images
+    from driftguide.diffusion.mixture import GaussianMixture as GaussianMixture
+    from driftguide.diffusion.noise import Noise as Noise
+    from driftguide.diffusion.prediction import Prediction as Prediction
+    from driftguide.diffusion.prediction import network_denoiser as network_denoiser
+    from driftguide.diffusion.schedule import Level as Level
+    from driftguide.diffusion.schedule import Schedule as Schedule
+    from driftguide.guidance.compose import ClassifierFree as ClassifierFree
+    from driftguide.guidance.compose import Guidance as Guidance
+    from driftguide.guidance.compose import guided as guided
+    from driftguide.guidance.guides import class_guide as class_guide
+    from driftguide.pipeline.classifier_training import train_classifier as train_classifier
+    from driftguide.pipeline.denoiser_training import train as train
+    from driftguide.pipeline.inspection import inspect as inspect
+    from driftguide.pipeline.model import Model as Model
+    from driftguide.pipeline.model import load as load
+    from driftguide.pipeline.samples import Samples as Samples
+    from driftguide.sampling.grids import make_grid as make_grid
+    from driftguide.sampling.samplers import Step as Step
+    from driftguide.sampling.samplers import ddim as ddim
+    from driftguide.sampling.samplers import ddpm as ddpm
+    from driftguide.sampling.samplers import dpmpp as dpmpp
+    from driftguide.support.errors import DivergedError as DivergedError
+    from driftguide.support.errors import DriftguideError as DriftguideError
+    from driftguide.support.errors import InputError as InputError
+    from driftguide.support.errors import StoppedError as StoppedError
+else:
+    __all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'driftguide' has no attribute '{name}'")
+    return getattr(import_module(f"driftguide.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULE_OF})

@@ -1,0 +1,27 @@
+"""Choosing the device to compute on."""
+
+import os
+
+import torch
+
+from driftguide.support.errors import InputError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The device asked for, or else CUDA, Apple's MPS or the CPU, whichever is there."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    present = [kind for kind, count in counts.items() if count]
+    kind, _, number = (present[0] if name in (None, "auto") else str(name).lower()).partition(":")
+    if kind == "cuda" and not number:
+        number = os.environ.get("LOCAL_RANK", "0")
+    if kind not in present or (number and not (number.isdecimal() and int(number) < counts[kind])):
+        found = ", ".join(f"{counts[kind]} {kind}" for kind in present)
+        asked = f"{kind}:{number}" if number else kind
+        raise InputError(f"Device '{asked}' is not available. This machine has: {found}. Change --device.")
+    return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
+
+
+def images_at_once(activations: int, device: torch.device, *, training: bool) -> int:
+    """How many images to put through a network together, given the size of one's first feature map."""
+    room = 2**20 * (1 if training else 2) * (16 if device.type == "cuda" else 1)
+    return max(1, min(room // max(1, activations), 64 if device.type == "cpu" else 256))

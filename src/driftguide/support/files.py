@@ -1,0 +1,69 @@
+"""Writing files so that a crash leaves either the old content or the new."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from driftguide.support.errors import InputError
+
+_PARTIAL = ".partial"
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn a failure of the file system into a message about `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Free some space or choose a folder that you can write to."
+        ) from error
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{secrets.token_hex(6)}{_PARTIAL}")
+    try:
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {error}. Restore the file or correct it.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object. Restore the file or correct it.")
+    return content
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what killed writers left behind. Only the holder of the folder's lock may call this."""
+    for path in folder.rglob(f".*{_PARTIAL}"):
+        if re.fullmatch(r"\.[0-9a-f]{12}", path.stem):
+            path.unlink(missing_ok=True)

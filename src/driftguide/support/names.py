@@ -1,0 +1,32 @@
+"""Class names: matching them as people type them, and using them as folder names."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from urllib.parse import quote
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*%]|^[. ]|[. ]$')
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_MOST_BYTES = 200
+
+
+def fold(name: str) -> str:
+    """The form under which two spellings are one name: no letter case, outer space or accent encoding."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def listing(names: Sequence[str], most: int = 30) -> str:
+    """Names for a message, cut short when there are many."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def folder_name(name: str) -> str:
+    """One safe path component for any class name. What is unsafe is percent-encoded."""
+    safe = _UNSAFE.sub(lambda match: quote(match[0], safe="").replace(".", "%2E"), name)
+    if _WINDOWS_DEVICES.fullmatch(safe):
+        safe = f"%{ord(safe[0]):02X}{safe[1:]}"
+    if len(safe.encode()) > _MOST_BYTES:
+        safe = f"{safe[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    return safe

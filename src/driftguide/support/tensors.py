@@ -1,0 +1,62 @@
+"""Files of named tensors. Reading one never runs code from it."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from driftguide.support.errors import InputError
+from driftguide.support.files import write_bytes
+
+Tensors = dict[str, Tensor]
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.torch.save(plain))
+
+
+def read_tensors(path: Path) -> Tensors:
+    """Read a safetensors file, or a state dict that torch saved."""
+    remedy = "Download or copy it again."
+    if not path.is_file():
+        raise InputError(f"The weights file {path} is missing. {remedy}")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        tensors = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} is damaged or holds more than tensors, and could run code, so it was not read. "
+            "Use safetensors weights."
+        ) from error
+    except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
+        reason = str(error).partition("\n")[0][:120]
+        raise InputError(f"The weights file {path} is truncated or damaged ({reason}). {remedy}") from error
+    if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
+        raise InputError(f"{path} is not a dictionary of tensors. Save the network's state dict.")
+    return tensors
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """A short name for exactly these values."""
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(name.encode())
+        hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
+    return hashed.hexdigest()[:16]
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """The inverse of `prefixed`, which drops all other tensors."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): value for name, value in tensors.items() if name.startswith(start)}

@@ -1,0 +1,71 @@
+"""The processes that share one job. Without `torchrun` there is one, and every call here is trivial."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from driftguide.support.errors import DriftguideError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: torch.device) -> "World":
+        """Join the process group that `torchrun` describes in the environment, if there is one."""
+        if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            return cls()
+        if not dist.is_initialized():
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            atexit.register(dist.destroy_process_group)
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader touches the output folder, so machines need no shared disk."""
+        return self.rank == 0
+
+    def share(self, items: range) -> range:
+        """This process's part of `items`."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def sum(self, values: list[float]) -> list[float]:
+        if self.size == 1:
+            return values
+        total = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(total)
+        return total.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in the order of ranks."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def on_leader(self, action: Callable[[], T]) -> T:
+        """Run `action` on the leader. All processes get its result or its error, so that none hangs."""
+        if self.size == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = action()
+            except DriftguideError as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
