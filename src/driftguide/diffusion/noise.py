@@ -1,0 +1,59 @@
+"""Randomness as a pure function of (seed, index, stream, counter).
+
+An image therefore does not depend on its batch or its process, and a resumed run needs only its position.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from driftguide.support.errors import InputError
+
+
+class Stream(IntEnum):
+    """Independent uses of one seed. Changing a number changes every seeded result."""
+
+    SAMPLING = 0
+    TRAINING_NOISE = 1
+    TRAINING_CHOICES = 2
+    DATA_ORDER = 3
+    HELD_OUT = 4
+    TORCH = 5
+    REPLAY = 6
+
+
+def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:
+    """Philox takes all 128 bits of the key; torch's CPU generator would keep 32 and repeat itself."""
+    if not 0 <= seed < 2**64:
+        raise InputError(f"The seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
+    key = np.array([seed, index], dtype=np.uint64)
+    return np.random.Generator(np.random.Philox(key=key, counter=[0, 0, counter, int(stream)]))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard normal noise of one `shape` for each of the samples numbered `indices`."""
+
+    seed: int
+    indices: Sequence[int]
+    shape: Sequence[int]
+    stream: Stream = Stream.SAMPLING
+
+    def start(self) -> Tensor:
+        """The first draw, which is x_T when sampling."""
+        return self._draw(0)
+
+    def __call__(self, step: int) -> Tensor:
+        """The draw for a sampler's step, counted from 0."""
+        return self._draw(step + 1)
+
+    def _draw(self, counter: int) -> Tensor:
+        draws = np.empty((len(self.indices), *self.shape), dtype=np.float32)
+        for row, index in enumerate(self.indices):
+            rng = generator(self.seed, index, self.stream, counter)
+            draws[row] = rng.standard_normal(tuple(self.shape), dtype=np.float32)
+        return torch.from_numpy(draws)

@@ -1,0 +1,79 @@
+"""What a denoiser returns, and the conversions between ε, x_0 and v."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from driftguide.diffusion.schedule import Level, spread
+
+Target = Literal["epsilon", "x0", "v"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A denoiser's answer. Guidance attaches `gradient`, and the sampler decides how to apply it."""
+
+    x0: Tensor
+    variance: Tensor | None = None
+    """The learned variance, as a fraction of the way from log β̃ to log β."""
+    gradient: Tensor | None = None
+    """s·∇ log p(y | x_t), already scaled and capped."""
+
+    def guided_x0(self, level: Level) -> Tensor:
+        """The score form, ε̂ = ε − σ·s·g, written for x_0: it moves by σ²/α·s·g."""
+        if self.gradient is None:
+            return self.x0
+        return self.x0 + spread(level.sigma.square() / level.alpha, self.x0) * self.gradient
+
+
+Denoiser = Callable[[Tensor, Level], Prediction]
+Network = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""(x_t, timesteps, labels or None) -> the predicted target, then any variance channels."""
+
+
+def noise_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
+    """ε = (x_t − α·x_0) / σ."""
+    return (x - spread(level.alpha, x) * x0) / spread(level.sigma, x)
+
+
+def score_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
+    """∇ log p(x_t) = −ε / σ."""
+    return -noise_from(x0, x, level) / spread(level.sigma, x)
+
+
+def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
+    """The clean data that a network's `output` stands for."""
+    alpha, sigma = spread(level.alpha, x), spread(level.sigma, x)
+    if target == "epsilon":
+        return (x - sigma * output) / alpha
+    return alpha * x - sigma * output if target == "v" else output
+
+
+def training_target(target: Target, x0: Tensor, noise: Tensor, level: Level) -> Tensor:
+    """What a network should output: ε, x_0, or v = α·ε − σ·x_0 (Salimans and Ho 2022)."""
+    if target == "v":
+        return spread(level.alpha, x0) * noise - spread(level.sigma, x0) * x0
+    return noise if target == "epsilon" else x0
+
+
+def split_output(output: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """A network's target, and its variance fraction if it has twice the channels of `x`."""
+    # Dividing by α magnifies rounding up to 20,000 times, so half precision ends here.
+    output = output.to(x.dtype)
+    if output.shape == x.shape:
+        return output, None
+    predicted, variance = output.chunk(2, dim=1)
+    return predicted, (variance + 1) / 2
+
+
+def network_denoiser(network: Network, target: Target, labels: Tensor | None = None) -> Denoiser:
+    """The denoiser of a network that was trained to predict `target`."""
+
+    def denoise(x: Tensor, level: Level) -> Prediction:
+        timesteps = level.index.to(x.device).expand(len(x))
+        predicted, variance = split_output(network(x, timesteps, labels), x)
+        return Prediction(x0_from(predicted, target, x, level), variance)
+
+    return denoise

@@ -1,0 +1,129 @@
+"""Noise schedules, and the noise levels that they give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from driftguide.support.errors import InputError
+from driftguide.support.records import Record
+
+MOST_TIMESTEPS = 100_000
+# Sampling starts from N(0, I), which is wrong if the last level keeps more of the signal than this.
+MOST_FINAL_ALPHA_BAR = 0.01
+
+
+@dataclass(frozen=True)
+class Level:
+    """A noise level, x_t = α·x_0 + σ·ε: one for the whole batch (0-d tensors) or one per sample (1-d).
+
+    `index` is the timestep 0 … T−1 that networks take. `alpha_bar` is ᾱ = α², in float64 on the CPU.
+    """
+
+    index: Tensor
+    alpha_bar: Tensor
+
+    @classmethod
+    def of(cls, alpha_bar: float, index: int = 0) -> "Level":
+        return cls(torch.tensor(index), torch.tensor(alpha_bar, dtype=torch.float64))
+
+    @property
+    def alpha(self) -> Tensor:
+        return self.alpha_bar.sqrt()
+
+    @property
+    def sigma(self) -> Tensor:
+        return (1 - self.alpha_bar).sqrt()
+
+    @property
+    def log_snr(self) -> Tensor:
+        """log(α² / σ²)."""
+        return self.alpha_bar.logit()
+
+
+CLEAN = Level.of(1.0, index=-1)
+
+
+def spread(coefficient: Tensor, like: Tensor) -> Tensor:
+    """Make a coefficient, shared or per sample, ready to multiply `like`."""
+    coefficient = coefficient.to(like.dtype)
+    if coefficient.ndim == 0:
+        return coefficient
+    return coefficient.to(like.device).reshape(-1, *[1] * (like.ndim - 1))
+
+
+class Schedule:
+    """The variances β_t of the forward process, and ᾱ_t = ∏(1 − β_s), as float64 tables."""
+
+    def __init__(self, betas: Sequence[float] | Tensor) -> None:
+        self.betas = torch.as_tensor(betas, dtype=torch.float64)
+        if self.betas.ndim != 1:
+            raise InputError("A schedule's betas must be one flat list of numbers.")
+        _check_length(len(self.betas))
+        if not ((self.betas > 0) & (self.betas < 1)).all():
+            raise InputError("Every beta of a schedule must lie strictly between 0 and 1.")
+        self.alpha_bars = (1 - self.betas).cumprod(0)
+        if not 0 < self.alpha_bars[-1] <= MOST_FINAL_ALPHA_BAR:
+            raise InputError(
+                f"The schedule ends at alpha-bar {self.alpha_bars[-1]:.3g}, but must end near pure noise "
+                f"(above 0, at most {MOST_FINAL_ALPHA_BAR}). Change the number of timesteps or the betas."
+            )
+
+    @classmethod
+    def linear(cls, timesteps: int = 1000) -> "Schedule":
+        """Ho et al. 2020: β from 1e-4 to 0.02, with both ends multiplied by 1000 / T."""
+        _check_length(timesteps)
+        if timesteps <= 20:
+            raise InputError(
+                f"A linear schedule needs more than 20 timesteps, not {timesteps}: its last beta would "
+                "reach 1. Use more, or the cosine schedule."
+            )
+        return cls(torch.linspace(1e-4, 0.02, timesteps, dtype=torch.float64) * (1000 / timesteps))
+
+    @classmethod
+    def cosine(cls, timesteps: int = 1000) -> "Schedule":
+        """Nichol and Dhariwal 2021: ᾱ(u) ∝ cos²(π/2 · (u + 0.008) / 1.008), with β at most 0.999."""
+        _check_length(timesteps)
+        time = torch.linspace(0, 1, timesteps + 1, dtype=torch.float64)
+        signal = torch.cos((time + 0.008) / 1.008 * math.pi / 2).square()
+        return cls((1 - signal[1:] / signal[:-1]).clamp(max=0.999))
+
+    def __len__(self) -> int:
+        return len(self.betas)
+
+    def level(self, index: int | Tensor) -> Level:
+        """The level of one timestep, or of one per sample. Index −1 is clean data."""
+        index = torch.as_tensor(index).cpu()
+        return Level(index, torch.where(index < 0, 1.0, self.alpha_bars[index]))
+
+    def nearest(self, log_snr: Tensor) -> Tensor:
+        """The timesteps whose log signal-to-noise ratios are closest to those given."""
+        table = -self.alpha_bars.logit()
+        return torch.bucketize(-log_snr, (table[1:] + table[:-1]) / 2)
+
+
+class ScheduleSpec(Record):
+    """A schedule as files store it: by name, or as its betas."""
+
+    kind: Literal["linear", "cosine", "given"]
+    timesteps: int
+    betas: list[float] | None = None
+
+    @classmethod
+    def of(cls, betas: Tensor) -> "ScheduleSpec":
+        return cls(kind="given", timesteps=len(betas), betas=betas.tolist())
+
+    def build(self) -> Schedule:
+        if self.kind != "given":
+            return (Schedule.linear if self.kind == "linear" else Schedule.cosine)(self.timesteps)
+        if self.betas is None or len(self.betas) != self.timesteps:
+            raise InputError(f"A given schedule of {self.timesteps} timesteps needs that many betas.")
+        return Schedule(self.betas)
+
+
+def _check_length(timesteps: int) -> None:
+    if not 2 <= timesteps <= MOST_TIMESTEPS:
+        raise InputError(f"A schedule needs 2 to {MOST_TIMESTEPS:,} timesteps, not {timesteps}.")

@@ -1,0 +1,1 @@
+"""Guides, and the one function that attaches their gradient to a denoiser."""

@@ -1,0 +1,1 @@
+"""Grids of noise levels, and the samplers that walk down them."""

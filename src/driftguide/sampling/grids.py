@@ -1,0 +1,43 @@
+"""Choosing which timesteps of a schedule a sampler visits."""
+
+from typing import Literal
+
+import torch
+
+from driftguide.diffusion.schedule import CLEAN, Level, Schedule
+from driftguide.support.errors import InputError
+
+Spacing = Literal["uniform", "quadratic", "log-snr"]
+
+
+def make_grid(
+    schedule: Schedule, steps: int, spacing: Spacing = "uniform", span: tuple[int, int] | None = None
+) -> list[Level]:
+    """Exactly `steps` distinct levels, noisiest first, followed by clean data.
+
+    `span` is the lowest and the highest timestep; the default is the whole schedule. A span too narrow for
+    the steps is widened.
+    """
+    last = len(schedule) - 1
+    if not 1 <= steps <= len(schedule):
+        raise InputError(f"The step count must be from 1 to {len(schedule)} for this model, not {steps}.")
+    low, high = span or (0, last)
+    if not 0 <= low <= high <= last:
+        raise InputError(f"The span must be two timesteps from 0 to {last}, lowest first, not {low} {high}.")
+    low = max(0, min(low, high - steps + 1))
+    high = max(high, steps - 1)
+
+    fractions = torch.linspace(1, 0, steps, dtype=torch.float64).flip(0)
+    if spacing == "uniform":
+        wanted = (low + (high - low) * fractions).round().long()
+    elif spacing == "quadratic":
+        wanted = (low**0.5 + (high**0.5 - low**0.5) * fractions).square().round().long()
+    elif spacing == "log-snr":
+        wanted = schedule.nearest(schedule.level(low).log_snr.lerp(schedule.level(high).log_snr, fractions))
+    else:
+        raise InputError(f"Unknown grid '{spacing}'. Choose uniform, quadratic or log-snr.")
+
+    # Rounding makes neighbours collide. Pushing them apart keeps the number of network calls exact.
+    ranks = torch.arange(steps)
+    distinct = (wanted - ranks).cummax(0).values.clamp(max=high - steps + 1) + ranks
+    return [*(schedule.level(index) for index in distinct.flip(0)), CLEAN]

@@ -1,0 +1,94 @@
+"""Samplers. Each walks x down a list of levels with one denoiser call a step, and yields every step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from driftguide.diffusion.prediction import Denoiser, noise_from
+from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
+from driftguide.diffusion.schedule import Level, spread
+from driftguide.support.errors import InputError
+
+
+class Step(NamedTuple):
+    """Where a step arrived, and the clean data that it was heading for."""
+
+    x: Tensor
+    level: Level
+    x0: Tensor
+
+
+StepNoise = Callable[[int], Tensor]
+"""The standard normal noise for the step of that number."""
+Sampler = Callable[[Denoiser, Tensor, Sequence[Level], StepNoise], Iterator[Step]]
+Form = Literal["score", "mean-shift"]
+Variance = Literal["small", "large", "learned"]
+
+
+def ddpm(
+    denoiser: Denoiser,
+    x: Tensor,
+    levels: Sequence[Level],
+    noise: StepNoise,
+    *,
+    form: Form = "mean-shift",
+    variance: Variance | None = None,
+) -> Iterator[Step]:
+    """Ancestral sampling (Ho et al. 2020): x_s ~ N(μ, Σ), with no noise on the last step.
+
+    The mean shift draws from N(μ + Σ·s·g, Σ) (Dhariwal and Nichol 2021). The score form takes μ at the
+    guided x_0. Σ defaults to the learned variance if there is one, and else to β̃.
+    """
+    for number, step in enumerate(Transition.along(levels)):
+        prediction = denoiser(x, step.noisier)
+        chosen = variance or ("small" if prediction.variance is None else "learned")
+        fraction = prediction.variance if chosen == "learned" else chosen
+        if fraction is None:
+            raise InputError("This model has no learned variance. Choose the variance 'small' or 'large'.")
+        x0 = prediction.guided_x0(step.noisier) if form == "score" else prediction.x0
+        mean, log_variance = reverse_kernel(x0, x, step, fraction)
+        if form == "mean-shift" and prediction.gradient is not None:
+            mean = mean + log_variance.exp() * prediction.gradient
+        x = mean if step.reaches_data else mean + (log_variance / 2).exp() * noise(number).to(x)
+        yield Step(x, step.cleaner, x0)
+
+
+def ddim(
+    denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise, *, eta: float = 0.0
+) -> Iterator[Step]:
+    """DDIM (Song et al. 2021): x_s = α_s·x_0 + √(σ_s² − η²β̃)·ε + η·√β̃·z, with ε derived from x_0."""
+    if not 0 <= eta <= 1:
+        raise InputError(f"DDIM's eta must be from 0 to 1, not {eta}.")
+    for number, step in enumerate(Transition.along(levels)):
+        x0 = denoiser(x, step.noisier).guided_x0(step.noisier)
+        fresh_variance = eta**2 * step.posterior_variance
+        kept = (1 - step.cleaner.alpha_bar - fresh_variance).clamp(min=0).sqrt()
+        x = spread(step.cleaner.alpha, x) * x0 + spread(kept, x) * noise_from(x0, x, step.noisier)
+        if fresh_variance > 0:
+            x = x + spread(fresh_variance.sqrt(), x) * noise(number).to(x)
+        yield Step(x, step.cleaner, x0)
+
+
+def dpmpp(
+    denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise, *, stochastic: bool = False
+) -> Iterator[Step]:
+    """DPM-Solver++ (Lu et al. 2022), second-order multistep, as an ODE or an SDE.
+
+    With h the step in log(α/σ), it takes a first-order step towards D = x_0 + h / (2h′)·(x_0 − x_0′), where
+    primes mark the step before. The first step, and the last, whose h is infinite, use D = x_0.
+    """
+    before: tuple[Tensor, Tensor] | None = None
+    for number, step in enumerate(Transition.along(levels)):
+        x0 = aim = denoiser(x, step.noisier).guided_x0(step.noisier)
+        h = (step.cleaner.log_snr - step.noisier.log_snr) / 2
+        if before is not None and not step.reaches_data:
+            aim = x0 + spread(h / (2 * before[1]), x) * (x0 - before[0])
+        before = x0, h
+        carried = noise_from(aim, x, step.noisier)
+        if stochastic and not step.reaches_data:
+            fresh = (-torch.expm1(-2 * h)).sqrt()
+            carried = spread(torch.exp(-h), x) * carried + spread(fresh, x) * noise(number).to(x)
+        x = diffuse(aim, step.cleaner, carried)
+        yield Step(x, step.cleaner, x0)

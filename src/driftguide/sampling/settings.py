@@ -1,0 +1,80 @@
+"""Everything that decides a sample besides the model, the class and the seed; and its defaults."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from driftguide.diffusion.schedule import Schedule
+from driftguide.sampling.grids import Spacing
+from driftguide.sampling.samplers import Form, Sampler, Variance, ddim, ddpm, dpmpp
+from driftguide.support.errors import InputError
+from driftguide.support.records import Record, given
+
+SamplerName = Literal["dpmpp-sde", "dpmpp", "ddim", "ddpm"]
+Recommendations = dict[SamplerName, dict[str, Any]]
+"""For each sampler, the settings in which a model departs from `DEFAULTS`."""
+
+DEFAULT_SAMPLER: SamplerName = "dpmpp-sde"
+DEFAULTS: Recommendations = {
+    "dpmpp-sde": {"steps": 10, "scale": 20.0, "cap": 0.2},
+    "dpmpp": {"steps": 12, "scale": 20.0, "cap": 0.2},
+    "ddim": {"steps": 25, "scale": 20.0, "cap": 0.2},
+    "ddpm": {"steps": 100, "scale": 10.0, "form": "mean-shift"},
+}
+
+
+class SamplingSettings(Record):
+    sampler: SamplerName
+    steps: int
+    grid: Spacing
+    span: tuple[int, int]
+    """The lowest and the highest timestep of the grid."""
+    scale: Annotated[float, Field(ge=0)]
+    cap: Annotated[float, Field(ge=0)] = 0.0
+    """The most that guidance may move x_0, as an RMS in units of σ. 0 turns the cap off."""
+    interval: tuple[int, int] | None = None
+    """The lowest and the highest timestep at which the classifier guides."""
+    form: Form = "score"
+    cfg_scale: Annotated[float, Field(ge=0)] = 2.0
+    """For class-conditional models: 0 ignores the label, 1 is the conditional model, more extrapolates."""
+    eta: Annotated[float, Field(ge=0, le=1)] = 0.0
+    variance: Variance | None = None
+    clip: bool = True
+
+    @model_validator(mode="after")
+    def _belong_together(self) -> Self:
+        if self.sampler != "ddpm" and (self.form == "mean-shift" or self.variance):
+            raise ValueError(
+                f"the mean shift and the variance belong to the sampler ddpm, not {self.sampler}"
+            )
+        if self.sampler != "ddim" and self.eta:
+            raise ValueError(f"eta belongs to the sampler ddim, not {self.sampler}")
+        if self.interval and not 0 <= self.interval[0] <= self.interval[1]:
+            raise ValueError(f"the interval must be two timesteps, lowest first, not {self.interval}")
+        return self
+
+    @classmethod
+    def resolve(
+        cls, schedule: Schedule, recommended: Sequence[Recommendations], asked: Mapping[str, Any]
+    ) -> Self:
+        """The sampler's defaults, overridden by each set of recommendations in turn, then by `asked`."""
+        asked = given(asked)
+        sampler = asked.get("sampler", DEFAULT_SAMPLER)
+        if sampler not in DEFAULTS:
+            raise InputError(f"Unknown sampler '{sampler}'. Choose one of: {', '.join(DEFAULTS)}.")
+        # A linear schedule is nearly pure noise by its middle; a cosine one is already well spaced.
+        grid = "quadratic" if schedule.alpha_bars[len(schedule) // 2] < 0.25 else "uniform"
+        values: dict[str, Any] = {"sampler": sampler, "grid": grid, "span": (0, len(schedule) - 1)}
+        for layer in (DEFAULTS, *recommended):
+            values |= layer.get(sampler, {})
+        values["steps"] = min(values["steps"], len(schedule))
+        return cls.parse(values | asked, "Sampling settings")
+
+    def build_sampler(self) -> Sampler:
+        if self.sampler == "ddpm":
+            return partial(ddpm, form=self.form, variance=self.variance)
+        if self.sampler == "ddim":
+            return partial(ddim, eta=self.eta)
+        return partial(dpmpp, stochastic=self.sampler == "dpmpp-sde")
