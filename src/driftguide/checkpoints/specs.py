@@ -1,0 +1,72 @@
+"""The JSON files by which a model folder describes itself."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.unet import UNetConfig
+from driftguide.sampling.settings import Recommendations
+from driftguide.support.names import fold
+from driftguide.support.records import Record, Versioned
+
+
+class HubReference(Record):
+    repository: str
+    revision: str
+
+    def __str__(self) -> str:
+        return f"{self.repository}@{self.revision}"
+
+
+class TrainingSummary(Record):
+    step: int
+    images_seen: int
+    minutes: float
+
+
+class DenoiserSpec(Versioned):
+    image: ImageFormat
+    schedule: ScheduleSpec
+    prediction: Target
+    network: UNetConfig
+    classes: list[str] | None = None
+    """The labels of a class-conditional network."""
+    recommended: Recommendations = Field(default_factory=dict)
+    training: TrainingSummary | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        _check_classes(self.classes or [], self.network.class_count)
+        if self.image.channels != self.network.channels:
+            raise ValueError("the image and the network differ in their number of channels")
+        return self
+
+
+class ClassifierSpec(Versioned):
+    image: ImageFormat
+    classes: list[str]
+    network: Annotated[ConvClassifierConfig | FeatureHeadConfig, Field(discriminator="kind")]
+    denoiser: HubReference | None = None
+    """Where the denoiser is, if it is not in the same folder."""
+    denoiser_digest: str | None = None
+    """The weights whose features a feature head reads."""
+    recommended: Recommendations = Field(default_factory=dict)
+    training: TrainingSummary | None = None
+    accuracy_by_noise: list[dict[str, int | float]] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        _check_classes(self.classes, self.network.class_count)
+        if isinstance(self.network, ConvClassifierConfig) and self.image.channels != self.network.channels:
+            raise ValueError("the image and the network differ in their number of channels")
+        return self
+
+
+def _check_classes(classes: list[str], count: int) -> None:
+    if len(classes) != count or len({fold(name) for name in classes} - {""}) != count:
+        raise ValueError(f"'classes' must hold {count} distinct names, one for each class of the network")

@@ -1,0 +1,1 @@
+"""The U-Net and the two kinds of noise-aware classifier."""

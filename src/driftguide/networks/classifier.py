@@ -1,0 +1,56 @@
+"""A small convolutional classifier of noisy images."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from driftguide.diffusion.schedule import Level
+from driftguide.networks.layers import NoiseEmbedding, ResidualBlock
+from driftguide.support.records import Record
+
+_GROUPS = 8
+_EMBEDDING = 64
+
+
+class ConvClassifierConfig(Record):
+    kind: Literal["convolutional"] = "convolutional"
+    channels: PositiveInt
+    class_count: PositiveInt
+    widths: Annotated[
+        tuple[Annotated[int, Field(gt=0, multiple_of=_GROUPS)], ...], Field(min_length=1, max_length=10)
+    ]
+
+    @classmethod
+    def sized_for(cls, shape: tuple[int, int, int], class_count: int) -> Self:
+        """Halve the image until about 4×4 is left."""
+        halvings = max(2, round(torch.tensor(max(shape[1:]) / 4).log2().item()))
+        widths = (*[32] * halvings, 48, 96, 192)[-halvings:] if halvings > 2 else (48, 96)
+        return cls(channels=shape[0], class_count=class_count, widths=widths)
+
+
+class ConvClassifier(nn.Module):
+    """(x_t, level) -> logits."""
+
+    def __init__(self, config: ConvClassifierConfig) -> None:
+        super().__init__()
+        self.config = config
+        widths = config.widths
+        self.embedding = NoiseEmbedding(_EMBEDDING)
+        # An even kernel covers every pixel equally often, which keeps a checkerboard out of the gradient.
+        self.stem = nn.Conv2d(config.channels, widths[0], 6, stride=2, padding=2)
+        self.blocks = nn.ModuleList(ResidualBlock(w, w, _EMBEDDING, groups=_GROUPS) for w in widths)
+        self.widen = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
+        self.out_norm = nn.GroupNorm(_GROUPS, widths[-1])
+        self.out = nn.Linear(widths[-1], config.class_count)
+
+    def forward(self, x: Tensor, level: Level) -> Tensor:
+        embedding = self.embedding(level, x)
+        h = self.stem(F.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2)))
+        h = self.blocks[0](h.contiguous(memory_format=torch.channels_last), embedding)
+        for number, widen in enumerate(self.widen, start=1):
+            h = self.blocks[number](widen(F.avg_pool2d(h, 2, ceil_mode=True)), embedding)
+        return self.out(F.silu(self.out_norm(h)).mean((2, 3))).float()

@@ -1,0 +1,126 @@
+"""The layers that the networks share."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from driftguide.diffusion.schedule import Level
+
+
+def sinusoids(timesteps: Tensor, width: int, *, cosines_first: bool, shift: float) -> Tensor:
+    """The transformer's position code, with frequencies 10000^(−i / (width/2 − shift))."""
+    half = width // 2
+    exponents = -math.log(10000) * torch.arange(half, dtype=torch.float32, device=timesteps.device)
+    angles = timesteps.float()[:, None] * torch.exp(exponents / (half - shift))
+    waves = [angles.cos(), angles.sin()] if cosines_first else [angles.sin(), angles.cos()]
+    return F.pad(torch.cat(waves, dim=1), (0, width % 2))
+
+
+def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    """Start a layer at zero, so that the block which it ends starts as the identity."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class NoiseEmbedding(nn.Module):
+    """Embeds the signal-to-noise ratio, not the timestep, so that it means the same under any schedule."""
+
+    WAVES = 8
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(2 * self.WAVES, width)
+        self.second = nn.Linear(width, width)
+
+    def forward(self, level: Level, like: Tensor) -> Tensor:
+        log_snr = level.log_snr.clamp(-10, 10).reshape(-1, 1)
+        angles = log_snr * torch.arange(1, self.WAVES + 1) * (math.pi / 24)
+        waves = torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype).to(like.device)
+        return F.silu(self.second(F.silu(self.first(waves))))
+
+
+class ResidualBlock(nn.Module):
+    """Two 3×3 convolutions, each after a norm and SiLU, with the embedding brought in between them."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        embedding: int,
+        *,
+        groups: int,
+        eps: float = 1e-5,
+        scale_shift: bool = True,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.scale_shift = scale_shift
+        self.norm1 = nn.GroupNorm(groups, inputs, eps)
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
+        self.condition = nn.Linear(embedding, outputs * (2 if scale_shift else 1))
+        self.norm2 = nn.GroupNorm(groups, outputs, eps)
+        self.dropout = nn.Dropout(dropout)
+        self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
+        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        h = self.conv1(F.silu(self.norm1(x)))
+        condition = self.condition(embedding)[:, :, None, None]
+        if self.scale_shift:
+            scale, shift = condition.chunk(2, dim=1)
+            h = self.norm2(h) * (1 + scale) + shift
+        else:
+            h = self.norm2(h + condition)
+        return self.shortcut(x) + self.conv2(self.dropout(F.silu(h)))
+
+
+class Attention(nn.Module):
+    """Residual self-attention between all positions of a feature map."""
+
+    def __init__(self, width: int, heads: int, norm: nn.Module) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = norm
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.out = zeroed(nn.Linear(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = self.norm(x).flatten(2).transpose(1, 2)
+        query, key, value = (
+            projection(tokens).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for projection in (self.query, self.key, self.value)
+        )
+        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        return x + self.out(mixed).transpose(1, 2).unflatten(2, x.shape[2:])
+
+
+class Downsample(nn.Conv2d):
+    """A 3×3 convolution of stride 2. Without `padding`, zeros go on the right and the bottom only."""
+
+    def __init__(self, width: int, padding: int) -> None:
+        super().__init__(width, width, 3, stride=2, padding=padding)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(F.pad(input, (0, 1, 0, 1)) if self.padding == (0, 0) else input)
+
+
+class Upsample(nn.Conv2d):
+    """Doubling by repetition, then a 3×3 convolution.
+
+    The pair equals one transposed 4×4 convolution whose taps are sums of neighbouring 3×3 taps, which
+    takes 4/9 of the arithmetic.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 3, padding=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        padded = F.pad(self.weight, (1, 1, 1, 1))
+        rows = padded[:, :, 1:] + padded[:, :, :-1]
+        taps = rows[..., 1:] + rows[..., :-1]
+        return F.conv_transpose2d(input, taps.flip(2, 3).transpose(0, 1), self.bias, stride=2, padding=1)

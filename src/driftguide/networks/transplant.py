@@ -1,0 +1,35 @@
+"""Starting a U-Net from another that differs only at its ends: in channels, classes or learned variance."""
+
+import torch
+from torch import Tensor
+
+from driftguide.networks.unet import UNet, UNetConfig
+
+
+def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> UNet:
+    """`label_rows` gives, for each class of `config`, that class's index in `base` if it has one."""
+    old, weights = base.config, dict(base.state_dict())
+    folded = config.patch**2
+
+    def recolour(tensor: Tensor, dim: int) -> Tensor:
+        if old.channels == config.channels:
+            return tensor
+        gray = tensor.unflatten(dim, (old.channels, folded)).mean(dim)
+        return torch.cat([gray] * config.channels, dim)
+
+    weights["stem.weight"] = recolour(weights["stem.weight"], 1) * (old.channels / config.channels)
+    for name in ("out.weight", "out.bias"):
+        halves = [recolour(half, 0) for half in weights[name].chunk(2 if old.learned_variance else 1)]
+        weights[name] = torch.cat(
+            [*halves, torch.zeros_like(halves[0])][: 2 if config.learned_variance else 1]
+        )
+
+    # A new class starts as "no class", so that the first prediction is the base's own.
+    labels = weights.pop("label.weight", torch.zeros(1, config.embedding))
+    if config.class_count:
+        weights["label.weight"] = labels[[-1 if row is None else row for row in [*label_rows, None]]]
+    else:
+        weights["time2.bias"] = weights["time2.bias"] + labels[-1]
+    network = UNet(config)
+    network.load_state_dict(weights)
+    return network

@@ -1,0 +1,167 @@
+"""The one U-Net: it holds diffusers' weights as well as those that driftguide trains."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from driftguide.networks.layers import Attention, Downsample, ResidualBlock, Upsample, sinusoids, zeroed
+from driftguide.support.records import Record
+
+
+class UNetConfig(Record):
+    channels: PositiveInt
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=10)]
+    """The channels at each level, from the full resolution down."""
+    blocks: Annotated[int, Field(ge=1, le=16)]
+    embedding: PositiveInt
+    groups: PositiveInt = 32
+    norm_eps: PositiveFloat = 1e-5
+    scale_shift: bool = False
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    down_attention: tuple[int, ...] = ()
+    """The levels, counted from 0 at the full resolution, that have attention on the way down."""
+    up_attention: tuple[int, ...] = ()
+    middle_attention: bool = True
+    middle_attention_groups: PositiveInt | None = 32
+    """None: the middle attention has no norm."""
+    head_width: PositiveInt | None = None
+    """None: one head."""
+    cosines_first: bool = True
+    frequency_shift: float = 0.0
+    downsample_padding: Literal[0, 1] = 1
+    patch: Annotated[int, Field(ge=1, le=16)] = 1
+    """Squares of this side are folded into channels first, which divides the work by patch²."""
+    learned_variance: bool = False
+    class_count: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _widths_divide(self) -> Self:
+        if any(width % self.groups for width in self.widths):
+            raise ValueError(f"{self.groups} norm groups do not divide the widths {self.widths}")
+        if self.widths[-1] % (self.middle_attention_groups or 1):
+            raise ValueError(f"{self.middle_attention_groups} attention groups do not divide the last width")
+        attended = {*self.down_attention, *self.up_attention}
+        attended |= {len(self.widths) - 1} if self.middle_attention else set()
+        if any(width % (self.head_width or 1) for at, width in enumerate(self.widths) if at in attended):
+            raise ValueError(f"heads of {self.head_width} channels do not divide the widths {self.widths}")
+        return self
+
+    def activations(self, height: int, width: int) -> int:
+        """The size of one image's first feature map, to which memory is roughly proportional."""
+        return self.widths[0] * height * width // self.patch**2
+
+
+class Stage(nn.Module):
+    """A residual block, then attention if `attention` is given."""
+
+    def __init__(self, config: UNetConfig, inputs: int, outputs: int, attention: nn.Module | None) -> None:
+        super().__init__()
+        self.block = ResidualBlock(
+            inputs,
+            outputs,
+            config.embedding,
+            groups=config.groups,
+            eps=config.norm_eps,
+            scale_shift=config.scale_shift,
+            dropout=config.dropout,
+        )
+        self.attention = attention or nn.Identity()
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return self.attention(self.block(x, embedding))
+
+
+class UNet(nn.Module):
+    """(x_t, timesteps, labels) -> the prediction, for images of any height and width.
+
+    A class-conditional one has an extra label, `class_count`, that stands for "no class".
+    """
+
+    def __init__(self, config: UNetConfig) -> None:
+        super().__init__()
+        self.config = config
+        widths, folded = config.widths, config.channels * config.patch**2
+
+        def attention(width: int, present: bool, groups: int | None = config.groups) -> Attention | None:
+            norm = nn.GroupNorm(groups, width, config.norm_eps) if groups else nn.Identity()
+            return Attention(width, width // (config.head_width or width), norm) if present else None
+
+        self.time1 = nn.Linear(widths[0], config.embedding)
+        self.time2 = nn.Linear(config.embedding, config.embedding)
+        self.label = nn.Embedding(config.class_count + 1, config.embedding) if config.class_count else None
+        self.stem = nn.Conv2d(folded, widths[0], 3, padding=1)
+
+        self.down, self.downsample = nn.ModuleList(), nn.ModuleList()
+        skips = [widths[0]]
+        for level, width in enumerate(widths):
+            for _ in range(config.blocks):
+                self.down.append(
+                    Stage(config, skips[-1], width, attention(width, level in config.down_attention))
+                )
+                skips.append(width)
+            if level < len(widths) - 1:
+                self.downsample.append(Downsample(width, config.downsample_padding))
+                skips.append(width)
+
+        current = widths[-1]
+        middle_attention = attention(current, config.middle_attention, config.middle_attention_groups)
+        self.middle = nn.ModuleList(Stage(config, current, current, a) for a in (middle_attention, None))
+
+        self.up, self.upsample = nn.ModuleList(), nn.ModuleList()
+        for level, width in reversed(list(enumerate(widths))):
+            for _ in range(config.blocks + 1):
+                self.up.append(
+                    Stage(
+                        config, current + skips.pop(), width, attention(width, level in config.up_attention)
+                    )
+                )
+                current = width
+            if level:
+                self.upsample.append(Upsample(width))
+
+        self.out_norm = nn.GroupNorm(config.groups, current, config.norm_eps)
+        self.out = zeroed(nn.Conv2d(current, folded * (2 if config.learned_variance else 1), 3, padding=1))
+
+    def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+        (last,) = deque(self.features(x, timesteps, labels), maxlen=1)
+        out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
+        return out[..., : x.shape[2], : x.shape[3]].contiguous()
+
+    def features(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Iterator[Tensor]:
+        """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""
+        config = self.config
+        embedding = self._embed(timesteps, labels)
+        multiple = config.patch * 2 ** (len(config.widths) - 1)
+        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
+        h = self.stem(F.pixel_unshuffle(x, config.patch)).contiguous(memory_format=torch.channels_last)
+
+        skips, downsamplers, upsamplers = [h], iter(self.downsample), iter(self.upsample)
+        for number, stage in enumerate(self.down):
+            if number and number % config.blocks == 0:
+                skips.append(next(downsamplers)(skips[-1]))
+            skips.append(stage(skips[-1], embedding))
+        h = skips[-1]
+        for stage in self.middle:
+            h = stage(h, embedding)
+        yield h
+        for number, stage in enumerate(self.up):
+            if number and number % (config.blocks + 1) == 0:
+                h = next(upsamplers)(h)
+            h = stage(torch.cat([h, skips.pop()], dim=1), embedding)
+            yield h
+
+    def _embed(self, timesteps: Tensor, labels: Tensor | None) -> Tensor:
+        config = self.config
+        waves = sinusoids(
+            timesteps, config.widths[0], cosines_first=config.cosines_first, shift=config.frequency_shift
+        )
+        embedding = self.time2(F.silu(self.time1(waves.to(self.time1.weight.dtype))))
+        if self.label is not None:
+            labels = torch.full_like(timesteps, config.class_count) if labels is None else labels
+            embedding = embedding + self.label(labels)
+        return F.silu(embedding)
