@@ -1,0 +1,1 @@
+"""Reading image sets as people save them."""

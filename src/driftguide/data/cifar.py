@@ -1,0 +1,122 @@
+"""CIFAR-10 and CIFAR-100 batches, binary or pickled. No code named by a pickle is ever run."""
+
+import io
+import pickle
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftguide.data.labels import labels_from_array
+from driftguide.data.parts import ArrayImages, Part
+from driftguide.data.spool import DiskArray
+from driftguide.data.tree import Tree, reading
+from driftguide.support.errors import InputError
+
+_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
+_NAME_FILES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")
+_PIXELS = 3 * 32 * 32
+_MOST_BATCH_BYTES = 2**30
+
+
+def is_cifar(name: str) -> bool:
+    return _BATCH.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def read_cifar(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
+    for name in names:
+        file_name = name.rpartition("/")[2]
+        folder = name.removesuffix(file_name)
+        listed = [folder + other for other in _NAME_FILES if folder + other in tree.names]
+        classes = _class_names(tree, listed[0]) if listed else []
+        with reading(tree.describe(name), "a CIFAR batch"):
+            content = _content(tree, name)
+            # CIFAR-100's files are `train` and `test`, and its records start with a coarse label.
+            pixels, numbers = (
+                _records(content, 1 if "batch" in file_name else 2)
+                if name.endswith(".bin")
+                else _batch(content, name)
+            )
+            if len(pixels) != len(numbers) * _PIXELS:
+                raise ValueError(f"its pixels are not those of {len(numbers)} colour images of 32×32")
+            array = DiskArray.spooled(io.BytesIO(pixels), np.dtype(np.uint8), (len(numbers), 3, 32, 32))
+        split = "test" if file_name.startswith("test") else "train"
+        labels = labels_from_array(numbers, name, classes)
+        yield Part(ArrayImages(file_name, array), [split] * len(labels), labels, classes)
+
+
+def _content(tree: Tree, name: str) -> bytes:
+    if tree.size(name) > _MOST_BATCH_BYTES:
+        raise InputError(f"{tree.describe(name)} is past the limit of {_MOST_BATCH_BYTES:,} bytes a batch.")
+    with tree.open(name) as file:
+        return file.read()
+
+
+def _records(content: bytes, label_bytes: int) -> tuple[bytes, NDArray[Any]]:
+    if len(content) % (label_bytes + _PIXELS):
+        raise ValueError(f"its size is not a multiple of {label_bytes + _PIXELS} bytes")
+    records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _PIXELS)
+    return records[:, label_bytes:].tobytes(), records[:, label_bytes - 1]
+
+
+def _batch(content: bytes, name: str) -> tuple[bytes, NDArray[Any]]:
+    batch = _unpickle(content, name)
+    data, numbers = batch.get("data"), batch.get("labels", batch.get("fine_labels"))
+    if not isinstance(data, _Inert) or not isinstance(numbers, list | _Inert):
+        raise ValueError("it has no array 'data' with a list of 'labels'")
+    if isinstance(numbers, list):
+        numbers = [number.array().item() if isinstance(number, _Inert) else number for number in numbers]
+    return data.array().tobytes(), numbers.array() if isinstance(numbers, _Inert) else np.array(numbers)
+
+
+def _class_names(tree: Tree, name: str) -> list[str]:
+    with reading(tree.describe(name), "CIFAR's class names"):
+        if name.endswith(".txt"):
+            return _content(tree, name).decode("utf-8-sig").split()
+        meta = _unpickle(_content(tree, name), name)
+        return [_text(text) for text in meta.get("label_names", meta.get("fine_label_names", []))]
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+class _Inert:
+    """Stands in for NumPy's constructors, and only records what the pickle passes to them."""
+
+    passed: tuple[Any, ...] = ()
+
+    def __init__(self, *arguments: Any) -> None:
+        self.passed = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple) and any(isinstance(item, _Inert) for item in state):
+            self.passed = state
+
+    def array(self) -> NDArray[Any]:
+        """The flat whole numbers that the pickle meant to build, read from its raw bytes."""
+        types = [_text(item.passed[0]) for item in self.passed if isinstance(item, _Inert) and item.passed]
+        buffers = [item for item in self.passed if isinstance(item, bytes | bytearray)]
+        fortran = any(item is True or (isinstance(item, str) and item == "F") for item in self.passed)
+        if not (buffers and types and re.fullmatch(r"[ui][1248]", types[0])) or fortran:
+            raise ValueError("it holds an array that is not of whole numbers in row order")
+        return np.frombuffer(buffers[-1], types[0])
+
+
+def _unpickle(content: bytes, name: str) -> dict[str, Any]:
+    class DataOnly(pickle.Unpickler):
+        def find_class(self, module: str, attribute: str) -> Any:
+            of_numpy = attribute in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
+            if module.partition(".")[0] == "numpy" and of_numpy:
+                return _Inert
+            if (module, attribute) == ("_codecs", "encode"):  # How protocol 2 writes bytes.
+                return lambda text, _: str(text).encode("latin1")
+            raise InputError(f"{name} is a pickle that would run {module}.{attribute}, so it was not read.")
+
+    try:
+        loaded = DataOnly(io.BytesIO(content), encoding="bytes").load()
+        return {_text(key): value for key, value in loaded.items()}
+    except (pickle.UnpicklingError, AttributeError, TypeError, LookupError, MemoryError) as error:
+        raise ValueError(f"it is not a pickled dictionary ({error})") from error

@@ -1,0 +1,63 @@
+"""IDX files, as MNIST and Fashion-MNIST are distributed."""
+
+import gzip
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO, cast
+
+import numpy as np
+
+from driftguide.data.labels import labels_from_array, split_of_file
+from driftguide.data.limits import check_expansion
+from driftguide.data.parts import ArrayImages, Part
+from driftguide.data.spool import DiskArray
+from driftguide.data.tree import Tree, reading
+from driftguide.support.errors import InputError
+
+_NAME = re.compile(r"(.*?)[-._]?(images|labels)?[-._]idx(\d)[-._]\w+?(\.gz)?", re.IGNORECASE)
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def is_idx(name: str) -> bool:
+    return _NAME.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def read_idx(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
+    label_files = _by_stem(tree.names, labels=True)
+    for stem, name in _by_stem(names, labels=False).items():
+        images = ArrayImages(stem or "images", _load(tree, name))
+        labels: list[str | None] = [None] * len(images)
+        if stem in label_files:
+            labels = labels_from_array(_load(tree, label_files[stem])[:], label_files[stem])
+            if len(labels) != len(images):
+                raise InputError(
+                    f"{tree.describe(name)} holds {len(images)} images, but {label_files[stem]} holds "
+                    f"{len(labels)} labels. Download both again."
+                )
+        yield Part(images, [split_of_file(name)] * len(images), labels)
+
+
+def _by_stem(names: Sequence[str], *, labels: bool) -> dict[str, str]:
+    """One file for each stem, since a download is often kept both packed and unpacked."""
+    found: dict[str, str] = {}
+    for name in names:
+        match = _NAME.fullmatch(name.rpartition("/")[2])
+        if match and (int(match[3]) < 3) == labels:
+            found.setdefault(match[1], name)
+    return found
+
+
+def _load(tree: Tree, name: str) -> DiskArray:
+    with reading(tree.describe(name), "IDX"), tree.open(name) as stored:
+        file = cast(IO[bytes], gzip.open(stored)) if name.lower().endswith(".gz") else stored  # noqa: SIM115
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not magic[3]:
+            raise ValueError("it does not start as an IDX file does")
+        shape = tuple(np.frombuffer(file.read(4 * magic[3]), ">u4", magic[3]).tolist())
+        dtype = np.dtype(_TYPES[magic[2]])
+        if file is not stored:
+            check_expansion(
+                tree.describe(name), tree.size(name, packed=True), math.prod(shape) * dtype.itemsize
+            )
+        return DiskArray.spooled(file, dtype, shape)

@@ -1,0 +1,155 @@
+"""A set of images that are read from the disk when asked for."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from driftguide.data.parts import ArrayImages, Images
+from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
+from driftguide.data.spool import DiskArray, Spool
+from driftguide.support.console import progress_bar
+from driftguide.support.errors import InputError
+from driftguide.support.names import fold, listing
+
+ROW = np.dtype([("source", np.int32), ("index", np.int64), ("label", np.int32), ("split", np.int16)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    """`data[i]` is a float CHW tensor in [−1, 1] and an index into `classes`, or None. See `read_images`."""
+
+    format: ImageFormat
+    classes: list[str] | None
+    sources: Sequence[Images]
+    rows: NDArray[Any]
+    split_names: Sequence[str | None]
+    stored_sizes: frozenset[tuple[int, int]]
+    byte_range: tuple[float, float]
+    """The range of 8-bit images. Deeper ones span `format.intensity`."""
+    content_digest: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int | None]:
+        source, at, label, _ = self.rows[index].item()
+        # Twice the size leaves the resize, not the JPEG decoder's coarser one, in charge of the result.
+        pixels = self.sources[source].pixels(at, 2 * max(self.format.height, self.format.width))
+        stored = self.byte_range if pixels.dtype == np.uint8 else self.format.intensity
+        return conform(pixels, stored, self.format), None if label < 0 else label
+
+    def __iter__(self) -> Iterator[tuple[Tensor, int | None]]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        classes = (
+            f"{len(self.classes)} classes ({listing(self.classes, 10)})" if self.classes else "no labels"
+        )
+        splits = "".join(f"; {name}: {count:,}" for name, count in self.splits.items())
+        return f"{len(self):,} images, {self.format}, {classes}{splits}"
+
+    def name(self, index: int) -> str:
+        """The image's path in the set, or its array and row."""
+        source, at, *_ = self.rows[index].item()
+        return self.sources[source].name(at)
+
+    def images(self, indices: Sequence[int] | NDArray[Any]) -> Tensor:
+        return torch.stack([self[int(index)][0] for index in indices])
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        """Every image's class index, with −1 for none."""
+        return self.rows["label"]
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        counts = Counter(self.labels.tolist())
+        return {name: counts[index] for index, name in enumerate(self.classes or [])}
+
+    @property
+    def splits(self) -> dict[str, int]:
+        counts = np.bincount(self.rows["split"], minlength=len(self.split_names)).tolist()
+        return {name: count for name, count in zip(self.split_names, counts, strict=True) if name and count}
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the stored pixels, the labels and the order, but not with where the files are kept."""
+        described = json.dumps([self.content_digest, self.classes])
+        return hashlib.sha256(described.encode() + self.rows.tobytes()).hexdigest()[:16]
+
+    def subset(self, indices: Sequence[int] | NDArray[Any]) -> "ImageSet":
+        """Those images, with the same class list."""
+        return replace(self, rows=self.rows[np.asarray(indices, dtype=np.int64)])
+
+    def with_classes(self, names: Sequence[str]) -> "ImageSet":
+        """Number the labels by their place in `names`. Images of other classes lose their label."""
+        places = {fold(name): place for place, name in enumerate(names)}
+        rows = self.rows.copy()
+        rows["label"] = np.array([*(places.get(fold(name), -1) for name in self.classes or []), -1])[
+            self.labels
+        ]
+        return replace(self, rows=rows, classes=list(names))
+
+    def split(self, name: str) -> "ImageSet":
+        if name not in self.splits:
+            raise InputError(
+                f"The data has no split '{name}'. It has: {listing(list(self.splits)) or 'none'}."
+            )
+        return self.subset(np.flatnonzero(self.rows["split"] == self.split_names.index(name)))
+
+    def training_images(self) -> "ImageSet":
+        """The split `train`; else the images in no split; else the only split that there is."""
+        if "train" in self.splits:
+            return self.split("train")
+        if None in self.split_names:
+            unsplit = np.flatnonzero(self.rows["split"] == self.split_names.index(None))
+            if len(unsplit):
+                return self.subset(unsplit)
+        if len(self.splits) > 1:
+            raise InputError(
+                f"The data has no split 'train', only {listing(list(self.splits))}. Give one of them."
+            )
+        return self
+
+    def as_format(self, target: ImageFormat) -> "ImageSet":
+        """The same images at another size or channel count. Deep data also takes a deep target's range."""
+        both_deep = self.format.peak > 255 and target.peak > 255
+        intensity = target.intensity if both_deep else self.format.intensity
+        return replace(self, format=target.model_copy(update={"intensity": intensity}))
+
+    def resized_once(self) -> "ImageSet":
+        """Store the resized images in a temporary file, so that training does not resize every epoch."""
+        if self.stored_sizes == {self.format.shape[1:]}:
+            return self
+        spool, deep = Spool(), self.format.intensity != EIGHT_BIT
+        low, high = self.format.intensity
+        with progress_bar("Resizing", len(self)) as advance:
+            for image, _ in self:
+                values = (
+                    ((image + 1) * (high - low) / 2 + low).permute(1, 2, 0).numpy()
+                    if deep
+                    else quantise(image)
+                )
+                spool.append(values.tobytes())
+                advance(1)
+        channels, height, width = self.format.shape
+        array = DiskArray(
+            spool, np.dtype(np.float32 if deep else np.uint8), (len(self), height, width, channels)
+        )
+        rows = self.rows.copy()
+        rows["source"], rows["index"] = 0, np.arange(len(self))
+        return replace(
+            self,
+            sources=[ArrayImages("resized", array)],
+            rows=rows,
+            stored_sizes=frozenset({(height, width)}),
+            content_digest=self.fingerprint,
+        )

@@ -1,0 +1,103 @@
+"""Parquet files in the layout of Hugging Face's data sets."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from driftguide.data.labels import LABEL_WORDS, labels_from_array, split_of_file
+from driftguide.data.limits import check_expansion
+from driftguide.data.parts import EncodedImages, Part
+from driftguide.data.spool import Spool
+from driftguide.data.tree import Tree, reading
+from driftguide.support.errors import InputError
+from driftguide.support.names import fold, listing
+
+_ROWS_AT_ONCE = 64
+
+
+def is_parquet(name: str) -> bool:
+    return name.lower().endswith(".parquet")
+
+
+def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = None) -> Iterator[Part]:
+    for name in names:
+        title, packed = tree.describe(name), tree.size(name, packed=True)
+        with reading(title, "Parquet"), tree.open(name) as file:
+            table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            check_expansion(
+                title, packed, sum(group.total_byte_size + 8 * group.num_rows for group in groups)
+            )
+            schema = table.schema_arrow
+            class_lists = _class_lists(schema)
+            image_column = _image_column(title, schema)
+            column = _label_column(title, schema, class_lists, label_column)
+
+            spool = Spool()
+            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[image_column], use_threads=False):
+                for cell in batch[0].to_pylist():
+                    spool.append((cell["bytes"] if isinstance(cell, dict) else cell) or b"")
+                # Repeated values are stored once, so the header alone can understate the size.
+                check_expansion(title, packed, spool.size)
+            count = table.metadata.num_rows
+            labels: list[str | None] = [None] * count
+            if column:
+                labels = _labels(table.read([column])[0].to_pylist(), title, class_lists.get(column, []))
+        images = EncodedImages([f"{name}[{row}]" for row in range(count)], spool.__getitem__)
+        yield Part(images, [split_of_file(name)] * count, labels, class_lists.get(column or "", []))
+
+
+def _class_lists(schema: pa.Schema) -> dict[str, list[str]]:
+    """The class names of each column that has them."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    try:
+        features = described.get("info", {}).get("features", {}).items()
+        return {
+            column: [str(name) for name in feature["names"]]
+            for column, feature in features
+            if isinstance(feature, dict) and "names" in feature and column in schema.names
+        }
+    except (AttributeError, TypeError) as error:
+        raise ValueError("its 'huggingface' metadata is malformed") from error
+
+
+def _image_column(title: str, schema: pa.Schema) -> str:
+    def holds_bytes(kind: pa.DataType) -> bool:
+        if pa.types.is_struct(kind):
+            return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
+        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+    found = [field.name for field in schema if holds_bytes(field.type)]
+    found = [name for name in found if fold(name) in ("image", "img")] or found
+    if len(found) != 1:
+        raise InputError(
+            f"{title} needs one column of image bytes named 'image'. It has: {listing(schema.names)}."
+        )
+    return found[0]
+
+
+def _label_column(
+    title: str, schema: pa.Schema, class_lists: dict[str, list[str]], asked: str | None
+) -> str | None:
+    wanted = (fold(asked),) if asked else (*LABEL_WORDS, "fine_label")
+    found = [name for name in schema.names if fold(name) in wanted]
+    if asked and not found:
+        raise InputError(f"{title} has no column '{asked}'. It has: {listing(schema.names)}.")
+    found = found or list(class_lists)
+    if len(found) > 1:
+        raise InputError(
+            f"{title} could have its labels in any of: {listing(found)}. Choose with --label-column."
+        )
+    return found[0] if found else None
+
+
+def _labels(cells: list[Any], title: str, names: list[str]) -> list[str | None]:
+    absent = "" if any(isinstance(cell, str) for cell in cells) else -1
+    if any(isinstance(cell, list | dict) for cell in cells):
+        cells = [np.nan] * len(cells)
+    values = np.array([absent if cell is None else cell for cell in cells])
+    return labels_from_array(values, f"the labels of {title}", names)
