@@ -1,0 +1,113 @@
+"""The two ways to train a noise-aware classifier: on pixels, or on a frozen denoiser's features."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from driftguide.data.image_set import ImageSet
+from driftguide.diffusion.noise import Stream, generator
+from driftguide.diffusion.process import diffuse
+from driftguide.networks.feature_head import FeatureHeadConfig, pooled_features
+from driftguide.networks.unet import UNet
+from driftguide.support.devices import images_at_once
+from driftguide.support.tensors import Tensors
+from driftguide.support.world import World
+from driftguide.training.examples import Examples, ExampleSource, Order
+from driftguide.training.recipes import ClassifierRecipe
+from driftguide.training.task import Task
+
+
+def _balanced_examples(data: ImageSet, recipe: ClassifierRecipe) -> ExampleSource:
+    return ExampleSource(data, Order.balanced(data, recipe.seed), recipe, shift=recipe.shift)
+
+
+class PixelClassifying(Task[Examples]):
+    def __init__(self, data: ImageSet, recipe: ClassifierRecipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.activations = 12 * recipe.image.height * recipe.image.width
+        self.source = _balanced_examples(data, recipe)
+
+    def batch(self, positions: range) -> Examples:
+        return self.source(positions)
+
+    def losses(self, network: nn.Module, batch: Examples) -> Tensor:
+        x0, noise, labels, timesteps = batch.to(self.device)
+        level = self.source.schedule.level(timesteps)
+        logits = network(diffuse(x0, level, noise), level)
+        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.recipe.label_smoothing)
+
+
+class Features(NamedTuple):
+    values: Tensor
+    labels: Tensor
+    timesteps: Tensor
+
+
+class FeatureClassifying(Task[Features]):
+    """The U-Net costs a thousand times the head, so its features are kept in a bank and used many times.
+
+    Every few steps, fresh examples take the place of the oldest.
+    """
+
+    BANK = 16384
+    FRESH = 16
+    STEPS_BETWEEN = 4
+
+    def __init__(
+        self, data: ImageSet, recipe: ClassifierRecipe, unet: UNet, device: torch.device, world: World
+    ) -> None:
+        assert isinstance(recipe.network, FeatureHeadConfig)
+        self.recipe, self.unet, self.device, self.world = recipe, unet, device, world
+        self.taps, self.activations = recipe.network.taps, recipe.network.features
+        self.source = _balanced_examples(data, recipe)
+        self.bank = Features(
+            torch.empty(self.BANK, recipe.network.features, dtype=torch.float16),
+            torch.empty(self.BANK, dtype=torch.long),
+            torch.empty(self.BANK, dtype=torch.long),
+        )
+        self.made = 0
+
+    def prepare(self, step: int) -> None:
+        if self.made > step // self.STEPS_BETWEEN * self.FRESH:
+            return
+        own = self.world.share(range(self.made, self.made + self.FRESH))
+        image = self.recipe.image
+        size = images_at_once(
+            self.unet.config.activations(image.height, image.width), self.device, training=False
+        )
+        pieces = [self._extract(own[start : start + size]) for start in range(0, len(own), size)]
+        pieces = [piece for share in self.world.gather(pieces) for piece in share]
+        start = self.made % self.BANK
+        for stored, fresh in zip(self.bank, zip(*pieces, strict=True), strict=True):
+            stored[start : start + self.FRESH] = torch.cat(fresh)
+        self.made += self.FRESH
+
+    @torch.no_grad()
+    def _extract(self, positions: range) -> Features:
+        x0, noise, labels, timesteps = self.source(positions)
+        level = self.source.schedule.level(timesteps)
+        x = diffuse(x0, level, noise).to(self.device)
+        return Features(pooled_features(self.unet, self.taps, x, level).cpu(), labels, timesteps)
+
+    def batch(self, positions: range) -> Features:
+        step, start = divmod(positions.start, self.recipe.batch_size)
+        rng = generator(self.recipe.seed, step, Stream.REPLAY)
+        drawn = rng.integers(min(self.made, self.BANK), size=self.recipe.batch_size)
+        rows = torch.from_numpy(drawn[start : start + len(positions)])
+        return Features(*(stored[rows] for stored in self.bank))
+
+    def losses(self, network: nn.Module, batch: Features) -> Tensor:
+        logits = network(batch.values.to(self.device).float(), self.source.schedule.level(batch.timesteps))
+        labels = batch.labels.to(self.device)
+        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.recipe.label_smoothing)
+
+    def state(self) -> Tensors:
+        filled = {name: stored[: self.made] for name, stored in self.bank._asdict().items()}
+        return filled | {"made": torch.tensor(self.made)}
+
+    def restore(self, tensors: Tensors) -> None:
+        self.made = int(tensors["made"])
+        for name, stored in self.bank._asdict().items():
+            stored[: self.made] = tensors[name]

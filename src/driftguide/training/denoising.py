@@ -1,0 +1,50 @@
+"""The objectives of a DDPM: simple, hybrid, and the variational bound."""
+
+import torch
+from torch import Tensor, nn
+
+from driftguide.data.image_set import ImageSet
+from driftguide.diffusion.bound import prior_bits, step_bits
+from driftguide.diffusion.prediction import split_output, training_target, x0_from
+from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
+from driftguide.training.examples import Examples, ExampleSource, Order
+from driftguide.training.recipes import DenoiserRecipe
+from driftguide.training.task import Task
+
+
+class Denoising(Task[Examples]):
+    def __init__(self, data: ImageSet, recipe: DenoiserRecipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.activations = recipe.network.activations(recipe.image.height, recipe.image.width)
+        order = Order.shuffled(data, recipe.seed)
+        self.source = ExampleSource(data, order, recipe, label_dropout=recipe.label_dropout)
+
+    def batch(self, positions: range) -> Examples:
+        return self.source(positions)
+
+    def losses(self, network: nn.Module, batch: Examples) -> Tensor:
+        recipe, schedule = self.recipe, self.source.schedule
+        x0, noise, labels, timesteps = batch.to(self.device)
+        step = Transition.at(schedule, timesteps)
+        x = diffuse(x0, step.noisier, noise)
+        shown = labels.where(labels >= 0, recipe.network.class_count) if recipe.conditional else None
+        predicted, variance = split_output(network(x, timesteps.to(self.device), shown), x)
+        simple = (
+            (predicted - training_target(recipe.prediction, x0, noise, step.noisier))
+            .square()
+            .flatten(1)
+            .mean(1)
+        )
+        if recipe.objective == "simple":
+            return simple
+
+        # In the hybrid loss the bound trains the variance alone (Nichol and Dhariwal 2021).
+        predicted = predicted.detach() if recipe.objective == "hybrid" else predicted
+        estimate = x0_from(predicted, recipe.prediction, x, step.noisier)
+        kernel = reverse_kernel(estimate, x, step, "small" if variance is None else variance)
+        bits = step_bits(x0, x, step, kernel, recipe.image.peak + 1)
+        if recipe.objective == "hybrid":
+            return simple + bits * len(schedule) / 1000
+        # One term over its probability estimates the sum of all terms without bias, in bits/dim.
+        prior = prior_bits(x0, schedule.level(len(schedule) - 1))
+        return prior + bits / self.source.probabilities[timesteps].to(bits.dtype).to(self.device)

@@ -1,0 +1,91 @@
+"""The endless sequence of training examples. Each is a pure function of the recipe and its position."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from driftguide.data.image_set import ImageSet
+from driftguide.diffusion.noise import Noise, Stream, generator
+from driftguide.training.recipes import Recipe
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Examples(NamedTuple):
+    x0: Tensor
+    noise: Tensor
+    labels: Tensor
+    """−1 where there is none, or where it is hidden."""
+    timesteps: Tensor
+    """Always on the CPU, as the schedule is."""
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(self.x0.to(device), self.noise.to(device), self.labels.to(device), self.timesteps)
+
+
+class Order:
+    """Takes turns between groups of images, and goes through each group in a new order every time."""
+
+    def __init__(self, groups: Sequence[NDArray[Any]], seed: int) -> None:
+        self._groups, self._seed = groups, seed
+        self._shuffled: dict[int, tuple[int, NDArray[Any]]] = {}
+
+    @classmethod
+    def shuffled(cls, data: ImageSet, seed: int) -> "Order":
+        return cls([np.arange(len(data))], seed)
+
+    @classmethod
+    def balanced(cls, data: ImageSet, seed: int) -> "Order":
+        """Every class equally often, however many images it has. Unlabelled images never."""
+        return cls(members_by_class(data), seed)
+
+    def __getitem__(self, position: int) -> int:
+        turn, group = divmod(position, len(self._groups))
+        epoch, place = divmod(turn, len(self._groups[group]))
+        if group not in self._shuffled or self._shuffled[group][0] != epoch:
+            rng = generator(self._seed, epoch, Stream.DATA_ORDER, group)
+            self._shuffled[group] = epoch, rng.permutation(self._groups[group])
+        return int(self._shuffled[group][1][place])
+
+
+def members_by_class(data: ImageSet) -> list[NDArray[Any]]:
+    """The indices of each class that has images."""
+    ranked = np.argsort(data.labels, kind="stable")
+    labels, starts = np.unique(data.labels[ranked], return_index=True)
+    return [group for label, group in zip(labels, np.split(ranked, starts[1:]), strict=False) if label >= 0]
+
+
+class ExampleSource:
+    def __init__(
+        self, data: ImageSet, order: Order, recipe: Recipe, *, shift: int = 0, label_dropout: float = 0.0
+    ) -> None:
+        self.data, self.order, self.recipe = data, order, recipe
+        self.shift, self.label_dropout = shift, label_dropout
+        self.schedule = recipe.schedule.build()
+        self.probabilities = recipe.density.probabilities(self.schedule)
+        self._boundaries = self.probabilities.cumsum(0)[:-1]
+        self._phase = generator(recipe.seed, 0, Stream.TRAINING_CHOICES, 1).random()
+
+    def __call__(self, positions: range) -> Examples:
+        images, labels = zip(*map(self._image, positions), strict=True)
+        x0 = torch.stack(images)
+        noise = Noise(self.recipe.seed, positions, x0.shape[1:], Stream.TRAINING_NOISE).start()
+        # Multiples of the golden ratio cover the levels evenly in every batch, which steadies the gradient.
+        quantiles = (torch.tensor(positions, dtype=torch.float64) * _GOLDEN_RATIO + self._phase) % 1
+        return Examples(x0, noise, torch.tensor(labels), torch.bucketize(quantiles, self._boundaries))
+
+    def _image(self, position: int) -> tuple[Tensor, int]:
+        image, label = self.data[self.order[position]]
+        flip, hide, *offsets = generator(self.recipe.seed, position, Stream.TRAINING_CHOICES).random(4)
+        if self.recipe.flip and flip < 0.5:
+            image = image.flip(2)
+        if self.shift:
+            top, left = (int(offset * (2 * self.shift + 1)) for offset in offsets)
+            padded = F.pad(image, (self.shift,) * 4, mode="replicate")
+            image = padded[:, top : top + image.shape[1], left : left + image.shape[2]]
+        return image, -1 if label is None or hide < self.label_dropout else label

@@ -1,0 +1,147 @@
+"""A network in training: one optimisation step, and the whole state as named tensors."""
+
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from driftguide.diffusion.noise import Stream, generator
+from driftguide.support.devices import images_at_once
+from driftguide.support.errors import DivergedError, InputError
+from driftguide.support.tensors import Tensors, prefixed, under
+from driftguide.support.world import World
+from driftguide.training.optimiser import Average, Optimiser
+from driftguide.training.recipes import Recipe
+from driftguide.training.task import Task
+
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+_MOST_GRADIENT_NORM = 1.0
+_LOSS_WINDOW = 50
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    loss: float = 0.0
+    """A running mean over the latest steps."""
+
+
+class Learner:
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task[Any],
+        recipe: Recipe,
+        device: torch.device,
+        world: World,
+        *,
+        micro_batch: int | None = None,
+        precision: Precision = "auto",
+    ) -> None:
+        self.network = network.to(device).requires_grad_().train()
+        self.task, self.recipe, self.device, self.world = task, recipe, device, world
+        self.micro_batch = micro_batch or images_at_once(task.activations, device, training=True)
+        self.dtype = _choose_dtype(precision, device)
+        self.optimiser = Optimiser(self.network, recipe)
+        self.average = Average(self.network, recipe.most_ema_decay)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
+        self.progress = Progress()
+
+    def step(self) -> dict[str, float]:
+        """Learn from the next batch. A step that is not finite raises, and changes no weight."""
+        progress, step = self.progress, self.progress.step + 1
+        (loss,) = self.world.sum([self.backward()])
+        for part in self.optimiser.parts:
+            self.scaler.unscale_(part)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), _MOST_GRADIENT_NORM)
+        # In float16 an overflowing gradient is how the scaler finds its scale, so that step is only skipped.
+        overflow_expected = self.scaler.is_enabled() and self.scaler.get_scale() > 1
+        if not (torch.tensor(loss).isfinite() and (norm.isfinite() or overflow_expected)):
+            raise DivergedError(f"The loss or its gradient stopped being finite at step {step:,}.")
+        rate = self.optimiser.set_rate(step)
+        for part in self.optimiser.parts if norm.isfinite() else []:
+            part.step()
+        self.scaler.update()
+        self.average.update(self.network, step)
+        progress.step = step
+        progress.loss += (loss - progress.loss) / min(step, _LOSS_WINDOW)
+        return {"loss": loss, "learning_rate": rate, "gradient_norm": float(norm.nan_to_num(0, 0))}
+
+    def backward(self) -> float:
+        """Leave the whole batch's mean gradient in `.grad`, and return this process's part of the loss."""
+        step, size = self.progress.step, self.recipe.batch_size
+        self.task.prepare(step)
+        self.network.zero_grad()
+        own, total = (
+            self.world.share(range(step * size, (step + 1) * size)),
+            torch.zeros((), device=self.device),
+        )
+        for start in range(0, len(own), self.micro_batch):
+            positions = own[start : start + self.micro_batch]
+            seed_torch(self.recipe.seed, positions.start + 1)
+            postpone = self.parallel is not None and positions.stop != own.stop
+            with self.parallel.no_sync() if self.parallel and postpone else nullcontext():
+                half = (
+                    torch.autocast(self.device.type, self.dtype)
+                    if self.dtype != torch.float32
+                    else nullcontext()
+                )
+                with half:
+                    loss = (
+                        self.task.losses(self.parallel or self.network, self.task.batch(positions)).sum()
+                        / size
+                    )
+                # DistributedDataParallel averages over the processes, and the parts must add up.
+                self.scaler.scale(loss * self.world.size).backward()
+            total += loss.detach()
+        return float(total)
+
+    def state(self) -> Tensors:
+        numbers = asdict(self.progress) | {f"scaler.{k}": v for k, v in self.scaler.state_dict().items()}
+        return {
+            **prefixed("network", self.network.state_dict()),
+            **prefixed("average", self.average.network.state_dict()),
+            **prefixed("optimiser", self.optimiser.state()),
+            **prefixed("task", self.task.state()),
+            **{
+                f"progress.{name}": torch.tensor(
+                    value, dtype=torch.long if isinstance(value, int) else torch.float64
+                )
+                for name, value in numbers.items()
+            },
+        }
+
+    def restore(self, tensors: Tensors) -> None:
+        try:
+            self.network.load_state_dict(under("network", tensors))
+            self.average.network.load_state_dict(under("average", tensors))
+            self.optimiser.restore(
+                {name: value.clone() for name, value in under("optimiser", tensors).items()}
+            )
+            self.task.restore(under("task", tensors))
+            numbers: dict[str, Any] = {
+                name: value.item() for name, value in under("progress", tensors).items()
+            }
+            self.progress = Progress(numbers["step"], numbers["seconds"], numbers["loss"])
+        except (KeyError, RuntimeError) as error:
+            raise InputError("The checkpoint does not belong to this run. Restore the run's own.") from error
+        if scaler := {name: value.item() for name, value in under("progress.scaler", tensors).items()}:
+            self.scaler.load_state_dict(scaler)
+
+
+def seed_torch(seed: int, index: int) -> None:
+    """Seed what only torch's own generator can drive: initial weights and dropout."""
+    torch.manual_seed(int(generator(seed, index, Stream.TORCH).integers(2**32)))
+
+
+def _choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -1,0 +1,112 @@
+"""Default recipes: a network sized to the images, and the settings that suit it."""
+
+import math
+from typing import Any
+
+from driftguide.data.pixels import ImageFormat
+from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.unet import UNetConfig
+from driftguide.sampling.settings import Recommendations
+from driftguide.support.errors import InputError
+from driftguide.training.timesteps import TimestepDensity
+
+LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "ddpm-cifar10": 32}
+"""The presets, and the side to which each shrinks larger images when no size is given."""
+FEW_LABELS = 500
+"""With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
+SAMPLING_STEPS = 20
+"""The fewest steps that a model trained here recommends. Its network is small, so steps are cheap."""
+GUIDANCE: dict[str, Recommendations] = {
+    "convolutional": {},
+    "feature-head": {},
+}
+"""What each kind of classifier recommends for sampling."""
+
+
+def check_preset(preset: str) -> None:
+    if preset not in LONGEST_SIDE:
+        raise InputError(f"Unknown preset '{preset}'. Choose one of: {', '.join(LONGEST_SIDE)}.")
+
+
+def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
+    if preset == "ddpm-cifar10":
+        return _ho_recipe()
+    side = max(image.height, image.width)
+    patch = 2 if side > {"tiny": 0, "cpu": 20, "gpu": 64}[preset] else 1
+    levels = max(2, 1 + math.ceil(math.log2(side / patch / 8)))
+    network: dict[str, Any]
+    if preset == "gpu":
+        widths = (128, 192, *[256] * levels)[:levels]
+        attended = range(max(1, levels - 2), levels)
+        network = {"widths": widths, "blocks": 2, "embedding": 512, "head_width": 64, "dropout": 0.1}
+        network |= {"down_attention": tuple(attended), "up_attention": tuple(attended)}
+    else:
+        widths = (16,) * levels if preset == "tiny" else (48, *[96] * (levels - 1))
+        network = {"widths": widths, "blocks": 1, "embedding": 2 * widths[0], "head_width": widths[0]}
+        network |= {"groups": 8, "middle_attention_groups": 8}
+    return {
+        "network": network | {"patch": patch, "scale_shift": True},
+        "prediction": "v",
+        "density": TimestepDensity.around(-0.3, 0.75, image),
+        "batch_size": {"tiny": 16, "cpu": 64, "gpu": 128}[preset],
+        "learning_rate": 1e-3 if preset == "gpu" else 3e-3,
+        "decay_after": 2000 if preset == "gpu" else 300,
+        "weight_decay": 0.05,
+    }
+
+
+def _ho_recipe() -> dict[str, Any]:
+    """Ho et al. 2020, appendix B. They also flip the images, and train for 800,000 steps."""
+    network = {
+        "widths": (128, 256, 256, 256),
+        "blocks": 2,
+        "embedding": 512,
+        "dropout": 0.1,
+        "norm_eps": 1e-6,
+    }
+    network |= {"down_attention": (1,), "up_attention": (1,), "downsample_padding": 0}
+    return {
+        "network": network | {"cosines_first": False, "frequency_shift": 1},
+        "prediction": "epsilon",
+        "density": TimestepDensity(kind="uniform"),
+        "batch_size": 128,
+        "optimiser": "adamw",
+        "learning_rate": 2e-4,
+        "warm_up_steps": 5000,
+        "decay_after": None,
+        "most_ema_decay": 0.9999,
+    }
+
+
+def fine_tuning_defaults(base: UNetConfig, image: ImageFormat, *, on_cpu: bool) -> dict[str, Any]:
+    """Small steps, which keep what the network knows. A large network on a CPU takes small batches."""
+    heavy = on_cpu and base.activations(image.height, image.width) > 2**16
+    return {
+        "network": base.model_dump(),
+        "density": TimestepDensity.around(0.0, 1.0, image),
+        "batch_size": 8 if heavy else 64,
+        "learning_rate": 1e-4 if base.widths[0] >= 128 else 5e-4,
+        "decay_after": 1000,
+    }
+
+
+def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: UNetConfig) -> dict[str, Any]:
+    shared = {"shift": round(min(image.height, image.width) / 16), "batch_size": 128}
+    if kind == "feature-head":
+        return shared | {
+            "network": FeatureHeadConfig.sized_for(unet, class_count),
+            "density": TimestepDensity.around(0.0, 0.55, image),
+            "optimiser": "adamw",
+            "learning_rate": 1e-3,
+            "decay_after": 1000,
+            "weight_decay": 1.0,
+            "label_smoothing": 0.1,
+        }
+    return shared | {
+        "network": ConvClassifierConfig.sized_for(image.shape, class_count),
+        "density": TimestepDensity.around(-0.25, 0.65, image),
+        "learning_rate": 3e-3,
+        "decay_after": 500,
+        "weight_decay": 0.1,
+    }

@@ -1,0 +1,56 @@
+"""A recipe is everything that decides a run's weights. It is stored at the start, and never changes."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.unet import UNetConfig
+from driftguide.support.records import Versioned
+from driftguide.training.timesteps import TimestepDensity
+
+Objective = Literal["simple", "hybrid", "bound"]
+ClassifierKind = Literal["convolutional", "feature-head"]
+
+
+class Recipe(Versioned):
+    data: str
+    """The fingerprint of the training images."""
+    image: ImageFormat
+    schedule: ScheduleSpec
+    density: TimestepDensity
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
+    flip: bool = False
+    batch_size: Annotated[int, Field(ge=1, le=65536)]
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: PositiveFloat
+    warm_up_steps: PositiveInt = 30
+    decay_after: PositiveInt | None
+    weight_decay: NonNegativeFloat = 0.0
+    most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+
+class DenoiserRecipe(Recipe):
+    preset: str | None
+    start_from: str | None = None
+    """The digest of the weights that fine-tuning began with."""
+    objective: Objective
+    prediction: Target
+    conditional: bool
+    label_dropout: Annotated[float, Field(ge=0, le=1)] = 0.15
+    """The share of labels that are hidden, so that the network also learns the unconditional model."""
+    network: UNetConfig
+
+
+class ClassifierRecipe(Recipe):
+    kind: ClassifierKind
+    denoiser: str | None
+    """The digest of the weights whose features a head reads."""
+    shift: Annotated[int, Field(ge=0)]
+    """Examples are moved by up to this many pixels."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    network: Annotated[ConvClassifierConfig | FeatureHeadConfig, Field(discriminator="kind")]
