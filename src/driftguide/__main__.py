@@ -1,0 +1,3 @@
+from driftguide.cli.app import main
+
+main()

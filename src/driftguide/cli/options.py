@@ -1,0 +1,66 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from driftguide.support.errors import InputError
+
+
+def option(*names: str, help: str, panel: str | None = None, metavar: str | None = None) -> Any:
+    """None stands for a default that depends on the model or the data, so the help text states it."""
+    return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+DATA, RUN = "Reading data", "Saving and hardware"
+
+Json = Annotated[bool, option("--json", help="Print the result as one JSON object.")]
+Device = Annotated[str | None, option(help="cpu, cuda, cuda:1 or mps. Default: the fastest present.")]
+DataPath = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help="A folder, zip, CSV, .npy, .npz, IDX, CIFAR or Parquet data set."),
+]
+PrefixLabels = Annotated[
+    bool, option("--prefix-labels", help="Take classes from names like cat_1.png.", panel=DATA)
+]
+LabelColumn = Annotated[str | None, option(help="The column of labels in a CSV or Parquet file.", panel=DATA)]
+ClassNames = Annotated[str | None, option(help="Names for the labels 0, 1, 2 …, with commas.", panel=DATA)]
+
+Steps = Annotated[int | None, option(help="Train up to this step.")]
+Flip = Annotated[bool, option("--flip", help="Mirror images at random. Not for text or X-rays.")]
+BatchSize = Annotated[int | None, option(help="Images a step, over all processes.")]
+LearningRate = Annotated[float | None, option(help="The peak learning rate.")]
+Seed = Annotated[int | None, option(help="Default: 0.")]
+MicroBatch = Annotated[
+    int | None, option(help="Images in memory at once. Lower it to save memory.", panel=RUN)
+]
+Precision = Annotated[
+    str | None, option(help="float32, bfloat16 or float16. Default: 16 bits on CUDA.", panel=RUN)
+]
+SaveEvery = Annotated[int | None, option(help="Also save after every N steps.", panel=RUN, metavar="N")]
+SaveSeconds = Annotated[float | None, option(help="Seconds between checkpoints. Default: 60.", panel=RUN)]
+PreviewEvery = Annotated[
+    int | None,
+    option(
+        help="Steps between previews and plots; 0: only at the end. Default: 5 minutes.",
+        panel=RUN,
+        metavar="N",
+    ),
+]
+
+
+def reading_options(prefix_labels: bool, label_column: str | None, class_names: str | None) -> dict[str, Any]:
+    names = None if class_names is None else [name.strip() for name in class_names.split(",")]
+    return {"prefix_labels": prefix_labels, "label_column": label_column, "class_names": names}
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = [side.strip() for side in text.lower().replace("×", "x").split("x")]
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise InputError(
+            f"--size must be a side such as 32, or height and width such as 16x24, not '{text}'."
+        )
+    return int(sides[0]), int(sides[-1])

@@ -1,0 +1,1 @@
+"""The public calls: load, sample, inspect, train and train_classifier."""
