@@ -1,0 +1,56 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+import driftguide
+from driftguide.cli.app import main
+from tests.helpers import TINY, write_bars
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+# The networks here are too small to gain from threads.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def bars(tmp_path_factory):
+    return write_bars(tmp_path_factory.mktemp("bars"), each=20)
+
+
+@pytest.fixture(scope="session")
+def trained(bars, tmp_path_factory):
+    """A model that has really learned the bars, with a classifier. Tests must not change it."""
+    out = tmp_path_factory.mktemp("trained")
+    driftguide.train(bars, out, steps=300, **TINY | {"batch_size": 16})
+    driftguide.train_classifier(bars, out, out, kind="convolutional", steps=60, batch_size=32, device="cpu")
+    return out
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return driftguide.load(trained, device="cpu")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Any exception but an exit fails the test, as a traceback would."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exited:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert exited.value.code == code, err
+        return SimpleNamespace(
+            out=out, err=err, json=json.loads(out) if "--json" in arguments and not code else None
+        )
+
+    return run

@@ -1,0 +1,155 @@
+import gzip
+import io
+import json
+import os
+import pickle
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from driftguide import InputError, read_images
+from driftguide.data.pixels import quantise
+
+COLOUR = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
+PLANES, GRAY = COLOUR.transpose(0, 3, 1, 2), COLOUR[..., 0]
+LABELS = np.array([1, 0, 2, 1, 0])
+
+
+def assert_holds(data, images, labels=None):
+    assert np.array_equal(np.stack([quantise(image) for image, _ in data]).squeeze(), images)
+    assert [label for _, label in data] == ([None] * len(images) if labels is None else list(labels))
+
+
+@pytest.mark.parametrize(
+    ("array", "expected"),
+    [
+        (COLOUR, COLOUR),
+        (PLANES / 255, COLOUR),
+        (np.asfortranarray(GRAY), GRAY),
+        (GRAY[:, None].astype(np.float32) / 127.5 - 1, GRAY),
+        (GRAY[..., None].astype(">i4"), GRAY),
+    ],
+)
+def test_npy_layouts_and_ranges(array, expected):
+    np.save("data.npy", array)
+    assert_holds(read_images("data.npy"), expected)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_of_openai_keras_and_medmnist(save):
+    save("openai.npz", COLOUR, LABELS)
+    assert_holds(read_images("openai.npz"), COLOUR, LABELS)
+    save("keras.npz", x_test=GRAY[3:], y_test=LABELS[3:], x_train=GRAY[:3], y_train=LABELS[:3])
+    save(
+        "med.npz",
+        train_images=GRAY[:3],
+        train_labels=LABELS[:3, None],
+        val_images=GRAY[3:],
+        val_labels=LABELS[3:, None],
+    )
+    for name, other in (("keras.npz", "test"), ("med.npz", "validation")):
+        data = read_images(name)
+        assert_holds(data.training_images(), GRAY[:3], LABELS[:3])
+        assert_holds(data.split(other), GRAY[3:], LABELS[3:])
+
+
+def test_loose_arrays_with_one_hot_labels_and_given_names(tmp_path):
+    np.save("images.npy", GRAY)
+    np.save("labels.npy", np.eye(3)[LABELS])
+    data = read_images(tmp_path, class_names=["zebra", "ant", "bee"])
+    assert_holds(data, GRAY, LABELS)
+    assert data.classes == ["zebra", "ant", "bee"]
+    with pytest.raises(InputError, match="has the label '2'"):
+        read_images(tmp_path, class_names=["zebra", "ant"])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"images": GRAY, "labels": LABELS[:4]}, "labels"),
+        ({"images": np.zeros((5, 784))}, "not a set of images"),
+        ({"images": GRAY * np.nan}, "NaN"),
+        ({"images": np.array([{}, {}])}, "could run code"),
+        ({"first": GRAY, "second": GRAY}, "Cannot tell which array"),
+    ],
+)
+def test_arrays_that_are_no_data_set(arrays, cause):
+    np.savez("data.npz", **arrays)
+    with pytest.raises(InputError, match=cause):
+        read_images("data.npz")
+
+
+def idx(array):
+    return (
+        struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    )
+
+
+def test_idx_packed_or_not(tmp_path):
+    for name, array in (("images-idx3", GRAY), ("labels-idx1", LABELS)):
+        (tmp_path / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(idx(array)))
+        (tmp_path / f"t10k-{name}-ubyte".replace("-idx", ".idx")).write_bytes(idx(array[:2]))
+    data = read_images(tmp_path)
+    assert_holds(data.split("train"), GRAY, LABELS)
+    assert_holds(data.split("test"), GRAY[:2], LABELS[:2])
+
+
+def test_an_idx_header_that_promises_too_much_is_refused(tmp_path):
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">HBB3I", 0, 8, 3, 10**9, 28, 28))
+    )
+    with pytest.raises(InputError, match="limit of 200 times"):
+        read_images(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "coarse"), [("data_batch_1.bin", []), ("train.bin", [LABELS * 0 + 9])])
+def test_cifar_binary(tmp_path, name, coarse):
+    (tmp_path / name).write_bytes(
+        np.column_stack([*coarse, LABELS, PLANES.reshape(5, -1)]).astype(np.uint8).tobytes()
+    )
+    assert_holds(read_images(tmp_path), COLOUR, LABELS)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_cifar_pickles(tmp_path, protocol):
+    batch = {b"data": PLANES.reshape(5, -1), b"labels": LABELS.tolist()}
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps(batch, protocol))
+    (tmp_path / "batches.meta").write_bytes(
+        pickle.dumps({b"label_names": [b"ship", b"cat", b"dog"]}, protocol)
+    )
+    data = read_images(tmp_path)
+    assert_holds(data, COLOUR, LABELS)
+    assert data.classes == ["ship", "cat", "dog"]
+
+
+def test_code_in_a_pickle_is_not_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": Trap()}))
+    with pytest.raises(InputError, match="would run"):
+        read_images(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("column", ["image", "img"])
+def test_parquet(tmp_path, column):
+    def cell(pixels):
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+        return {"bytes": buffer.getvalue(), "path": None}
+
+    described = json.dumps({"info": {"features": {"label": {"names": ["ship", "cat", "dog"]}}}})
+    for split, labels in (("train", LABELS), ("test", [-1] * 5)):
+        table = pa.table(
+            {column: list(map(cell, COLOUR)), "label": labels}, metadata={"huggingface": described}
+        )
+        pq.write_table(table, f"{split}-00000-of-00001.parquet", row_group_size=2)
+    data = read_images(tmp_path)
+    assert data.classes == ["ship", "cat", "dog"]
+    assert_holds(data.split("train"), COLOUR, LABELS)
+    assert_holds(data.split("test"), COLOUR)

@@ -1,0 +1,65 @@
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from driftguide.support.tensors import read_tensors
+
+SHARED = Path(__file__).parents[2] / "shared"
+TINY = {"preset": "tiny", "batch_size": 4, "preview_every": 0, "device": "cpu"}
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs ../shared/{name}, which is not part of the repository")
+    return SHARED / name
+
+
+def last(steps):
+    return deque(steps, maxlen=1)[0].x
+
+
+def save_image(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.asarray(pixels)).save(path, **options)
+    return path
+
+
+def flat(value, shape=(8, 8)):
+    return np.full(shape, value, dtype=np.uint8)
+
+
+def write_bars(folder, each=12, shape=(8, 8), colour=False, classes=("across", "down")):
+    """A bright bar on mid gray, lying in the first class and standing in the second."""
+    rng = np.random.default_rng(0)
+    for label, name in enumerate(classes):
+        for index in range(each):
+            pixels = flat(128, (*shape, 3) if colour else shape)
+            view = pixels.swapaxes(0, label % 2)
+            start = rng.integers(1, len(view) - 2)
+            view[start : start + 2] = (255, 200, 0) if colour else 255
+            save_image(folder / name / f"{index}.png", pixels)
+    return folder
+
+
+def randomised(network, seed=0):
+    """A fresh network ends in zeros, which would hide every fault before them."""
+    rng = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for weight in network.parameters():
+            size = weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.3
+            weight.add_(torch.randn(weight.shape, generator=rng) * size * 0.5)
+    return network.eval()
+
+
+def checkpoint(out, part="denoiser"):
+    """All of a run's state but its clock."""
+    tensors = read_tensors(out / f"{part}-training/checkpoint.safetensors")
+    return {name: value.clone() for name, value in tensors.items() if name != "progress.seconds"}
+
+
+def assert_same(first, second, atol=0.0):
+    torch.testing.assert_close(first, second, rtol=0, atol=atol)
