@@ -42,7 +42,8 @@ def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[
     candidates = [name for name in names if name not in label_files + name_files]
     chosen = [name for name in candidates if _IMAGE_WORDS & set(words(_key(name))) or _key(name) == "arr_0"]
     chosen = chosen or candidates
-    if not chosen or (outer_name and len({_pairing(name) for name in chosen}) < len(chosen)):
+    # In one archive, several arrays of images make sense only as different splits.
+    if not chosen or (outer_name and len({split_of_file(name) for name in chosen}) < len(chosen)):
         raise InputError(
             f"Cannot tell which array of {tree.root} holds the images: it has "
             f"{listing(list(map(_key, names)))}. Name that one 'images'."

@@ -103,7 +103,8 @@ def _read_parts(path: Path, prefix_labels: bool, label_column: str | None) -> li
         raise InputError(f"{path} has no file names or columns to take labels from. Drop that option.")
     if kind is is_parquet:
         return list(read_parquet(tree, chosen, label_column))
-    return list({is_idx: read_idx, is_cifar: read_cifar, is_numpy: read_numpy}[kind](tree, chosen))
+    read = read_idx if kind is is_idx else read_cifar if kind is is_cifar else read_numpy
+    return list(read(tree, chosen))
 
 
 def _open(path: Path) -> tuple[Tree, list[str]]:

@@ -36,6 +36,11 @@ class UNetConfig(Record):
     downsample_padding: Literal[0, 1] = 1
     patch: Annotated[int, Field(ge=1, le=16)] = 1
     """Squares of this side are folded into channels first, which divides the work by patch²."""
+    input_skip: bool = False
+    """Add x_t and its mean colour to the prediction, each with a learned weight for the timestep.
+
+    Norms hide the mean colour from a small network. Without this, each sample keeps a cast from its noise.
+    """
     learned_variance: bool = False
     class_count: Annotated[int, Field(ge=0)] = 0
 
@@ -126,11 +131,19 @@ class UNet(nn.Module):
 
         self.out_norm = nn.GroupNorm(config.groups, current, config.norm_eps)
         self.out = zeroed(nn.Conv2d(current, folded * (2 if config.learned_variance else 1), 3, padding=1))
+        self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
         (last,) = deque(self.features(x, timesteps, labels), maxlen=1)
         out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
-        return out[..., : x.shape[2], : x.shape[3]].contiguous()
+        out = out[..., : x.shape[2], : x.shape[3]].contiguous()
+        if self.skip_weights is None:
+            return out
+        of_pixels, of_mean = self.skip_weights(self._embed(timesteps, labels))[..., None, None].chunk(
+            2, dim=1
+        )
+        skip = of_pixels * x + of_mean * x.mean((2, 3), keepdim=True)
+        return out + F.pad(skip, (0, 0, 0, 0, 0, out.shape[1] - x.shape[1]))
 
     def features(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""

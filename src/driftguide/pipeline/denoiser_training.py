@@ -85,7 +85,8 @@ def train(
         images = with_learnable_classes(images, "--conditional")
     images = images.training_images()
 
-    asked = {"data": images.fingerprint, "start_from": base and base.digest, "preset": preset, "seed": seed}
+    asked: dict[str, Any] = {"data": images.fingerprint, "start_from": base and base.digest}
+    asked |= {"preset": preset, "seed": seed}
     asked |= {"objective": objective, "prediction": prediction, "conditional": conditional, "flip": flip}
     asked = given(asked | {"batch_size": batch_size, "learning_rate": learning_rate})
     if size is not None:

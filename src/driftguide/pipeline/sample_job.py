@@ -58,10 +58,9 @@ class SampleJob:
                 raise InputError(f"{name} must be at least 1, not {value}.")
         generator(seed, 0, Stream.SAMPLING)  # Refuses a bad seed before any folder is made.
 
-        parts = filter(None, (model.stored_denoiser, model.stored_classifier))
-        self.settings = SamplingSettings.resolve(
-            model.schedule, [p.spec.recommended for p in parts], settings
-        )
+        recommended = [model.stored_denoiser.spec.recommended]
+        recommended += [model.stored_classifier.spec.recommended] if model.stored_classifier else []
+        self.settings = SamplingSettings.resolve(model.schedule, recommended, settings)
         self.levels = make_grid(model.schedule, self.settings.steps, self.settings.grid, self.settings.span)
         self._refuse_idle_settings(settings)
         if self.count < len(self.classes):

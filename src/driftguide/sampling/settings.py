@@ -69,8 +69,9 @@ class SamplingSettings(Record):
         values: dict[str, Any] = {"sampler": sampler, "grid": grid, "span": (0, len(schedule) - 1)}
         for layer in (DEFAULTS, *recommended):
             values |= layer.get(sampler, {})
-        values["steps"] = min(values["steps"], len(schedule))
-        return cls.parse(values | asked, "Sampling settings")
+        settings = cls.parse(values | asked, "Sampling settings")
+        steps = settings.steps if "steps" in asked else min(settings.steps, len(schedule))
+        return settings.model_copy(update={"steps": steps})
 
     def build_sampler(self) -> Sampler:
         if self.sampler == "ddpm":

@@ -58,7 +58,7 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.recipe = recipe
-        self._names = {weight: name for name, weight in network.named_parameters()}
+        self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
         hidden = {
             w: None for w, name in self._names.items() if recipe.optimiser == "muon" and _is_hidden(name, w)
         }

@@ -46,11 +46,11 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
         network = {"widths": widths, "blocks": 1, "embedding": 2 * widths[0], "head_width": widths[0]}
         network |= {"groups": 8, "middle_attention_groups": 8}
     return {
-        "network": network | {"patch": patch, "scale_shift": True},
+        "network": network | {"patch": patch, "scale_shift": True, "input_skip": True},
         "prediction": "v",
         "density": TimestepDensity.around(-0.3, 0.75, image),
-        "batch_size": {"tiny": 16, "cpu": 64, "gpu": 128}[preset],
-        "learning_rate": 1e-3 if preset == "gpu" else 3e-3,
+        "batch_size": {"tiny": 16, "cpu": 32, "gpu": 128}[preset],
+        "learning_rate": 1e-3 if preset == "gpu" else 4e-3,
         "decay_after": 2000 if preset == "gpu" else 300,
         "weight_decay": 0.05,
     }
