@@ -25,6 +25,7 @@ _PROBED_ROWS = 2000
 _FILE_WORDS = {"file", "filename", "filepath", "path", "image", "img", "id", "name"}
 _SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 _NO_LABEL = {"", "-1", "nan", "n/a", "#n/a", "na", "null"}
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 Row = list[str]
 
 
@@ -55,6 +56,7 @@ class ImageFinder:
         tails = ("/".join(parts[start:]) for start in range(len(parts) - 1))
         found = next(filter(None, map(self._by_path.get, tails)), None)
         found = found or self._by_file_name.get(_stem_key(parts[-1]), [])
+        found = found or self._by_file_name.get(_whole_number(parts[-1]), [])
         folder = table[: table.rfind("/") + 1]
         split = split_in(table[len(folder) :])
         for fits in (
@@ -118,7 +120,9 @@ def _read_table(
             continue
         if split_column is not None and row[split_column]:
             result.splits[found[0]] = split_in(row[split_column]) or fold(row[split_column])
-        label = re.sub(r"^(-?\d+)[.,]0+$", r"\1", row[label_column])
+        label = _whole_number(row[label_column])
+        if label in _SPREADSHEET_ERRORS:
+            raise InputError(f"{title}, row {line}: the label is the spreadsheet error {label}. Correct it.")
         if fold(label) not in _NO_LABEL and fold(result.labels.setdefault(found[0], label)) != fold(label):
             raise InputError(
                 f"{title}, row {line}: {finder.names[found[0]]} is labelled both "
@@ -205,6 +209,14 @@ def _label_column(
     if len(candidates) > 1:
         raise InputError(f"{title} could have its labels in any of: {shown}. Choose with --label-column.")
     return candidates[0]
+
+
+def _whole_number(cell: str) -> str:
+    """pandas writes 3 as 3.0 and NumPy as 3.000e+00. Any other text stays as it is."""
+    if re.fullmatch(r"-?\d{1,15}([.,]0+|([.,]\d+)?[eE]\+\d\d)", cell):
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    return cell
 
 
 def _stem_key(stem: str) -> str:

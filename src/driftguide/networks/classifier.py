@@ -1,5 +1,6 @@
 """A small convolutional classifier of noisy images."""
 
+import math
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -26,9 +27,10 @@ class ConvClassifierConfig(Record):
 
     @classmethod
     def sized_for(cls, shape: tuple[int, int, int], class_count: int) -> Self:
-        """Halve the image until about 4×4 is left."""
-        halvings = max(2, round(torch.tensor(max(shape[1:]) / 4).log2().item()))
-        widths = (*[32] * halvings, 48, 96, 192)[-halvings:] if halvings > 2 else (48, 96)
+        """Halve the image until about 4×4 is left. Gray images get a narrower, faster network."""
+        halvings = max(2, round(math.log2(max(shape[1:]) / 4)))
+        base = 32 if shape[0] == 1 else 48
+        widths = (*[32] * (halvings - 3), base, 2 * base, 4 * base)[:halvings]
         return cls(channels=shape[0], class_count=class_count, widths=widths)
 
 

@@ -12,8 +12,8 @@ _MOST_BYTES = 200
 
 
 def fold(name: str) -> str:
-    """The form under which two spellings are one name: no letter case, outer space or accent encoding."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """The form under which two spellings are one name: no letter case, outer space or Unicode variant."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:
