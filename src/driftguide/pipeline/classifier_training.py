@@ -169,7 +169,7 @@ class _Publisher:
             network=self.recipe.network,
             denoiser=self.denoiser.hub,
             denoiser_digest=self.recipe.denoiser,
-            recommended=presets.GUIDANCE[self.recipe.kind],
+            recommended=presets.classifier_recommendations(self.recipe.kind, self.recipe.schedule.build()),
             training=summary(learner),
             accuracy_by_noise=self.accuracies if self.measured_at == learner.progress.step else [],
         )

@@ -29,7 +29,6 @@ from driftguide.pipeline.training_run import (
     with_learnable_classes,
 )
 from driftguide.plots.grid import Grid
-from driftguide.sampling.settings import DEFAULTS, Recommendations
 from driftguide.support.console import log
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
@@ -183,17 +182,13 @@ def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None, classe
 
 
 def _describe(recipe: DenoiserRecipe, classes: list[str] | None, learner: Learner) -> DenoiserSpec:
-    recommended: Recommendations = {
-        sampler: {"steps": max(defaults["steps"], presets.SAMPLING_STEPS)}
-        for sampler, defaults in DEFAULTS.items()
-    }
     return DenoiserSpec(
         image=recipe.image,
         schedule=recipe.schedule,
         prediction=recipe.prediction,
         network=recipe.network,
         classes=classes,
-        recommended=recommended,
+        recommended=presets.denoiser_recommendations(),
         training=summary(learner),
     )
 

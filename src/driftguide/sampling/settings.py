@@ -18,10 +18,10 @@ Recommendations = dict[SamplerName, dict[str, Any]]
 
 DEFAULT_SAMPLER: SamplerName = "dpmpp-sde"
 DEFAULTS: Recommendations = {
-    "dpmpp-sde": {"steps": 10, "scale": 20.0, "cap": 0.2},
-    "dpmpp": {"steps": 12, "scale": 20.0, "cap": 0.2},
-    "ddim": {"steps": 25, "scale": 20.0, "cap": 0.2},
-    "ddpm": {"steps": 100, "scale": 10.0, "form": "mean-shift"},
+    "dpmpp-sde": {"steps": 10, "scale": 60.0, "cap": 0.3},
+    "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.3},
+    "ddim": {"steps": 20, "scale": 60.0, "cap": 0.4},
+    "ddpm": {"steps": 50, "scale": 20.0, "form": "mean-shift"},
 }
 
 

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import Recommendations
+from driftguide.sampling.settings import DEFAULTS, Recommendations
 from driftguide.support.errors import InputError
 from driftguide.training.timesteps import TimestepDensity
 
@@ -17,11 +18,6 @@ FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
 SAMPLING_STEPS = 20
 """The fewest steps that a model trained here recommends. Its network is small, so steps are cheap."""
-GUIDANCE: dict[str, Recommendations] = {
-    "convolutional": {},
-    "feature-head": {},
-}
-"""What each kind of classifier recommends for sampling."""
 
 
 def check_preset(preset: str) -> None:
@@ -88,6 +84,24 @@ def fine_tuning_defaults(base: UNetConfig, image: ImageFormat, *, on_cpu: bool) 
         "batch_size": 8 if heavy else 64,
         "learning_rate": 1e-4 if base.widths[0] >= 128 else 5e-4,
         "decay_after": 1000,
+    }
+
+
+def denoiser_recommendations() -> Recommendations:
+    return {sampler: {"steps": max(values["steps"], SAMPLING_STEPS)} for sampler, values in DEFAULTS.items()}
+
+
+def classifier_recommendations(kind: str, schedule: Schedule) -> Recommendations:
+    """A gradient through the U-Net is rough, so it needs the cap and more steps under every sampler.
+
+    It also costs as much as the denoiser, so it stops once the noise is too faint to change the class.
+    """
+    if kind != "feature-head":
+        return {}
+    interval = (int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1)
+    return {
+        sampler: {"steps": max(values["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
+        for sampler, values in DEFAULTS.items()
     }
 
 
