@@ -175,6 +175,14 @@ def test_moved_data_resumes_with_no_flags_and_changed_data_is_refused(bars, tmp_
         driftguide.train("moved", "run", steps=3)
 
 
+def test_runs_and_samples_inside_the_data_folder_are_not_data(bars):
+    shutil.copytree(bars, ".", dirs_exist_ok=True)
+    driftguide.train(".", "runs/bars", steps=1, **TINY)
+    driftguide.load("runs/bars").sample_to(n=1, steps=1)
+    assert driftguide.train(".", "runs/bars", steps=2, **TINY)["step"] == 2
+    assert driftguide.inspect(".")["class_counts"] == {"across": 20, "down": 20}
+
+
 def test_a_second_process_on_the_folder_is_refused(bars, tmp_path):
     (tmp_path / "run").mkdir()
     with FileLock(tmp_path / "run/.lock"), pytest.raises(InputError, match="Another process"):

@@ -18,7 +18,7 @@ from driftguide.data.numpy_files import is_numpy, read_numpy
 from driftguide.data.parquet import is_parquet, read_parquet
 from driftguide.data.parts import Part, Survey
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
-from driftguide.data.tree import Tree
+from driftguide.data.tree import Tree, is_sample_run
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
@@ -112,8 +112,7 @@ def _open(path: Path) -> tuple[Tree, list[str]]:
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         raise InputError(f"{path} does not exist. {_READABLE}.")
     if path.is_dir():
-        is_sample_run = (path / "manifest.json").is_file() and (path / "grid.png").is_file()
-        tree = Tree.of_folder(path / "images" if is_sample_run else path)
+        tree = Tree.of_folder(path / "images" if is_sample_run(path) else path)
     elif path.suffix.lower() == ".zip":
         tree = Tree.of_zip(path)
     elif path.suffix.lower() in TABLE_SUFFIXES:

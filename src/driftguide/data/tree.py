@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from driftguide.data.limits import check_expansion
+from driftguide.support.console import log
 from driftguide.support.errors import InputError
 
 _JUNK = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+_RUN_RECORDS = ("denoiser-training", "classifier-training")
 _UTF8_FLAG = 0x800
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 """What reading a damaged, encrypted or mislabelled file raises."""
@@ -72,6 +74,10 @@ class Tree:
         return str(self.root / name)
 
 
+def is_sample_run(folder: Path) -> bool:
+    return (folder / "manifest.json").is_file() and (folder / "grid.png").is_file()
+
+
 def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[str]:
     """Follow links to folders, as data sets are often assembled from them, but never in a circle."""
     with os.scandir(folder) as entries:
@@ -81,7 +87,12 @@ def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[st
             continue
         if not is_folder:
             yield from [prefix + name] * is_file
-        elif ancestors is not None and (real := (folder / name).resolve()) not in ancestors:
+        elif ancestors is None or (real := (folder / name).resolve()) in ancestors:
+            continue
+        elif name in _RUN_RECORDS or is_sample_run(real):
+            # With --out inside the data, previews and samples would otherwise come back as a class.
+            log.warning(f"Skipped {prefix}{name}, which driftguide wrote.")
+        else:
             yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real})
 
 
