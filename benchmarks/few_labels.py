@@ -21,7 +21,7 @@ def main(
     lossless: Path,
     work: Path = Path("runs/few-labels"),
     each: int = 100,
-    n: int = 200,
+    n: int = 100,
     seed: int = 2026,
 ) -> None:
     """CIFAR is CIFAR-10 with both splits. LOSSLESS is the real images for KID and recall."""

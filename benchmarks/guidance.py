@@ -44,7 +44,7 @@ def best_of_n(model: dg.Model, count: int, calls: int, seed: int) -> tuple[torch
 
 
 def main(
-    cifar: Path, lossless: Path, n: int = 500, reference_n: int = 20, best_of_n_n: int = 100, seed: int = 2026
+    cifar: Path, lossless: Path, n: int = 500, reference_n: int = 10, best_of_n_n: int = 50, seed: int = 2026
 ) -> None:
     """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""
     judge = Judge(dg.read_images(cifar).split("test"), dg.read_images(lossless))

@@ -41,7 +41,7 @@ def measure(count: int) -> dict[str, float]:
     return figures
 
 
-def main(count: int = 3000) -> None:
+def main(count: int = 1000) -> None:
     small, large = measure(count), measure(10 * count)
     for name, value in small.items():
         report(

@@ -19,7 +19,7 @@ Recommendations = dict[SamplerName, dict[str, Any]]
 DEFAULT_SAMPLER: SamplerName = "dpmpp-sde"
 DEFAULTS: Recommendations = {
     "dpmpp-sde": {"steps": 10, "scale": 60.0, "cap": 0.3},
-    "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.3},
+    "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.4},
     "ddim": {"steps": 20, "scale": 60.0, "cap": 0.4},
     "ddpm": {"steps": 50, "scale": 20.0, "form": "mean-shift"},
 }
