@@ -8,7 +8,6 @@ from driftguide.checkpoints.sources import Source, names_a_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
 from driftguide.pipeline.model import Model, load
-from driftguide.sampling.settings import SamplingSettings
 
 
 def inspect(path: Source, **reading: Any) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def _describe_data(data: ImageSet) -> dict[str, Any]:
 
 def _describe_model(model: Model) -> dict[str, Any]:
     denoiser, classifier = model.stored_denoiser, model.stored_classifier
-    spec, recommended = denoiser.spec, [part.spec.recommended for part in (denoiser, classifier) if part]
+    spec = denoiser.spec
     return {
         "kind": "model",
         **spec.image.model_dump(mode="json"),
@@ -54,7 +53,7 @@ def _describe_model(model: Model) -> dict[str, Any]:
             **(classifier.spec.training.model_dump() if classifier.spec.training else {}),
         },
         "accuracy_by_noise": classifier.spec.accuracy_by_noise if classifier else [],
-        "defaults": SamplingSettings.resolve(model.schedule, recommended, {}).model_dump(mode="json"),
+        "defaults": model.resolve_settings({}).model_dump(mode="json"),
     }
 
 

@@ -1,7 +1,7 @@
 """A denoiser, with or without a classifier, ready to sample."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from driftguide.guidance.guides import Guide
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.pipeline.sample_job import SampleJob
 from driftguide.pipeline.samples import Samples, write_run
+from driftguide.sampling.settings import SamplingSettings
 from driftguide.support.console import log
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
@@ -88,6 +89,12 @@ class Model:
         return (
             f"<driftguide model {self.names['model']}: {self.image}; {listing(self.classes) or 'no classes'}>"
         )
+
+    def resolve_settings(self, asked: Mapping[str, Any]) -> SamplingSettings:
+        """`asked` wins over the classifier's recommendations, and those over the denoiser's."""
+        parts = (self.stored_denoiser, self.stored_classifier)
+        recommended = [part.spec.recommended for part in parts if part]
+        return SamplingSettings.resolve(self.schedule, recommended, asked)
 
     def conditional_denoiser(self, labels: Sequence[int] | None) -> Denoiser:
         """The denoiser of a class-conditional network for one label a sample. None: unconditional."""

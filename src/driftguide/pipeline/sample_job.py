@@ -15,7 +15,6 @@ from driftguide.diffusion.schedule import Level
 from driftguide.guidance.compose import ClassifierFree, Guidance, guided
 from driftguide.guidance.guides import Guide, class_guide
 from driftguide.sampling.grids import make_grid
-from driftguide.sampling.settings import SamplingSettings
 from driftguide.support.console import Advance, log, progress_bar
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
@@ -58,9 +57,7 @@ class SampleJob:
                 raise InputError(f"{name} must be at least 1, not {value}.")
         generator(seed, 0, Stream.SAMPLING)  # Refuses a bad seed before any folder is made.
 
-        recommended = [model.stored_denoiser.spec.recommended]
-        recommended += [model.stored_classifier.spec.recommended] if model.stored_classifier else []
-        self.settings = SamplingSettings.resolve(model.schedule, recommended, settings)
+        self.settings = model.resolve_settings(settings)
         self.levels = make_grid(model.schedule, self.settings.steps, self.settings.grid, self.settings.span)
         self._refuse_idle_settings(settings)
         if self.count < len(self.classes):
