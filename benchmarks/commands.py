@@ -6,10 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from benchmarks.judge import all_images, names
-from driftguide import read_images
+from driftguide import ImageSet, read_images
 
 # A child inherits its parent's peak, so a small process in between starts it and reads the figure.
 _METER = """
@@ -36,11 +33,11 @@ def run(*arguments: object) -> dict[str, Any]:
     return json.loads(result) | {"peak_megabytes": round(float(peak))}
 
 
-def read_samples(folder: Path) -> tuple[torch.Tensor, list[str]]:
+def read_samples(folder: Path) -> ImageSet:
     """Guided samples in the order in which they were made, so that any hundred holds all classes alike."""
     data = read_images(folder)
     data = data.subset(sorted(range(len(data)), key=lambda index: int(Path(data.name(index)).stem)))
-    return all_images(data), names(data)
+    return ImageSet.from_tensor(data.images(range(len(data))), data.class_names)
 
 
 def report(title: str, figures: dict[str, Any]) -> None:

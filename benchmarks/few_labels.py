@@ -29,7 +29,7 @@ def main(
     trained = dg.train_classifier(few_labels(data.split("train"), each), "cifar10", work)
     report("training", {key: trained[key] for key in ("kind", "minutes", "step", "accuracy_by_noise")})
     samples = dg.load(work).sample("all", n, seed=seed)
-    scores = Judge(data.split("test"), dg.read_images(lossless)).score(samples.images, samples.classes)
+    scores = Judge(data.split("test"), dg.read_images(lossless)).score(samples.as_data())
     report("samples", scores | {key: samples.manifest[key] for key in ("network_calls", "seconds")})
 
 

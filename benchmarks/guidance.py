@@ -51,10 +51,10 @@ def main(
     report("judge on the real images", {"accuracy": judge.real_accuracy})
     with TemporaryDirectory() as folder:
         default = run("sample", "--class", "all", "-n", n, "--seed", seed, "--out", folder)
-        images, classes = read_samples(Path(folder))
+        samples = read_samples(Path(folder))
     pace = default["seconds"] / n
     cost = {key: default[key] for key in ("network_calls", "peak_megabytes", "device")}
-    report("default", judge.score(images, classes) | cost | {"seconds_an_image": round(pace, 2)})
+    report("default", judge.score(samples) | cost | {"seconds_an_image": round(pace, 2)})
 
     model = dg.load("cifar10")
     for title, generate in {
@@ -64,7 +64,7 @@ def main(
         images, classes, seconds = generate()
         each = seconds / len(images)
         timing = {"seconds_an_image": round(each, 2), "times_the_default": round(each / pace, 1)}
-        report(title, judge.score(images, classes) | timing)
+        report(title, judge.score(dg.ImageSet.from_tensor(images, classes)) | timing)
 
 
 if __name__ == "__main__":

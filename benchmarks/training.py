@@ -8,7 +8,7 @@ import typer
 
 import driftguide as dg
 from benchmarks.commands import report, run
-from benchmarks.judge import Judge, all_images
+from benchmarks.judge import Judge
 from benchmarks.plain_loop import train_plain
 
 CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle-boot"
@@ -25,7 +25,7 @@ def main(fashion: Path, work: Path = Path("runs/training-benchmark"), n: int = 2
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
     data, naming = dg.read_images(fashion, class_names=CLASSES.split(",")), ("--class-names", CLASSES)
     if not (work / "plain/progress.json").exists():
-        train_plain(all_images(data.split("train")), MINUTES, work / "plain")
+        train_plain(data.split("train").images(range(data.splits["train"])), MINUTES, work / "plain")
     snapshots = [work / f"ours-1-in-{share}" for share in SHARES]
     for share, snapshot in zip(SHARES, snapshots, strict=True):
         if not snapshot.exists():
@@ -39,11 +39,11 @@ def main(fashion: Path, work: Path = Path("runs/training-benchmark"), n: int = 2
     for sampler in ("dpmpp-sde", "ddim"):
         samples = dg.load(work / "plain").sample(n=n, seed=seed, sampler=sampler, steps=20)
         progress = json.loads((work / "plain/progress.json").read_text())
-        report(f"plain loop, {sampler}", progress | judge.score(samples.images, samples.classes))
+        report(f"plain loop, {sampler}", progress | judge.score(samples.as_data()))
     for folder, classes in (*((snapshot, None) for snapshot in snapshots), (work / "guided", "all")):
         samples = dg.load(folder).sample(classes, n, seed=seed)
         facts = {key: dg.inspect(folder)["denoiser"][key] for key in ("minutes", "step", "parameters")}
-        report(folder.name, facts | judge.score(samples.images, samples.classes))
+        report(folder.name, facts | judge.score(samples.as_data()))
 
 
 if __name__ == "__main__":

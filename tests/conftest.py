@@ -1,4 +1,5 @@
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,23 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _work_in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_in_a_temporary_folder(tmp_path_factory):
+    os.environ["DRIFTGUIDE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def dino(tmp_path_factory):
+    """The folder of a tiny DINOv2 with random weights, which is enough to tell the bars apart."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 112}
+    folder = tmp_path_factory.mktemp("dino")
+    Dinov2Model(Dinov2Config(**shape, initializer_range=0.2)).save_pretrained(folder)
+    return str(folder)
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "pipeline.model": "Model load",
+    "pipeline.model": "Model",
+    "pipeline.loading": "load",
     "pipeline.samples": "Samples",
     "pipeline.inspection": "inspect",
-    "pipeline.denoiser_training": "train",
+    "pipeline.train": "train",
     "pipeline.classifier_training": "train_classifier",
+    "pipeline.likelihood": "likelihood",
+    "pipeline.evaluate": "evaluate",
+    "pipeline.tune": "tune",
+    "diffusion.likelihood": "Bound",
+    "pipeline.explain": "explain",
     "data.reading": "read_images",
     "data.image_set": "ImageSet",
     "diffusion.schedule": "Level Schedule",
@@ -31,6 +37,7 @@ _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names
 if TYPE_CHECKING:
     from driftguide.data.image_set import ImageSet as ImageSet
     from driftguide.data.reading import read_images as read_images
+    from driftguide.diffusion.likelihood import Bound as Bound
     from driftguide.diffusion.mixture import GaussianMixture as GaussianMixture
     from driftguide.diffusion.noise import Noise as Noise
     from driftguide.diffusion.prediction import Prediction as Prediction
@@ -42,11 +49,15 @@ if TYPE_CHECKING:
     from driftguide.guidance.compose import guided as guided
     from driftguide.guidance.guides import class_guide as class_guide
     from driftguide.pipeline.classifier_training import train_classifier as train_classifier
-    from driftguide.pipeline.denoiser_training import train as train
+    from driftguide.pipeline.evaluate import evaluate as evaluate
+    from driftguide.pipeline.explain import explain as explain
     from driftguide.pipeline.inspection import inspect as inspect
+    from driftguide.pipeline.likelihood import likelihood as likelihood
+    from driftguide.pipeline.loading import load as load
     from driftguide.pipeline.model import Model as Model
-    from driftguide.pipeline.model import load as load
     from driftguide.pipeline.samples import Samples as Samples
+    from driftguide.pipeline.train import train as train
+    from driftguide.pipeline.tune import tune as tune
     from driftguide.sampling.grids import make_grid as make_grid
     from driftguide.sampling.samplers import Step as Step
     from driftguide.sampling.samplers import ddim as ddim

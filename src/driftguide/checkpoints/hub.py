@@ -9,7 +9,7 @@ from driftguide.checkpoints import stored
 from driftguide.checkpoints.diffusers_format import WEIGHTS, PipelineFiles
 from driftguide.checkpoints.specs import HubReference
 from driftguide.sampling.settings import Recommendations
-from driftguide.support.errors import InputError
+from driftguide.support.errors import InputError, first_line
 
 CIFAR10 = HubReference(
     repository="google/ddpm-cifar10-32", revision="267b167dc01f0e4e61923ea244e8b988f84deb80"
@@ -25,8 +25,7 @@ _DESCRIPTIONS = [
     "scheduler_config.json",
     "unet/config.json",
     "scheduler/scheduler_config.json",
-    stored.DENOISER_SPEC,
-    stored.CLASSIFIER_SPEC,
+    *stored.SPECS,
 ]
 
 
@@ -39,7 +38,7 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
         if PipelineFiles.in_folder(folder).config.is_file() and not _has_weights(folder):
             folder = _snapshot(repository, revision, ".bin")
     except Exception as error:  # The client's transports raise errors of their own, with no common base.
-        reason = str(error).strip().partition("\n")[0][:200]
+        reason = first_line(error)
         raise InputError(
             f"Cannot download '{repository}' from the Hugging Face hub ({reason}). Check the name and the "
             f"connection and try again. Without a connection, run `hf download {repository} --local-dir DIR` "
@@ -49,12 +48,7 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
 
 
 def _snapshot(repository: str, revision: str | None, suffix: str) -> Path:
-    weights = [
-        WEIGHTS + suffix,
-        f"unet/{WEIGHTS}{suffix}",
-        stored.DENOISER_WEIGHTS,
-        stored.CLASSIFIER_WEIGHTS,
-    ]
+    weights = [WEIGHTS + suffix, f"unet/{WEIGHTS}{suffix}", *stored.WEIGHT_FILES]
     wanted = _DESCRIPTIONS + weights
     # A commit never changes, so a whole cached copy of one needs no request.
     with suppress(OSError):

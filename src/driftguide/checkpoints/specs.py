@@ -7,10 +7,11 @@ from pydantic import Field, model_validator
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import Recommendations
+from driftguide.sampling.settings import Recommendations, SamplerName
 from driftguide.support.names import fold
 from driftguide.support.records import Record, Versioned
 
@@ -36,6 +37,8 @@ class DenoiserSpec(Versioned):
     network: UNetConfig
     classes: list[str] | None = None
     """The labels of a class-conditional network."""
+    sampler: SamplerName | None = None
+    """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
     training: TrainingSummary | None = None
 
@@ -55,6 +58,8 @@ class ClassifierSpec(Versioned):
     """Where the denoiser is, if it is not in the same folder."""
     denoiser_digest: str | None = None
     """The weights whose features a feature head reads."""
+    sampler: SamplerName | None = None
+    """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
     training: TrainingSummary | None = None
     accuracy_by_noise: list[dict[str, int | float]] = Field(default_factory=list)
@@ -64,6 +69,18 @@ class ClassifierSpec(Versioned):
         _check_classes(self.classes, self.network.class_count)
         if isinstance(self.network, ConvClassifierConfig) and self.image.channels != self.network.channels:
             raise ValueError("the image and the network differ in their number of channels")
+        return self
+
+
+class AutoencoderSpec(Versioned):
+    image: ImageFormat
+    network: AutoencoderConfig
+    training: TrainingSummary | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        if self.image.shape != self.network.shape:
+            raise ValueError("the image and the network differ in their shape")
         return self
 
 

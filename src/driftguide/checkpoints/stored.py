@@ -1,68 +1,90 @@
 """A network together with its description, and the pair of files that holds it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from driftguide.checkpoints.specs import ClassifierSpec, DenoiserSpec, HubReference
+from driftguide.checkpoints.specs import AutoencoderSpec, ClassifierSpec, DenoiserSpec, HubReference
 from driftguide.data.limits import check_model_size
+from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier, ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHead, FeatureHeadConfig
 from driftguide.networks.unet import UNet
 from driftguide.support.errors import InputError
+from driftguide.support.records import Versioned
 from driftguide.support.tensors import digest, read_tensors, write_tensors
 
 DENOISER_SPEC, DENOISER_WEIGHTS = "denoiser.json", "denoiser.safetensors"
 CLASSIFIER_SPEC, CLASSIFIER_WEIGHTS = "classifier.json", "classifier.safetensors"
+AUTOENCODER_SPEC, AUTOENCODER_WEIGHTS = "autoencoder.json", "autoencoder.safetensors"
+SPECS = (DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC)
+WEIGHT_FILES = (DENOISER_WEIGHTS, CLASSIFIER_WEIGHTS, AUTOENCODER_WEIGHTS)
 N = TypeVar("N", bound=nn.Module)
+S = TypeVar("S", bound=Versioned)
 
 
 @dataclass(frozen=True)
-class StoredDenoiser:
-    spec: DenoiserSpec
-    network: UNet
+class Stored(Generic[S, N]):
+    FILES: ClassVar[tuple[str, str]]
+    spec: S
+    network: N
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.network.state_dict())
+
+    def write(self, folder: Path) -> None:
+        # The description comes last: it is what makes a folder a model.
+        write_tensors(folder / self.FILES[1], self.network.state_dict())
+        self.spec.write(folder / self.FILES[0])
+
+    def republish(self, folder: Path) -> None:
+        """Write over an earlier state of the same run, but keep the sampling defaults that were stored."""
+        spec = self.spec
+        with suppress(InputError):
+            earlier = type(spec).read(folder / self.FILES[0])
+            spec = spec.model_copy(update=earlier.model_dump(include={"recommended", "sampler"}))
+        replace(self, spec=spec).write(folder)
+
+    @classmethod
+    def _read(cls, folder: Path, kind: type[S], build: Callable[[Any], N]) -> Self:
+        spec, path = kind.read(folder / cls.FILES[0]), folder / cls.FILES[1]
+        return cls(spec, with_weights(lambda: build(dict(spec)["network"]), read_tensors(path), path))
+
+
+@dataclass(frozen=True)
+class StoredDenoiser(Stored[DenoiserSpec, UNet]):
+    FILES = DENOISER_SPEC, DENOISER_WEIGHTS
     hub: HubReference | None = None
 
     def __post_init__(self) -> None:
         check_model_size(self.spec.image.height, self.spec.image.width)
 
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.network.state_dict())
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls._read(folder, DenoiserSpec, UNet)
+
+
+class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
+    FILES = CLASSIFIER_SPEC, CLASSIFIER_WEIGHTS
 
     @classmethod
-    def read(cls, folder: Path) -> "StoredDenoiser":
-        spec, path = DenoiserSpec.read(folder / DENOISER_SPEC), folder / DENOISER_WEIGHTS
-        return cls(spec, with_weights(lambda: UNet(spec.network), read_tensors(path), path))
-
-    def write(self, folder: Path) -> None:
-        # The description comes last: it is what makes a folder a model.
-        write_tensors(folder / DENOISER_WEIGHTS, self.network.state_dict())
-        self.spec.write(folder / DENOISER_SPEC)
+    def read(cls, folder: Path) -> Self:
+        return cls._read(folder, ClassifierSpec, classifier_network)
 
 
-@dataclass(frozen=True)
-class StoredClassifier:
-    spec: ClassifierSpec
-    network: nn.Module
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.network.state_dict())
+class StoredAutoencoder(Stored[AutoencoderSpec, Autoencoder]):
+    FILES = AUTOENCODER_SPEC, AUTOENCODER_WEIGHTS
 
     @classmethod
-    def read(cls, folder: Path) -> "StoredClassifier":
-        spec, path = ClassifierSpec.read(folder / CLASSIFIER_SPEC), folder / CLASSIFIER_WEIGHTS
-        return cls(spec, with_weights(lambda: classifier_network(spec.network), read_tensors(path), path))
-
-    def write(self, folder: Path) -> None:
-        write_tensors(folder / CLASSIFIER_WEIGHTS, self.network.state_dict())
-        self.spec.write(folder / CLASSIFIER_SPEC)
+    def read(cls, folder: Path) -> Self:
+        return cls._read(folder, AutoencoderSpec, autoencoder_network)
 
 
 def classifier_network(config: ConvClassifierConfig | FeatureHeadConfig) -> nn.Module:

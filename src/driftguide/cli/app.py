@@ -8,6 +8,8 @@ import typer
 
 import driftguide
 from driftguide.cli import options
+from driftguide.cli.explain import explain
+from driftguide.cli.measure import evaluate, likelihood, tune
 from driftguide.cli.output import Notices, plain, present, show_facts
 from driftguide.cli.sample import sample
 from driftguide.cli.train import train, train_classifier
@@ -44,8 +46,8 @@ def inspect(
     present(facts, as_json, show_facts)
 
 
-for command in (sample, inspect, train, train_classifier):
-    app.command()(command)
+for command in (sample, inspect, train, train_classifier, likelihood, evaluate, tune, explain):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,11 +1,15 @@
 """The options that several commands share."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from driftguide.support.errors import InputError
+from driftguide.support.files import claim_numbered
 
 
 def option(*names: str, help: str, panel: str | None = None, metavar: str | None = None) -> Any:
@@ -13,7 +17,7 @@ def option(*names: str, help: str, panel: str | None = None, metavar: str | None
     return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
-DATA, RUN = "Reading data", "Saving and hardware"
+DATA, RUN, GUIDANCE, SAMPLER = "Reading data", "Saving and hardware", "Guidance", "Sampler"
 
 Json = Annotated[bool, option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str | None, option(help="cpu, cuda, cuda:1 or mps. Default: the fastest present.")]
@@ -26,6 +30,21 @@ PrefixLabels = Annotated[
 ]
 LabelColumn = Annotated[str | None, option(help="The column of labels in a CSV or Parquet file.", panel=DATA)]
 ClassNames = Annotated[str | None, option(help="Names for the labels 0, 1, 2 …, with commas.", panel=DATA)]
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="cifar10, fashion, a folder, a checkpoint file or a hub id.")
+]
+Report = Annotated[Path | None, option(help="Default: the next free folder under reports/.", metavar="DIR")]
+FixedSeed = Annotated[int, option(help="Default: 0.")]
+AtOnce = Annotated[int | None, option(help="Images at once. It does not change the result.")]
+Classifier = Annotated[
+    str | None, option(help="Guide with the classifier of this other model.", panel=GUIDANCE, metavar="MODEL")
+]
+Cap = Annotated[
+    float | None, option(help="Limit each step's push, in units of its noise. 0 is no limit.", panel=GUIDANCE)
+]
+Sampler = Annotated[str | None, option(help="dpmpp-sde (default), dpmpp, ddim or ddpm.", panel=SAMPLER)]
+SamplingSteps = Annotated[int | None, option(help="Steps, each one call of the network.", panel=SAMPLER)]
 
 Steps = Annotated[int | None, option(help="Train up to this step.")]
 Flip = Annotated[bool, option("--flip", help="Mirror images at random. Not for text or X-rays.")]
@@ -64,3 +83,17 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
             f"--size must be a side such as 32, or height and width such as 16x24, not '{text}'."
         )
     return int(sides[0]), int(sides[-1])
+
+
+@contextmanager
+def report_folder(out: Path | None, command: str) -> Iterator[Path]:
+    """`out`, or else a new folder, which is not left behind empty."""
+    if out is not None:
+        yield out
+        return
+    folder = claim_numbered(Path("reports") / command)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.removedirs(folder)

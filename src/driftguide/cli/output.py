@@ -56,15 +56,21 @@ def show_facts(facts: Result) -> None:
 
 
 def show_accuracy(rows: Sequence[Result]) -> None:
-    if not rows:
-        return
-    table = Table(box=box.SIMPLE_HEAD, caption=f"On {rows[0]['images']:,} held-out images")
-    for heading in ("timestep", "noise σ", "accuracy", "chance"):
-        table.add_column(heading, justify="right")
+    if rows:
+        cells = [
+            (str(row["timestep"]), f"{row['noise']:.2f}", f"{row['accuracy']:.1%}", f"{row['chance']:.1%}")
+            for row in rows
+        ]
+        caption = f"On {rows[0]['images']:,} held-out images"
+        show_table(("timestep", "noise σ", "accuracy", "chance"), cells, caption)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]], caption: str | None = None) -> None:
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, collapse_padding=True, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right", overflow="fold")
     for row in rows:
-        table.add_row(
-            str(row["timestep"]), f"{row['noise']:.2f}", f"{row['accuracy']:.1%}", f"{row['chance']:.1%}"
-        )
+        table.add_row(*(Text(plain(cell)) for cell in row))
     Console().print(table)
 
 

@@ -3,19 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import driftguide
-from driftguide.cli.options import Device, Json, option
+from driftguide.cli import options as shared
+from driftguide.cli.options import GUIDANCE, SAMPLER, option
 from driftguide.cli.output import Result, present, say
-
-_GUIDANCE, _SAMPLER = "Guidance", "Sampler"
 
 
 def sample(
-    model: Annotated[
-        str, typer.Argument(help="cifar10, fashion, a folder, a checkpoint file or a hub id.")
-    ] = "cifar10",
+    model: shared.ModelName = "cifar10",
     classes: Annotated[
         list[str] | None,
         option("--class", help="A class to generate, or 'all'. Repeat it for more.", metavar="NAME"),
@@ -27,44 +22,40 @@ def sample(
         Path | None, option(help="Default: the next free folder under samples/.", metavar="DIR")
     ] = None,
     seed: Annotated[int, option(help="An image depends on this and on its index. Default: 0.")] = 0,
-    classifier: Annotated[
-        str | None,
-        option(help="Guide with the classifier of this other model.", panel=_GUIDANCE, metavar="MODEL"),
-    ] = None,
+    classifier: shared.Classifier = None,
     scale: Annotated[
-        float | None, option(help="The strength of the classifier. 0 is unguided.", panel=_GUIDANCE)
+        float | None, option(help="The strength of the classifier. 0 is unguided.", panel=GUIDANCE)
     ] = None,
-    cap: Annotated[
-        float | None,
-        option(help="Limit each step's push, in units of its noise. 0 is no limit.", panel=_GUIDANCE),
-    ] = None,
+    cap: shared.Cap = None,
     interval: Annotated[
         tuple[int, int] | None,
-        option(help="Guide only at these timesteps.", panel=_GUIDANCE, metavar="LOW HIGH"),
+        option(help="Guide only at these timesteps.", panel=GUIDANCE, metavar="LOW HIGH"),
     ] = None,
-    form: Annotated[str | None, option(help="score, or with ddpm also mean-shift.", panel=_GUIDANCE)] = None,
+    form: Annotated[str | None, option(help="score, or with ddpm also mean-shift.", panel=GUIDANCE)] = None,
     cfg_scale: Annotated[
         float | None,
-        option(help="Classifier-free guidance, for --conditional models. Default: 2.", panel=_GUIDANCE),
+        option(help="Classifier-free guidance, for --conditional models. Default: 2.", panel=GUIDANCE),
     ] = None,
-    sampler: Annotated[
-        str | None, option(help="dpmpp-sde (default), dpmpp, ddim or ddpm.", panel=_SAMPLER)
-    ] = None,
-    steps: Annotated[int | None, option(help="Steps, each one call of the network.", panel=_SAMPLER)] = None,
-    grid: Annotated[str | None, option(help="uniform, quadratic or log-snr.", panel=_SAMPLER)] = None,
+    sampler: shared.Sampler = None,
+    steps: shared.SamplingSteps = None,
+    grid: Annotated[str | None, option(help="uniform, quadratic or log-snr.", panel=SAMPLER)] = None,
     span: Annotated[
-        tuple[int, int] | None, option(help="The grid's end timesteps.", panel=_SAMPLER, metavar="LOW HIGH")
+        tuple[int, int] | None, option(help="The grid's end timesteps.", panel=SAMPLER, metavar="LOW HIGH")
     ] = None,
     eta: Annotated[
-        float | None, option(help="ddim: the share of fresh noise, 0 to 1.", panel=_SAMPLER)
+        float | None, option(help="ddim: the share of fresh noise, 0 to 1.", panel=SAMPLER)
     ] = None,
-    variance: Annotated[str | None, option(help="ddpm: small, large or learned.", panel=_SAMPLER)] = None,
+    variance: Annotated[str | None, option(help="ddpm: small, large or learned.", panel=SAMPLER)] = None,
     clip: Annotated[
-        bool | None, option("--clip/--no-clip", help="Clip the predicted image to its range.", panel=_SAMPLER)
+        bool | None, option("--clip/--no-clip", help="Clip the predicted image to its range.", panel=SAMPLER)
     ] = None,
-    batch_size: Annotated[int | None, option(help="Images at once. It does not change them.")] = None,
-    device: Device = None,
-    as_json: Json = False,
+    trajectory: Annotated[
+        bool, option("--trajectory", help="Also draw how the first images come out of noise.")
+    ] = False,
+    npz: Annotated[bool, option("--npz", help="Also write samples.npz, in OpenAI's layout.")] = False,
+    batch_size: shared.AtOnce = None,
+    device: shared.Device = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Generate images, guided to the classes that you name. `inspect MODEL` shows a model's defaults."""
     result = driftguide.load(model, classifier=classifier, device=device).sample_to(
@@ -73,6 +64,8 @@ def sample(
         n,
         seed=seed,
         batch_size=batch_size,
+        trajectory=trajectory or None,
+        npz=npz,
         scale=scale,
         cap=cap,
         interval=interval,

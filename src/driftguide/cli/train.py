@@ -17,6 +17,7 @@ def train(
     out: Annotated[Path, option(help="The model folder to make, or to resume.", metavar="DIR")],
     steps: shared.Steps = None,
     minutes: Annotated[float | None, option(help="Train this long in all. Default: 20.")] = None,
+    family: Annotated[str | None, option(help="ddpm (default), vae or hvae.", panel=_MODEL)] = None,
     size: Annotated[
         str | None,
         option(help="A side, or HEIGHTxWIDTH. Default: the data's, up to 64 (CUDA: 128).", panel=_MODEL),
@@ -52,12 +53,13 @@ def train(
     device: shared.Device = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Train a diffusion model. The same command again resumes it."""
+    """Train a diffusion model, or a VAE. The same command again resumes it."""
     result = driftguide.train(
         data,
         out,
         steps=steps,
         minutes=minutes,
+        family=family,
         size=parse_size(size),
         start_from=start_from,
         preset=preset,

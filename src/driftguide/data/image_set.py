@@ -15,6 +15,7 @@ from torch import Tensor
 from driftguide.data.parts import ArrayImages, Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
 from driftguide.data.spool import DiskArray, Spool
+from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
@@ -35,6 +36,27 @@ class ImageSet:
     byte_range: tuple[float, float]
     """The range of 8-bit images. Deeper ones span `format.intensity`."""
     content_digest: str
+
+    @classmethod
+    def from_tensor(cls, images: Tensor, classes: Sequence[str | None], peak: int = 255) -> "ImageSet":
+        """NCHW images in [−1, 1], rounded to whole numbers from 0 to `peak` as a file would hold them."""
+        pixels = np.stack([quantise(image, peak) for image in images])
+        names = list(dict.fromkeys(name for name in classes if name is not None))
+        rows = np.zeros(len(images), dtype=ROW)
+        rows["index"] = np.arange(len(images))
+        rows["label"] = [-1 if name is None else names.index(name) for name in classes]
+        channels, height, width = images.shape[1:]
+        shape = {"channels": channels, "height": height, "width": width, "intensity": (0, peak)}
+        return cls(
+            format=ImageFormat.parse(shape, "The images"),
+            classes=names or None,
+            sources=[ArrayImages("samples", pixels)],
+            rows=rows,
+            split_names=[None],
+            stored_sizes=frozenset({(height, width)}),
+            byte_range=EIGHT_BIT,
+            content_digest=hashlib.sha256(pixels.tobytes()).hexdigest(),
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,6 +86,22 @@ class ImageSet:
     def images(self, indices: Sequence[int] | NDArray[Any]) -> Tensor:
         return torch.stack([self[int(index)][0] for index in indices])
 
+    def batches(self, size: int) -> Iterator[tuple[range, Tensor]]:
+        for start in range(0, len(self), size):
+            indices = range(start, min(start + size, len(self)))
+            yield indices, self.images(indices)
+
+    @property
+    def values(self) -> int:
+        """How many values a stored pixel can take: 2 in a mask, 256 in 8 bits."""
+        return 2 if self.byte_range == (0, 1) else self.format.peak + 1
+
+    @property
+    def class_names(self) -> list[str | None]:
+        """Every image's class, or None."""
+        names = [*(self.classes or []), None]
+        return [names[label] for label in self.labels]
+
     @property
     def labels(self) -> NDArray[np.int32]:
         """Every image's class index, with −1 for none."""
@@ -88,6 +126,13 @@ class ImageSet:
     def subset(self, indices: Sequence[int] | NDArray[Any]) -> "ImageSet":
         """Those images, with the same class list."""
         return replace(self, rows=self.rows[np.asarray(indices, dtype=np.int64)])
+
+    def random_order(self, seed: int) -> NDArray[Any]:
+        return generator(seed, 0, Stream.SUBSET).permutation(len(self))
+
+    def at_random(self, most: int, seed: int) -> "ImageSet":
+        """All images if there are at most `most`, and else the first of `random_order`."""
+        return self if len(self) <= most else self.subset(self.random_order(seed)[:most])
 
     def with_classes(self, names: Sequence[str]) -> "ImageSet":
         """Number the labels by their place in `names`. Images of other classes lose their label."""
@@ -124,6 +169,9 @@ class ImageSet:
         both_deep = self.format.peak > 255 and target.peak > 255
         intensity = target.intensity if both_deep else self.format.intensity
         return replace(self, format=target.model_copy(update={"intensity": intensity}))
+
+    def at_size(self, height: int, width: int) -> "ImageSet":
+        return self.as_format(self.format.model_copy(update={"height": height, "width": width}))
 
     def resized_once(self) -> "ImageSet":
         """Store the resized images in a temporary file, so that training does not resize every epoch."""

@@ -4,29 +4,24 @@ The column of file names is found by its content, so titles, notes and a missing
 """
 
 import csv
-import io
 import posixpath
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from driftguide.data.labels import LABEL_WORDS, split_in, words
-from driftguide.data.limits import MOST_TABLE_BYTES
 from driftguide.data.pixels import IMAGE_SUFFIXES
-from driftguide.data.tree import Tree, reading
+from driftguide.data.tables import NO_LABEL, SEPARATORS, Row, split_rows, table_text, whole_number
+from driftguide.data.tree import Tree
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-_SEPARATORS = ",;\t|"
 _PROBED_ROWS = 2000
 _FILE_WORDS = {"file", "filename", "filepath", "path", "image", "img", "id", "name"}
 _SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
-_NO_LABEL = {"", "-1", "nan", "n/a", "#n/a", "na", "null"}
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
-Row = list[str]
 
 
 @dataclass
@@ -56,7 +51,7 @@ class ImageFinder:
         tails = ("/".join(parts[start:]) for start in range(len(parts) - 1))
         found = next(filter(None, map(self._by_path.get, tails)), None)
         found = found or self._by_file_name.get(_stem_key(parts[-1]), [])
-        found = found or self._by_file_name.get(_whole_number(parts[-1]), [])
+        found = found or self._by_file_name.get(whole_number(parts[-1]), [])
         folder = table[: table.rfind("/") + 1]
         split = split_in(table[len(folder) :])
         for fits in (
@@ -96,7 +91,7 @@ def _read_table(
     tree: Tree, table: str, finder: ImageFinder, column: str | None, result: TableLabels, *, guess: bool
 ) -> None:
     title = tree.describe(table)
-    rows, file_column = _parse(_text(tree, table), table, finder)
+    rows, file_column = _parse(table_text(tree, table), table, finder)
     first = next(
         number
         for number, row in enumerate(rows)
@@ -120,10 +115,10 @@ def _read_table(
             continue
         if split_column is not None and row[split_column]:
             result.splits[found[0]] = split_in(row[split_column]) or fold(row[split_column])
-        label = _whole_number(row[label_column])
+        label = whole_number(row[label_column])
         if label in _SPREADSHEET_ERRORS:
             raise InputError(f"{title}, row {line}: the label is the spreadsheet error {label}. Correct it.")
-        if fold(label) not in _NO_LABEL and fold(result.labels.setdefault(found[0], label)) != fold(label):
+        if fold(label) not in NO_LABEL and fold(result.labels.setdefault(found[0], label)) != fold(label):
             raise InputError(
                 f"{title}, row {line}: {finder.names[found[0]]} is labelled both "
                 f"'{result.labels[found[0]]}' and '{label}'. Keep one label for each image."
@@ -132,33 +127,14 @@ def _read_table(
         log.warning(f"Skipped {len(missing)} rows of {table} that name no image: {listing(missing, 5)}.")
 
 
-def _text(tree: Tree, table: str) -> str:
-    with reading(tree.describe(table), "a table"), tree.open(table) as file:
-        if tree.size(table) > MOST_TABLE_BYTES:
-            raise InputError(f"{table} is past the limit of {MOST_TABLE_BYTES:,} bytes a table. Split it.")
-        try:
-            return file.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError(f"{tree.describe(table)} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-
-
 def _parse(text: str, table: str, finder: ImageFinder) -> tuple[list[Row], int]:
     """Split the text with the separator under which some column names the most images."""
-
-    def split(separator: str, most: int | None = None) -> list[Row]:
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        rows = []
-        for row in lines:
-            rows.append([cell.strip() for cell in row])
-            if len(rows) == most:
-                break
-        return rows
 
     def hits(separator: str, most: int | None) -> Counter[tuple[str, int]]:
         # Distinct images are counted, as a column of class numbers can look like one of file numbers.
         named = {
             (at, found[0]): 1 + fold(cell).endswith(IMAGE_SUFFIXES)
-            for row in split(separator, most)
+            for row in split_rows(text, separator, most)
             for at, cell in enumerate(row)
             if len(row) > 1 and cell and (found := finder.find(cell, table))
         }
@@ -166,12 +142,12 @@ def _parse(text: str, table: str, finder: ImageFinder) -> tuple[list[Row], int]:
 
     try:
         for most in (_PROBED_ROWS, None):
-            if scores := sum((hits(separator, most) for separator in _SEPARATORS), Counter()):
+            if scores := sum((hits(separator, most) for separator in SEPARATORS), Counter()):
                 # A row number, as pandas writes it, can tie with a column of ids; the heading decides.
                 separator, column = max(
-                    scores, key=lambda key: (scores[key], _file_heading(split(key[0], 20), key[1]))
+                    scores, key=lambda key: (scores[key], _file_heading(split_rows(text, key[0], 20), key[1]))
                 )
-                rows = split(separator)
+                rows = split_rows(text, separator)
                 width = max(map(len, rows))
                 return [row + [""] * (width - len(row)) for row in rows], column
     except csv.Error as error:
@@ -209,14 +185,6 @@ def _label_column(
     if len(candidates) > 1:
         raise InputError(f"{title} could have its labels in any of: {shown}. Choose with --label-column.")
     return candidates[0]
-
-
-def _whole_number(cell: str) -> str:
-    """pandas writes 3 as 3.0 and NumPy as 3.000e+00. Any other text stays as it is."""
-    if re.fullmatch(r"-?\d{1,15}([.,]0+|([.,]\d+)?[eE]\+\d\d)", cell):
-        number = float(cell.replace(",", "."))
-        return str(int(number)) if number.is_integer() else cell
-    return cell
 
 
 def _stem_key(stem: str) -> str:

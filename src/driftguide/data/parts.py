@@ -107,7 +107,7 @@ class ArrayImages:
     """An array of N images, each HW, HWC or CHW."""
 
     title: str
-    array: DiskArray
+    array: DiskArray | Pixels
 
     def __post_init__(self) -> None:
         shape = self.array.shape

@@ -21,6 +21,7 @@ from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.data.tree import Tree, is_sample_run
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
+from driftguide.support.files import exists
 from driftguide.support.names import listing
 
 Size = int | tuple[int, int]
@@ -109,7 +110,7 @@ def _read_parts(path: Path, prefix_labels: bool, label_column: str | None) -> li
 
 def _open(path: Path) -> tuple[Tree, list[str]]:
     """The files at hand, and those of them that the path asks for."""
-    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+    if not exists(path):
         raise InputError(f"{path} does not exist. {_READABLE}.")
     if path.is_dir():
         tree = Tree.of_folder(path / "images" if is_sample_run(path) else path)

@@ -15,7 +15,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 
 _JUNK = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
-_RUN_RECORDS = ("denoiser-training", "classifier-training")
+_RUN_RECORDS = ("denoiser-training", "classifier-training", "autoencoder-training")
 _UTF8_FLAG = 0x800
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 """What reading a damaged, encrypted or mislabelled file raises."""

@@ -24,6 +24,9 @@ class Stream(IntEnum):
     HELD_OUT = 4
     TORCH = 5
     REPLAY = 6
+    SUBSET = 7
+    BOUND_NOISE = 8
+    BOUND_TIMESTEPS = 9
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:

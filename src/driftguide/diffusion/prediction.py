@@ -6,7 +6,9 @@ from typing import Literal
 
 from torch import Tensor
 
+from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Level, spread
+from driftguide.support.errors import InputError
 
 Target = Literal["epsilon", "x0", "v"]
 
@@ -26,6 +28,17 @@ class Prediction:
         if self.gradient is None:
             return self.x0
         return self.x0 + spread(level.sigma.square() / level.alpha, self.x0) * self.gradient
+
+    def choose_variance(self, asked: Variance | None, fixed: Variance) -> Tensor | str:
+        """What `reverse_kernel` takes: the variance asked for, or else the learned one, or else `fixed`."""
+        chosen = asked or (fixed if self.variance is None else "learned")
+        if chosen in ("small", "large"):
+            return chosen
+        if chosen != "learned":
+            raise InputError(f"Unknown variance '{chosen}'. Choose small, large or learned.")
+        if self.variance is None:
+            raise InputError("This model has no learned variance. Choose the variance 'small' or 'large'.")
+        return self.variance
 
 
 Denoiser = Callable[[Tensor, Level], Prediction]

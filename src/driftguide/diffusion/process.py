@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driftguide.diffusion.schedule import Level, Schedule, spread
+
+Variance = Literal["small", "large", "learned"]
 
 
 class Gaussian(NamedTuple):

@@ -134,21 +134,19 @@ class UNet(nn.Module):
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
-        (last,) = deque(self.features(x, timesteps, labels), maxlen=1)
+        embedding = self.embed(timesteps, labels)
+        (last,) = deque(self.features(x, embedding), maxlen=1)
         out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
         out = out[..., : x.shape[2], : x.shape[3]].contiguous()
         if self.skip_weights is None:
             return out
-        of_pixels, of_mean = self.skip_weights(self._embed(timesteps, labels))[..., None, None].chunk(
-            2, dim=1
-        )
+        of_pixels, of_mean = self.skip_weights(embedding)[..., None, None].chunk(2, dim=1)
         skip = of_pixels * x + of_mean * x.mean((2, 3), keepdim=True)
         return out + F.pad(skip, (0, 0, 0, 0, 0, out.shape[1] - x.shape[1]))
 
-    def features(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Iterator[Tensor]:
+    def features(self, x: Tensor, embedding: Tensor) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""
         config = self.config
-        embedding = self._embed(timesteps, labels)
         multiple = config.patch * 2 ** (len(config.widths) - 1)
         x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
         h = self.stem(F.pixel_unshuffle(x, config.patch)).contiguous(memory_format=torch.channels_last)
@@ -168,7 +166,7 @@ class UNet(nn.Module):
             h = stage(torch.cat([h, skips.pop()], dim=1), embedding)
             yield h
 
-    def _embed(self, timesteps: Tensor, labels: Tensor | None) -> Tensor:
+    def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
         config = self.config
         waves = sinusoids(
             timesteps, config.widths[0], cosines_first=config.cosines_first, shift=config.frequency_shift

@@ -20,9 +20,8 @@ from driftguide.checkpoints.stored import (
 from driftguide.data.image_set import ImageSet
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.unet import UNet
+from driftguide.pipeline.inputs import Data, as_images
 from driftguide.pipeline.training_run import (
-    Data,
-    as_images,
     run_training,
     sort_options,
     summary,
@@ -71,7 +70,7 @@ def train_classifier(
     stored = folder.stored_recipe(ClassifierRecipe)
     denoiser = read_denoiser(*locate(model))
     image = denoiser.spec.image
-    images = with_learnable_classes(as_images(data, reading | {"size": image.shape[1:]}), "A classifier")
+    images = with_learnable_classes(as_images(data, size=image.shape[1:], **reading), "A classifier")
     images = images.as_format(image)
 
     asked = {"data": images.fingerprint, "image": image, "schedule": denoiser.spec.schedule, "kind": kind}
@@ -173,7 +172,7 @@ class _Publisher:
             training=summary(learner),
             accuracy_by_noise=self.accuracies if self.measured_at == learner.progress.step else [],
         )
-        StoredClassifier(spec, learner.average.network).write(self.folder.out)
+        StoredClassifier(spec, learner.average.network).republish(self.folder.out)
 
     def report(self, learner: Learner) -> None:
         network = learner.average.network
@@ -192,6 +191,5 @@ class _Publisher:
     def _held_out_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         activations = self.denoiser.spec.network.activations(*self.recipe.image.shape[1:])
         size, data = images_at_once(activations, self.device, training=False), self.held_out
-        for start in range(0, len(data), size):
-            indices = range(start, min(start + size, len(data)))
-            yield data.images(indices).to(self.device), torch.tensor(data.labels[indices].tolist())
+        for indices, images in data.batches(size):
+            yield images.to(self.device), torch.tensor(data.labels[indices].tolist())

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from torch import nn
-
 from driftguide.checkpoints.sources import Source, names_a_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
-from driftguide.pipeline.model import Model, load
+from driftguide.pipeline.autoencoder_model import AutoencoderModel
+from driftguide.pipeline.loading import load
+from driftguide.pipeline.model import Model
+from driftguide.support.tensors import parameter_count
 
 
 def inspect(path: Source, **reading: Any) -> dict[str, Any]:
     """The facts about a model or a data set. `reading` is passed to `read_images`."""
     if names_a_model(path):
-        return _describe_model(load(path, device="cpu"))
+        model = load(path, device="cpu")
+        return _describe_model(model) if isinstance(model, Model) else _describe_autoencoder(model)
     return _describe_data(read_images(path, **reading))
 
 
@@ -34,11 +36,12 @@ def _describe_model(model: Model) -> dict[str, Any]:
     spec = denoiser.spec
     return {
         "kind": "model",
+        "family": "ddpm",
         **spec.image.model_dump(mode="json"),
         "classes": model.classes or None,
         "denoiser": {
             "hub": denoiser.hub and str(denoiser.hub),
-            "parameters": _parameters(denoiser.network),
+            "parameters": parameter_count(denoiser.network),
             "schedule": spec.schedule.kind,
             "timesteps": spec.schedule.timesteps,
             "prediction": spec.prediction,
@@ -49,7 +52,7 @@ def _describe_model(model: Model) -> dict[str, Any]:
         "classifier": classifier
         and {
             "kind": classifier.spec.network.kind,
-            "parameters": _parameters(classifier.network),
+            "parameters": parameter_count(classifier.network),
             **(classifier.spec.training.model_dump() if classifier.spec.training else {}),
         },
         "accuracy_by_noise": classifier.spec.accuracy_by_noise if classifier else [],
@@ -57,5 +60,16 @@ def _describe_model(model: Model) -> dict[str, Any]:
     }
 
 
-def _parameters(network: nn.Module) -> int:
-    return sum(weight.numel() for weight in network.parameters())
+def _describe_autoencoder(model: AutoencoderModel) -> dict[str, Any]:
+    spec = model.stored.spec
+    return {
+        "kind": "model",
+        "family": spec.network.family,
+        **spec.image.model_dump(mode="json"),
+        "classes": None,
+        "autoencoder": {
+            "parameters": parameter_count(model.network),
+            "latents": spec.network.latents,
+            **(spec.training.model_dump() if spec.training else {}),
+        },
+    }

@@ -1,60 +1,22 @@
 """A denoiser, with or without a classifier, ready to sample."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from driftguide.checkpoints.sources import Source, locate, read_classifier, read_denoiser
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
 from driftguide.diffusion.prediction import Denoiser, network_denoiser
-from driftguide.guidance.guides import Guide
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
+from driftguide.pipeline.image_model import Classes, ImageModel
 from driftguide.pipeline.sample_job import SampleJob
-from driftguide.pipeline.samples import Samples, write_run
 from driftguide.sampling.settings import SamplingSettings
-from driftguide.support.console import log
-from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
-from driftguide.support.names import listing
-from driftguide.support.world import World
-
-Classes = str | Sequence[str] | None
+from driftguide.support.records import given
 
 
-def load(
-    model: Source = "cifar10", *, classifier: Source | None = None, device: str | None = None
-) -> "Model":
-    """Load a built-in name, a folder, a checkpoint file or a hub id.
-
-    Args:
-        classifier: Another model, whose classifier is used in place of this one's.
-        device: "cpu", "cuda", "cuda:1" or "mps". The default is the fastest that is there.
-    """
-    chosen = choose_device(device)
-    folder, reference = locate(model)
-    denoiser = read_denoiser(folder, reference)
-    guide = read_classifier(folder if classifier is None else locate(classifier)[0])
-    if classifier is not None and guide is None:
-        raise InputError(f"{classifier} holds no classifier. Make one with `driftguide train-classifier`.")
-    if (
-        classifier is None
-        and guide
-        and guide.spec.denoiser_digest
-        and guide.spec.denoiser_digest != denoiser.digest
-    ):
-        log.warning(
-            f"The denoiser in {model} has changed since its classifier was trained, so that is left out."
-        )
-        guide = None
-    names = {"model": os.fspath(model), "classifier": None if classifier is None else os.fspath(classifier)}
-    return Model(denoiser, guide, chosen, names)
-
-
-class Model:
+class Model(ImageModel):
     """`schedule`, `denoiser` and `classifier` are the pieces, for use with your own sampler or guide."""
 
     def __init__(
@@ -68,6 +30,7 @@ class Model:
         self.device, self.names = device, names
         self.image, self.schedule = denoiser.spec.image, denoiser.spec.schedule.build()
         self.network = denoiser.network
+        self.activations = denoiser.spec.network.activations(self.image.height, self.image.width)
         self.denoiser = self.conditional_denoiser(None)
         self.classifier: nn.Module | None = None
         if classifier:
@@ -80,64 +43,32 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        """The names that can be asked for."""
         if self.stored_classifier:
             return self.stored_classifier.spec.classes
         return self.stored_denoiser.spec.classes or []
 
-    def __repr__(self) -> str:
-        return (
-            f"<driftguide model {self.names['model']}: {self.image}; {listing(self.classes) or 'no classes'}>"
-        )
+    def identity(self) -> dict[str, Any]:
+        denoiser, classifier = self.stored_denoiser, self.stored_classifier
+        return self.names | {
+            "hub": denoiser.hub and str(denoiser.hub),
+            "denoiser_digest": denoiser.digest,
+            "classifier_digest": classifier and classifier.digest,
+        }
 
     def resolve_settings(self, asked: Mapping[str, Any]) -> SamplingSettings:
         """`asked` wins over the classifier's recommendations, and those over the denoiser's."""
-        parts = (self.stored_denoiser, self.stored_classifier)
-        recommended = [part.spec.recommended for part in parts if part]
-        return SamplingSettings.resolve(self.schedule, recommended, asked)
+        specs = [part.spec for part in (self.stored_denoiser, self.stored_classifier) if part]
+        sampler = next((spec.sampler for spec in reversed(specs) if spec.sampler), None)
+        asked = {"sampler": sampler} | given(asked)
+        return SamplingSettings.resolve(self.schedule, [spec.recommended for spec in specs], asked)
 
     def conditional_denoiser(self, labels: Sequence[int] | None) -> Denoiser:
         """The denoiser of a class-conditional network for one label a sample. None: unconditional."""
         tensor = None if labels is None else torch.tensor(labels, device=self.device)
         return network_denoiser(self.network, self.stored_denoiser.spec.prediction, tensor)
 
-    def sample(
-        self,
-        classes: Classes = None,
-        n: int | None = None,
-        *,
-        seed: int = 0,
-        batch_size: int | None = None,
-        guide: Guide | None = None,
-        **settings: Any,
-    ) -> Samples:
-        """Generate `n` images in memory, cycling through `classes` ("all": every class; None: unguided).
-
-        Args:
-            guide: Your own `(x, level) -> log-probabilities`, which is added to the classifier's.
-            settings: sampler, steps, scale, cap, interval, form, cfg_scale, eta, variance, grid, span, clip.
-        """
-        job = SampleJob(self, classes, n, seed, batch_size, guide, settings)
-        return Samples.collect(job, World.join(self.device))
-
-    def sample_to(
-        self,
-        out: str | os.PathLike[str] | None = None,
-        classes: Classes = None,
-        n: int | None = None,
-        *,
-        seed: int = 0,
-        batch_size: int | None = None,
-        guide: Guide | None = None,
-        **settings: Any,
-    ) -> dict[str, Any]:
-        """As `sample`, but write each image as it finishes, and return the manifest.
-
-        `out` defaults to the next free folder under `samples`.
-        """
-        job, world = SampleJob(self, classes, n, seed, batch_size, guide, settings), World.join(self.device)
-        folder = None if out is None else Path(out).expanduser()
-        return write_run(folder, job.batches(world), job.manifest, self.image.peak, world)
+    def job(self, classes: Classes = None, n: int | None = None, **options: Any) -> SampleJob:
+        return SampleJob(self, classes, n, **options)
 
 
 def _check_fit(denoiser: StoredDenoiser, classifier: StoredClassifier) -> None:

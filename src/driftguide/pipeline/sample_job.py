@@ -1,68 +1,55 @@
-"""One request for samples: checked, then carried out batch by batch."""
+"""One request for samples from a DDPM."""
 
-import math
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
-import driftguide
-from driftguide.diffusion.noise import Noise, Stream, generator
+from driftguide.diffusion.noise import Noise
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level
 from driftguide.guidance.compose import ClassifierFree, Guidance, guided
 from driftguide.guidance.guides import Guide, class_guide
+from driftguide.pipeline.job import Job
+from driftguide.plots.trajectory import Trajectory
 from driftguide.sampling.grids import make_grid
-from driftguide.support.console import Advance, log, progress_bar
-from driftguide.support.devices import images_at_once
-from driftguide.support.errors import DivergedError, InputError
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
-from driftguide.support.world import World
 
 if TYPE_CHECKING:
-    from driftguide.pipeline.model import Classes, Model
-
-_DEFAULT_COUNT = 16
-
-
-class Batch(NamedTuple):
-    indices: range
-    images: Tensor
-    classes: list[str | None]
+    from driftguide.pipeline.image_model import Classes
+    from driftguide.pipeline.model import Model
 
 
-class SampleJob:
+class SampleJob(Job):
+    """
+    Args:
+        guide: Your own `(x, level) -> log-probabilities`, which is added to the classifier's.
+        trajectory: Also draw how the first images come out of noise.
+        settings: The fields of `SamplingSettings`, such as sampler, steps, scale and cap.
+    """
+
+    model: "Model"
+
     def __init__(
         self,
         model: "Model",
         classes: "Classes",
         n: int | None,
-        seed: int,
-        batch_size: int | None,
-        guide: Guide | None,
-        settings: Mapping[str, Any],
+        *,
+        seed: int = 0,
+        batch_size: int | None = None,
+        guide: Guide | None = None,
+        trajectory: bool | None = None,
+        **settings: Any,
     ) -> None:
-        self.model, self.seed, self.guide = model, seed, guide
-        self.classes = _match_classes(classes, model)
-        cycle = len(self.classes) or 1
-        self.count = cycle * math.ceil(_DEFAULT_COUNT / cycle) if n is None else n
-        activations = model.network.config.activations(model.image.height, model.image.width)
-        self.batch_size = (
-            images_at_once(activations, model.device, training=False) if batch_size is None else batch_size
-        )
-        for name, value in (("The number of images", self.count), ("The batch size", self.batch_size)):
-            if value < 1:
-                raise InputError(f"{name} must be at least 1, not {value}.")
-        generator(seed, 0, Stream.SAMPLING)  # Refuses a bad seed before any folder is made.
-
-        self.settings = model.resolve_settings(settings)
+        super().__init__(model, _match_classes(classes, model), n, seed, batch_size)
+        self.guide, self.settings = guide, model.resolve_settings(settings)
         self.levels = make_grid(model.schedule, self.settings.steps, self.settings.grid, self.settings.span)
         self._refuse_idle_settings(settings)
-        if self.count < len(self.classes):
-            log.warning(f"{self.count} images reach only {self.count} of the {len(self.classes)} classes.")
-        self.network_calls, self.seconds = 0, 0.0
+        titles = [self.class_of(index) or str(index) for index in range(Trajectory.IMAGES)]
+        self.trajectory = Trajectory(self.settings.steps, titles) if trajectory else None
 
     def _refuse_idle_settings(self, asked: Mapping[str, Any]) -> None:
         """A setting that could have no effect is a mistake that must not pass in silence."""
@@ -77,39 +64,17 @@ class SampleJob:
             visited = listing([str(int(level.index)) for level in self.levels[:-1]], 12)
             raise InputError(f"No step falls in the interval {interval}. The timesteps are {visited}.")
 
-    def batches(self, world: World) -> Iterator[Batch]:
-        """The images in order. Processes share the work, and every one of them gets every batch."""
-        stride = self.batch_size * world.size
-        with progress_bar("Sampling", self.count * self.settings.steps) as advance:
-            for start in range(0, self.count, stride):
-                began, indices = time.perf_counter(), range(start, min(start + stride, self.count))
-                own = world.share(indices)
-                parts = world.gather(self._generate(own, advance, len(indices)) if own else None)
-                images = torch.cat([part[0] for part in parts if part])
-                self.network_calls = next(part[1] for part in parts if part)
-                self.seconds += time.perf_counter() - began
-                if not images.isfinite().all():
-                    raise DivergedError(
-                        "A sample is not finite, so it was not written. Lower --scale, set --cap, or check "
-                        "that the model's weights are sound."
-                    )
-                yield Batch(indices, images.clamp(-1, 1), [self._class_of(index) for index in indices])
-
-    def _class_of(self, index: int) -> str | None:
-        return self.classes[index % len(self.classes)] if self.classes else None
-
-    def _generate(self, indices: range, advance: Advance, weight: int) -> tuple[Tensor, int]:
-        """The images, and how many times the network was called for them."""
-        model, settings, calls = self.model, self.settings, []
+    def generate(self, indices: range, advance: Callable[[float], None]) -> Tensor:
+        model, settings, self.network_calls = self.model, self.settings, 0
 
         def counted(denoiser: Denoiser) -> Denoiser:
             def denoise(x: Tensor, level: Level) -> Prediction:
-                calls.append(level)
+                self.network_calls += 1
                 return denoiser(x, level)
 
             return denoise
 
-        names = [name for name in map(self._class_of, indices) if name is not None]
+        names = [name for name in map(self.class_of, indices) if name is not None]
         classifier_free = None
         if names and (known := model.stored_denoiser.spec.classes):
             places = {fold(name): place for place, name in enumerate(known)}
@@ -122,10 +87,16 @@ class SampleJob:
             clip=settings.clip,
         )
         noise = Noise(self.seed, indices, model.image.shape)
-        for step in settings.build_sampler()(denoiser, noise.start().to(model.device), self.levels, noise):
-            advance(weight)
+        x = noise.start().to(model.device)
+        for number, step in enumerate(settings.build_sampler()(denoiser, x, self.levels, noise)):
+            if self.trajectory:
+                self.trajectory.add(number, int(self.levels[number].index), indices, x, step.x0)
+            advance(1 / settings.steps)
             x = step.x
-        return x.cpu(), len(calls)
+        return x
+
+    def pictures(self) -> dict[str, bytes]:
+        return self.trajectory.files() if self.trajectory else {}
 
     def _guidance(self, names: Sequence[str]) -> Guidance | None:
         guides = [self.guide] if self.guide else []
@@ -142,25 +113,10 @@ class SampleJob:
         return Guidance(together, self.settings.scale, self.settings.cap, self.settings.interval)
 
     def manifest(self) -> dict[str, Any]:
-        """All that is needed to repeat the run, and what it has cost so far."""
-        denoiser, classifier = self.model.stored_denoiser, self.model.stored_classifier
-        return {
-            **self.model.names,
-            "hub": denoiser.hub and str(denoiser.hub),
-            "denoiser_digest": denoiser.digest,
-            "classifier_digest": classifier and classifier.digest,
-            "classes": self.classes,
-            "n": self.count,
-            "seed": self.seed,
+        return super().manifest() | {
             "settings": self.settings.model_dump(mode="json", exclude=self._unused_settings()),
             "own_guide": self.guide is not None,
             "timesteps": [int(level.index) for level in self.levels[:-1]],
-            "intensity": self.model.image.intensity,
-            "batch_size": self.batch_size,
-            "device": str(self.model.device),
-            "versions": {"driftguide": driftguide.__version__, "torch": str(torch.__version__)},
-            "network_calls": self.network_calls,
-            "seconds": round(self.seconds, 3),
         }
 
     def _unused_settings(self) -> set[str]:

@@ -1,29 +1,33 @@
 """What `train` and `train_classifier` have in common."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from driftguide.checkpoints.sources import holds_model
 from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.data.image_set import ImageSet
-from driftguide.data.reading import read_images
+from driftguide.data.limits import check_model_size
+from driftguide.data.pixels import ImageFormat
+from driftguide.pipeline.job import Job
 from driftguide.plots.curves import plot_loss
+from driftguide.plots.grid import Grid
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
+from driftguide.support.files import write_bytes
 from driftguide.support.names import listing
 from driftguide.support.records import given
+from driftguide.support.tensors import parameter_count
 from driftguide.support.world import World
 from driftguide.training.journal import read_journal
-from driftguide.training.learner import Learner, seed_torch
+from driftguide.training.learner import Learner, seeded_training
 from driftguide.training.loop import Loop, RunOptions
 from driftguide.training.recipes import Recipe
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.task import Task
 
-Data = ImageSet | str | os.PathLike[str]
 _READING = ("prefix_labels", "label_column", "class_names")
 
 
@@ -33,15 +37,6 @@ def sort_options(options: Mapping[str, Any], default_minutes: float) -> tuple[di
     rest = given({name: value for name, value in options.items() if name not in _READING})
     budget = {} if {"steps", "minutes"} & rest.keys() else {"minutes": default_minutes}
     return reading, RunOptions.parse(budget | rest, "Training options")
-
-
-def as_images(data: Data, reading: Mapping[str, Any]) -> ImageSet:
-    if not isinstance(data, ImageSet):
-        data = read_images(data, **reading)
-    elif reading.keys() - {"size"}:
-        raise InputError("Options for reading labels belong in the call of `read_images` that made the data.")
-    log.info(f"Found {data!r}.")
-    return data
 
 
 def with_learnable_classes(data: ImageSet, purpose: str) -> ImageSet:
@@ -57,6 +52,31 @@ def with_learnable_classes(data: ImageSet, purpose: str) -> ImageSet:
     if absent := [name for name, count in counts.items() if not count]:
         log.warning(f"Left out classes with no training image: {listing(absent)}.")
     return data.with_classes(present)
+
+
+def training_format(images: ImageSet, asked: ImageFormat | None, longest: int) -> ImageFormat:
+    """The format asked for, or else the data's own, shrunk until no side is above `longest`."""
+    image = images.format
+    zoom = min(1, longest / max(image.height, image.width))
+    sides = {"height": max(1, round(image.height * zoom)), "width": max(1, round(image.width * zoom))}
+    image = asked or image.model_copy(update=sides)
+    check_model_size(image.height, image.width)
+    if image != images.format:
+        log.info(f"Training at {image}. See --size.")
+    return image
+
+
+def refuse_other_model(folder: RunFolder) -> None:
+    if holds_model(folder.out):
+        raise InputError(f"{folder.out} already holds a model, which would be lost. Choose another --out.")
+
+
+def write_preview(job: Job, folder: RunFolder, learner: Learner) -> None:
+    """The same noise every time, so that previews show the model's change alone."""
+    grid = Grid()
+    for batch in job.batches(World()):
+        grid.add(batch.images, batch.classes)
+    write_bytes(folder.path / "previews" / f"{learner.progress.step:07}.png", grid.png())
 
 
 def summary(learner: Learner) -> TrainingSummary:
@@ -75,18 +95,13 @@ def run_training(
     publish: Callable[[Learner], None],
     report: Callable[[Learner], None],
 ) -> dict[str, Any]:
-    """Train in a folder that is already held. The caller's random state is left as it was."""
+    """Train in a folder that is already held."""
     world: World = folder.world
-    with (
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-    ):
-        seed_torch(recipe.seed, 0)
+    with seeded_training(recipe.seed, device):
         learner = Learner(
             build(), task, recipe, device, world, micro_batch=options.micro_batch, precision=options.precision
         )
-        parameters = sum(weight.numel() for weight in learner.network.parameters())
+        parameters = parameter_count(learner.network)
         budget = f"{options.minutes:g} minutes" if options.minutes else f"{options.steps:,} steps"
         where = f"{device}" + (f" in {world.size} processes" if world.size > 1 else "")
         log.info(f"Training {parameters:,} parameters for {budget} on {where}. Ctrl-C saves and stops.")

@@ -1,14 +1,15 @@
-"""The loss of a run, and a classifier's accuracy by noise level."""
+"""Charts: a run's loss, a classifier's accuracy, the terms of the bound, and a sweep of guidance."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from driftguide.support.files import atomic_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Rows = Sequence[Mapping[str, float]]
 
@@ -32,13 +33,52 @@ def plot_accuracy(path: Path, accuracies: Rows) -> None:
         axes.legend()
 
 
+def plot_bound(path: Path, result: Mapping[str, Any]) -> None:
+    def title(band: Mapping[str, Any]) -> str:
+        end = f"–{band['last']}" if band["last"] > band["first"] else ""
+        return f"t = {band['first']}{end}, σ = {band['noise']:.2g}"
+
+    middle = [(title(band), band["bits_per_dim"]) for band in result["by_noise"]]
+    parts = [("decoder", result["decoder"]), *(middle or [("steps", result["steps"])])]
+    names, heights = zip(*parts, ("prior", result["prior"]), strict=True)
+    with _chart(path, height=1.5 + len(names) / 4) as axes:
+        bars = axes.barh(names, heights, color=["C1", *["C0"] * (len(names) - 2), "C2"])
+        axes.bar_label(bars, fmt="%.3g", padding=3)
+        axes.invert_yaxis()
+        axes.margins(x=0.1)
+        axes.set(xlabel="bits/dim", title="{bits_per_dim:.3f} bits/dim on {count:,} images".format(**result))
+
+
+def plot_sweep(path: Path, sweep: Sequence[Mapping[str, Any]], recommended: float) -> None:
+    with _chart(path) as axes:
+        points = [(row["recall"], 100 * row["class_rate"]) for row in sweep]
+        errors = [(row["errors"]["recall"], 100 * row["errors"]["class_rate"]) for row in sweep]
+        (across, up), (across_errors, up_errors) = zip(*points, strict=True), zip(*errors, strict=True)
+        axes.errorbar(across, up, up_errors, across_errors, marker="o", ecolor="lightgray")
+        for row, point in zip(sweep, points, strict=True):
+            label = f"{row['scale']:g} (KID {row['kid']:.2f})"
+            axes.annotate(label, point, xytext=(6, -11), textcoords="offset points", fontsize=8)
+            if row["scale"] == recommended:
+                axes.plot(*point, "*C1", markersize=16, label=f"recommended: {recommended:g}", zorder=3)
+        axes.margins(x=0.2)
+        axes.set(xlabel="diversity (recall)", ylabel="class rate, %", ylim=(0, 104))
+        axes.legend()
+
+
 @contextmanager
-def _chart(path: Path) -> Iterator["Axes"]:
+def _chart(path: Path, height: float = 4) -> Iterator["Axes"]:
+    with figure(path, 6.4, height) as page:
+        axes = page.subplots()
+        axes.set_axisbelow(True)
+        axes.grid(alpha=0.3, which="both")
+        yield axes
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float) -> Iterator["Figure"]:
     from matplotlib.figure import Figure  # Slow to import, and sampling never needs it.
 
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.grid(alpha=0.3, which="both")
-    yield axes
+    page = Figure(figsize=(width, height), layout="constrained")
+    yield page
     with atomic_file(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+        page.savefig(file, format="png", dpi=110)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, noise_from
-from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
+from driftguide.diffusion.process import Transition, Variance, diffuse, reverse_kernel
 from driftguide.diffusion.schedule import Level, spread
 from driftguide.support.errors import InputError
 
@@ -24,7 +24,6 @@ StepNoise = Callable[[int], Tensor]
 """The standard normal noise for the step of that number."""
 Sampler = Callable[[Denoiser, Tensor, Sequence[Level], StepNoise], Iterator[Step]]
 Form = Literal["score", "mean-shift"]
-Variance = Literal["small", "large", "learned"]
 
 
 def ddpm(
@@ -43,12 +42,8 @@ def ddpm(
     """
     for number, step in enumerate(Transition.along(levels)):
         prediction = denoiser(x, step.noisier)
-        chosen = variance or ("small" if prediction.variance is None else "learned")
-        fraction = prediction.variance if chosen == "learned" else chosen
-        if fraction is None:
-            raise InputError("This model has no learned variance. Choose the variance 'small' or 'large'.")
         x0 = prediction.guided_x0(step.noisier) if form == "score" else prediction.x0
-        mean, log_variance = reverse_kernel(x0, x, step, fraction)
+        mean, log_variance = reverse_kernel(x0, x, step, prediction.choose_variance(variance, "small"))
         if form == "mean-shift" and prediction.gradient is not None:
             mean = mean + log_variance.exp() * prediction.gradient
         x = mean if step.reaches_data else mean + (log_variance / 2).exp() * noise(number).to(x)

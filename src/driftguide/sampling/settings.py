@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Schedule
 from driftguide.sampling.grids import Spacing
-from driftguide.sampling.samplers import Form, Sampler, Variance, ddim, ddpm, dpmpp
+from driftguide.sampling.samplers import Form, Sampler, ddim, ddpm, dpmpp
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record, given
 

@@ -23,3 +23,8 @@ class StoppedError(DriftguideError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_code = 128 + signal_number
+
+
+def first_line(error: Exception) -> str:
+    """Another library's error, short enough to quote."""
+    return str(error).strip().partition("\n")[0][:200]

@@ -4,14 +4,19 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from driftguide.support.errors import InputError
 
 _PARTIAL = ".partial"
+
+
+def exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a name that is too long
 
 
 @contextmanager
@@ -67,3 +72,24 @@ def remove_partial_files(folder: Path) -> None:
     for path in folder.rglob(f".*{_PARTIAL}"):
         if re.fullmatch(r"\.[0-9a-f]{12}", path.stem):
             path.unlink(missing_ok=True)
+
+
+def claim_numbered(parent: Path) -> Path:
+    """Make the next free folder of `parent/001`, `parent/002` and so on."""
+    with writing_to(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            with suppress(FileExistsError):
+                (folder := parent / f"{number:03}").mkdir()
+                break
+    return folder
+
+
+def report_folder(out: str | os.PathLike[str], names: Sequence[str]) -> Path:
+    """Make `out`, which must hold none of `names`. Ask before the work, so that a refusal costs no time."""
+    folder = Path(out).expanduser()
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if taken := [name for name in names if (folder / name).exists()]:
+            raise InputError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
+    return folder

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from driftguide.support.errors import InputError
+from driftguide.support.errors import InputError, first_line
 from driftguide.support.files import write_bytes
 
 Tensors = dict[str, Tensor]
@@ -36,7 +36,7 @@ def read_tensors(path: Path) -> Tensors:
             "Use safetensors weights."
         ) from error
     except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
-        reason = str(error).partition("\n")[0][:120]
+        reason = first_line(error)
         raise InputError(f"The weights file {path} is truncated or damaged ({reason}). {remedy}") from error
     if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
         raise InputError(f"{path} is not a dictionary of tensors. Save the network's state dict.")
@@ -50,6 +50,10 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
         hashed.update(name.encode())
         hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
     return hashed.hexdigest()[:16]
+
+
+def parameter_count(network: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in network.parameters())
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:

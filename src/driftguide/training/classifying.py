@@ -14,13 +14,13 @@ from driftguide.networks.unet import UNet
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.support.world import World
-from driftguide.training.examples import Examples, ExampleSource, Order
+from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.task import Task
 
 
 def _balanced_examples(data: ImageSet, recipe: ClassifierRecipe) -> ExampleSource:
-    return ExampleSource(data, Order.balanced(data, recipe.seed), recipe, shift=recipe.shift)
+    return ExampleSource(ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift), recipe)
 
 
 class PixelClassifying(Task[Examples]):

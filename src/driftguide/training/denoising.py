@@ -7,7 +7,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.bound import prior_bits, step_bits
 from driftguide.diffusion.prediction import split_output, training_target, x0_from
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
-from driftguide.training.examples import Examples, ExampleSource, Order
+from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
 from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.task import Task
 
@@ -17,7 +17,9 @@ class Denoising(Task[Examples]):
         self.recipe, self.device = recipe, device
         self.activations = recipe.network.activations(recipe.image.height, recipe.image.width)
         order = Order.shuffled(data, recipe.seed)
-        self.source = ExampleSource(data, order, recipe, label_dropout=recipe.label_dropout)
+        self.source = ExampleSource(
+            ImageSource(data, order, recipe, label_dropout=recipe.label_dropout), recipe
+        )
 
     def batch(self, positions: range) -> Examples:
         return self.source(positions)

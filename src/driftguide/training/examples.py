@@ -1,6 +1,7 @@
 """The endless sequence of training examples. Each is a pure function of the recipe and its position."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream, generator
-from driftguide.training.recipes import Recipe
+from driftguide.training.recipes import ImageRecipe, NoisedRecipe
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -60,24 +61,19 @@ def members_by_class(data: ImageSet) -> list[NDArray[Any]]:
     return [group for label, group in zip(labels, np.split(ranked, starts[1:]), strict=False) if label >= 0]
 
 
-class ExampleSource:
-    def __init__(
-        self, data: ImageSet, order: Order, recipe: Recipe, *, shift: int = 0, label_dropout: float = 0.0
-    ) -> None:
-        self.data, self.order, self.recipe = data, order, recipe
-        self.shift, self.label_dropout = shift, label_dropout
-        self.schedule = recipe.schedule.build()
-        self.probabilities = recipe.density.probabilities(self.schedule)
-        self._boundaries = self.probabilities.cumsum(0)[:-1]
-        self._phase = generator(recipe.seed, 0, Stream.TRAINING_CHOICES, 1).random()
+@dataclass(frozen=True)
+class ImageSource:
+    """The images at positions of the run, flipped and shifted, and their labels."""
 
-    def __call__(self, positions: range) -> Examples:
+    data: ImageSet
+    order: Order
+    recipe: ImageRecipe
+    shift: int = 0
+    label_dropout: float = 0.0
+
+    def __call__(self, positions: range) -> tuple[Tensor, Tensor]:
         images, labels = zip(*map(self._image, positions), strict=True)
-        x0 = torch.stack(images)
-        noise = Noise(self.recipe.seed, positions, x0.shape[1:], Stream.TRAINING_NOISE).start()
-        # Multiples of the golden ratio cover the levels evenly in every batch, which steadies the gradient.
-        quantiles = (torch.tensor(positions, dtype=torch.float64) * _GOLDEN_RATIO + self._phase) % 1
-        return Examples(x0, noise, torch.tensor(labels), torch.bucketize(quantiles, self._boundaries))
+        return torch.stack(images), torch.tensor(labels)
 
     def _image(self, position: int) -> tuple[Tensor, int]:
         image, label = self.data[self.order[position]]
@@ -89,3 +85,21 @@ class ExampleSource:
             padded = F.pad(image, (self.shift,) * 4, mode="replicate")
             image = padded[:, top : top + image.shape[1], left : left + image.shape[2]]
         return image, -1 if label is None or hide < self.label_dropout else label
+
+
+class ExampleSource:
+    """Gives each image its noise and its timestep."""
+
+    def __init__(self, images: Callable[[range], tuple[Tensor, Tensor]], recipe: NoisedRecipe) -> None:
+        self.images, self.recipe = images, recipe
+        self.schedule = recipe.schedule.build()
+        self.probabilities = recipe.density.probabilities(self.schedule)
+        self._boundaries = self.probabilities.cumsum(0)[:-1]
+        self._phase = generator(recipe.seed, 0, Stream.TRAINING_CHOICES, 1).random()
+
+    def __call__(self, positions: range) -> Examples:
+        x0, labels = self.images(positions)
+        noise = Noise(self.recipe.seed, positions, x0.shape[1:], Stream.TRAINING_NOISE).start()
+        # Multiples of the golden ratio cover the levels evenly in every batch, which steadies the gradient.
+        quantiles = (torch.tensor(positions, dtype=torch.float64) * _GOLDEN_RATIO + self._phase) % 1
+        return Examples(x0, noise, labels, torch.bucketize(quantiles, self._boundaries))

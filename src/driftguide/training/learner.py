@@ -1,6 +1,7 @@
 """A network in training: one optimisation step, and the whole state as named tensors."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -137,6 +138,18 @@ class Learner:
 def seed_torch(seed: int, index: int) -> None:
     """Seed what only torch's own generator can drive: initial weights and dropout."""
     torch.manual_seed(int(generator(seed, index, Stream.TORCH).integers(2**32)))
+
+
+@contextmanager
+def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
+    """Gradients are on whatever the caller's mode, and the caller's random state is left as it was."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        seed_torch(seed, 0)
+        yield
 
 
 def _choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:

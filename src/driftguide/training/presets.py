@@ -5,6 +5,7 @@ from typing import Any
 
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.schedule import Schedule
+from driftguide.networks.autoencoder import AutoencoderConfig, Family
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
@@ -84,6 +85,16 @@ def fine_tuning_defaults(base: UNetConfig, image: ImageFormat, *, on_cpu: bool) 
         "batch_size": 8 if heavy else 64,
         "learning_rate": 1e-4 if base.widths[0] >= 128 else 5e-4,
         "decay_after": 1000,
+    }
+
+
+def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
+    return {
+        "network": AutoencoderConfig.sized_for(family, image.shape),
+        "batch_size": 32,
+        "learning_rate": 2e-3,
+        "decay_after": 500,
+        "weight_decay": 0.05,
     }
 
 

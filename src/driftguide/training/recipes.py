@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
@@ -18,13 +19,7 @@ ClassifierKind = Literal["convolutional", "feature-head"]
 
 
 class Recipe(Versioned):
-    data: str
-    """The fingerprint of the training images."""
-    image: ImageFormat
-    schedule: ScheduleSpec
-    density: TimestepDensity
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    flip: bool = False
     batch_size: Annotated[int, Field(ge=1, le=65536)]
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat
@@ -34,7 +29,23 @@ class Recipe(Versioned):
     most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
-class DenoiserRecipe(Recipe):
+class ImageRecipe(Recipe):
+    data: str
+    """The fingerprint of the training images."""
+    image: ImageFormat
+    flip: bool = False
+
+
+class AutoencoderRecipe(ImageRecipe):
+    network: AutoencoderConfig
+
+
+class NoisedRecipe(ImageRecipe):
+    schedule: ScheduleSpec
+    density: TimestepDensity
+
+
+class DenoiserRecipe(NoisedRecipe):
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
@@ -46,7 +57,7 @@ class DenoiserRecipe(Recipe):
     network: UNetConfig
 
 
-class ClassifierRecipe(Recipe):
+class ClassifierRecipe(NoisedRecipe):
     kind: ClassifierKind
     denoiser: str | None
     """The digest of the weights whose features a head reads."""

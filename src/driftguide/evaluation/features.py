@@ -1,0 +1,135 @@
+"""The feature networks. Each sees 8-bit pixels, so a score is the same before and after saving."""
+
+import re
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from driftguide.data.image_set import ImageSet
+from driftguide.support.cache import cached
+from driftguide.support.console import progress_bar
+from driftguide.support.errors import InputError, first_line
+from driftguide.support.extras import import_extra
+from driftguide.support.files import exists
+from driftguide.support.pretrained import load_pretrained
+from driftguide.support.tensors import Tensors, digest
+
+DEFAULT_FEATURES = "dinov2-small"
+_CACHED_TOGETHER = 100
+
+
+class FeatureNetwork(ABC):
+    name: str
+    network: Any
+    paper_metric: str | None = None
+    """What papers call the Fréchet distance in these features, if they report it."""
+
+    def __init__(self, device: torch.device, batch_size: int | None) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"The batch size must be at least 1, not {batch_size}.")
+        self.device, self.batch_size = device, batch_size or (4 if device.type == "cpu" else 64)
+        self.network.to(device)
+
+    @abstractmethod
+    def embed(self, pixels: Tensor) -> Tensor:
+        """From uint8 N×3×H×W to N×D."""
+
+    def kernel_variance(self, real: Tensor) -> float:
+        """KID's kernel divides by this, so that figures do not depend on the units of the features."""
+        return float(real.var(correction=0))
+
+    def extra_scores(self, made: Tensor) -> dict[str, float]:
+        return {}
+
+    def __call__(self, images: ImageSet, *, keep: bool = False) -> Tensor:
+        """With `keep`, the features are cached under the weights and the pixels that gave them."""
+        parts = []
+        with progress_bar("Extracting features", len(images)) as advance:
+            for indices, batch in images.batches(_CACHED_TOGETHER):
+                pixels = ((batch + 1) * 127.5).round().to(torch.uint8)
+                key = f"{self._digest}-{'x'.join(map(str, pixels.shape))}-{digest({'pixels': pixels})}"
+                compute = partial(self._extract, pixels)
+                parts.append((cached("features", key, compute) if keep else compute())["features"])
+                advance(len(indices))
+        return torch.cat(parts)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.network.state_dict())
+
+    @torch.no_grad()
+    def _extract(self, pixels: Tensor) -> Tensors:
+        batches = pixels.expand(-1, 3, -1, -1).split(self.batch_size)
+        return {"features": torch.cat([self.embed(batch.to(self.device)).cpu() for batch in batches])}
+
+
+class Dinov2(FeatureNetwork):
+    """The class token, on a bicubic resize to 224 with no crop (Stein et al. 2023)."""
+
+    def __init__(self, name: str, device: torch.device, batch_size: int | None = None) -> None:
+        self.name, self.network = name, load_pretrained("AutoModel", name, "eval", "a DINOv2 model")
+        if not self.network.config.model_type.startswith("dinov2"):
+            raise InputError(f"'{name}' is a {self.network.config.model_type} model. Give a DINOv2 model.")
+        self.paper_metric = "FD-DINOv2" if name == "facebook/dinov2-large" else None
+        super().__init__(device, batch_size)
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        shrinks = max(pixels.shape[2:]) > 224
+        resized = F.interpolate(pixels / 255, size=224, mode="bicubic", antialias=shrinks).clamp(0, 1)
+        mean, deviation = resized.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        return self.network(pixel_values=(resized - mean) / deviation).pooler_output
+
+
+class Inception(FeatureNetwork):
+    """TensorFlow's Inception of 2015 with its own resize, as torch-fidelity wraps them."""
+
+    name, paper_metric = "inception", "FID"
+    SPLITS = 10
+
+    def __init__(self, device: torch.device, batch_size: int | None = None) -> None:
+        extractor = import_extra("torch_fidelity", "inception").FeatureExtractorInceptionV3
+        try:
+            self.network = extractor("inception-v3-compat", ["2048"])
+        except OSError as error:
+            raise InputError(
+                f"Cannot download the Inception weights ({first_line(error)}). Check the connection."
+            ) from error
+        super().__init__(device, batch_size)
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        return self.network(pixels)[0]
+
+    def kernel_variance(self, real: Tensor) -> float:
+        return 1.0  # Papers do not rescale these features.
+
+    def extra_scores(self, made: Tensor) -> dict[str, float]:
+        # The original score leaves out the last layer's bias. Splits of a sorted set would each hold one
+        # class, so they take every tenth sample.
+        splits = min(self.SPLITS, len(made) // 2)
+        weight = self.network.fc.weight.cpu()
+        scores = torch.tensor([inception_score(made[at::splits] @ weight.T) for at in range(splits)])
+        spread = float(scores.std(correction=0))
+        return {"inception_score": float(scores.mean()), "inception_score_deviation": spread}
+
+
+def inception_score(logits: Tensor) -> float:
+    """exp E KL(p(y | x) ‖ p(y)) (Salimans et al. 2016)."""
+    shares = logits.double().softmax(1)
+    return float((torch.special.entr(shares.mean(0)).sum() - torch.special.entr(shares).sum(1).mean()).exp())
+
+
+def feature_network(name: str, device: torch.device, batch_size: int | None = None) -> FeatureNetwork:
+    """`name` is "inception", a size such as "dinov2-large", or a DINOv2 model's hub id or folder."""
+    if name.lower() == "inception":
+        return Inception(device, batch_size)
+    if re.fullmatch(r"dinov2-[\w-]+", name, re.IGNORECASE) and not exists(name):
+        name = f"facebook/{name.lower()}"
+    elif "/" not in name and not exists(name):
+        raise InputError(
+            f"Unknown features '{name}'. Choose inception, or dinov2-small, -base, -large or -giant."
+        )
+    return Dinov2(name, device, batch_size)

@@ -1,0 +1,41 @@
+"""The judge of class rates: a logistic regression on features. No guide ever learns from it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from driftguide.evaluation.metrics import Estimate, share
+from driftguide.support.extras import import_extra
+
+_FOLDS = 5
+
+
+class Judge:
+    def __init__(self, features: Tensor, names: Sequence[str | None]) -> None:
+        self._features, self._names = features.double().numpy(), np.array(names)
+        self._regression = _fit(self._features, self._names)
+
+    def agrees(self, features: Tensor, names: Sequence[str | None]) -> Tensor:
+        """For each image, whether the judge gives it that class."""
+        return torch.from_numpy(self._regression.predict(features.double().numpy()) == np.array(names))
+
+    def held_out_accuracy(self, classes: Sequence[str | None]) -> Estimate | None:
+        """The class rate of real images of those classes, by cross-validation."""
+        folds = np.empty(len(self._names), dtype=int)
+        folds[np.argsort(self._names, kind="stable")] = np.arange(len(folds)) % _FOLDS
+        hits = np.zeros(len(folds), dtype=bool)
+        for held in (folds == fold for fold in np.unique(folds)):
+            if len(set(self._names[~held])) < 2:
+                return None
+            regression = _fit(self._features[~held], self._names[~held])
+            hits[held] = regression.predict(self._features[held]) == self._names[held]
+        counted = np.isin(self._names, [name for name in set(classes) if name is not None] or self._names)
+        return share(torch.from_numpy(hits[counted]))
+
+
+def _fit(features: NDArray[Any], names: NDArray[Any]) -> Any:
+    return import_extra("sklearn.linear_model", "eval").LogisticRegression(max_iter=2000).fit(features, names)

@@ -1,0 +1,107 @@
+"""All the measures together: overall, for each class, and for real images in the samples' place."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from driftguide.data.image_set import ImageSet
+from driftguide.evaluation import metrics
+from driftguide.evaluation.features import FeatureNetwork
+from driftguide.evaluation.judge import Judge
+from driftguide.evaluation.metrics import NEIGHBOURS, Estimate
+from driftguide.support.errors import InputError
+from driftguide.support.names import fold, listing
+
+Scores = dict[str, Any]
+MEASURES = ("frechet", "kid", "precision", "recall", "class_rate")
+_JUDGE_IMAGES_A_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Images as their features, each with its class or None."""
+
+    features: Tensor
+    names: list[str | None]
+
+    @classmethod
+    def of(cls, images: ImageSet, network: FeatureNetwork, *, keep: bool) -> "Embedded":
+        return cls(network(images, keep=keep), images.class_names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def rows(self, chosen: Sequence[int]) -> "Embedded":
+        return Embedded(self.features[list(chosen)], [self.names[row] for row in chosen])
+
+    def labelled(self) -> "Embedded":
+        return self.rows([row for row, name in enumerate(self.names) if name is not None])
+
+    def by_class(self) -> dict[str, "Embedded"]:
+        members: dict[str, list[int]] = {}
+        for row, name in enumerate(self.names):
+            if name is not None:
+                members.setdefault(name, []).append(row)
+        return {name: self.rows(rows) for name, rows in members.items()}
+
+
+class Scorer:
+    """Scores samples against `real`. Class rates need a `judge`."""
+
+    def __init__(self, network: FeatureNetwork, real: Embedded, judge: Judge | None) -> None:
+        self.network, self.real, self.judge = network, real, judge
+        self.variance = network.kernel_variance(real.features)
+        if not self.variance > 0:
+            raise InputError("The reference's features do not vary at all. Give other images.")
+
+    def overall(self, made: Embedded, real: Embedded | None = None) -> Scores:
+        """Every measure with its standard error. One that the counts do not allow is None."""
+        real = self.real if real is None else real
+        first, second, found = made.features, real.features, {}
+        if min(len(made), len(real)) > 1:
+            found["frechet"] = metrics.frechet_with_error(first, second)
+            found["kid"] = metrics.kid(first, second, self.variance)
+        if len(real) > NEIGHBOURS:
+            found["precision"] = metrics.precision(first, second)
+        if len(made) > NEIGHBOURS and len(real):
+            found["recall"] = metrics.recall(first, second)
+        if self.judge and len(labelled := made.labelled()):
+            found["class_rate"] = metrics.share(self.judge.agrees(labelled.features, labelled.names))
+        return _flatten(found) | {"count": len(made), "reference_count": len(real)}
+
+    def per_class(self, made: Embedded) -> dict[str, Scores]:
+        real, nothing = self.real.by_class(), self.real.rows([])
+        return {name: self.overall(own, real.get(name, nothing)) for name, own in made.by_class().items()}
+
+
+def fit_judge(labelled: ImageSet, network: FeatureNetwork, most: int, seed: int) -> Judge:
+    """Fit on random images, and on a few more of any class that chance left thin."""
+    labelled = labelled.subset(np.flatnonzero(labelled.labels >= 0))
+    order = labelled.random_order(seed) if len(labelled) > most else np.arange(len(labelled))
+    chosen, counts = order[:most].tolist(), Counter(labelled.labels[order[:most]].tolist())
+    for index, label in zip(order[most:].tolist(), labelled.labels[order[most:]].tolist(), strict=True):
+        if counts[label] < _JUDGE_IMAGES_A_CLASS:
+            chosen.append(index)
+            counts[label] += 1
+    fitted = Embedded.of(labelled.subset(chosen), network, keep=True)
+    return Judge(fitted.features, fitted.names)
+
+
+def check_classes(asked: Sequence[str], owner: str, known: ImageSet, title: str) -> None:
+    """Classes are matched by name, never by their order."""
+    present = [name for name, count in known.class_counts.items() if count]
+    folded = {fold(name) for name in present}
+    if unknown := [name for name in asked if fold(name) not in folded]:
+        raise InputError(
+            f"{owner} classes that {title} lacks: {listing(unknown, 10)}. That has: {listing(present, 20)}. "
+            "Give both the same names; --class-names names the labels 0, 1, 2 of the reference."
+        )
+
+
+def _flatten(found: dict[str, Estimate]) -> Scores:
+    values = {name: found[name].value if name in found else None for name in MEASURES}
+    return values | {"errors": {name: estimate.error for name, estimate in found.items()}}

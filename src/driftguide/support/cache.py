@@ -1,0 +1,23 @@
+"""Tensors that are slow to compute, kept between runs. The cache may be deleted at any time."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from driftguide.support.errors import InputError
+from driftguide.support.tensors import Tensors, read_tensors, write_tensors
+
+
+def cached(kind: str, key: str, compute: Callable[[], Tensors]) -> Tensors:
+    """`key` must name all that the result depends on. A damaged or read-only cache only costs time."""
+    root = Path(os.environ.get("DRIFTGUIDE_CACHE") or user_cache_path("driftguide"))
+    path = root / kind / f"{key}.safetensors"
+    with suppress(InputError):
+        return {name: tensor.clone() for name, tensor in read_tensors(path).items()}
+    tensors = compute()
+    with suppress(InputError):
+        write_tensors(path, tensors)
+    return tensors

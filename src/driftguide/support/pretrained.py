@@ -1,0 +1,27 @@
+"""Loading a transformers model from the hub or a folder, without running any code that comes with it."""
+
+from typing import Any
+
+import torch
+
+from driftguide.support.errors import InputError, first_line
+from driftguide.support.extras import import_extra
+
+
+def load_pretrained(auto_class: str, name: str, extra: str, role: str) -> Any:
+    """A frozen float32 network, all of whose weights came from the checkpoint."""
+    transformers = import_extra("transformers", extra)
+    transformers.logging.disable_progress_bar()
+    try:
+        with torch.inference_mode(False):
+            network, report = getattr(transformers, auto_class).from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+    except Exception as error:  # Transports, parsers and model classes raise errors with no common base.
+        raise InputError(
+            f"Cannot load '{name}' as {role} ({first_line(error)}). Check the name and the connection, or "
+            "give a folder that holds the model."
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"'{name}' is not {role}: it has no weights for {missing[0]}. Give one that is.")
+    return network.requires_grad_(False).eval()
