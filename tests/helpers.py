@@ -45,6 +45,11 @@ def write_bars(folder, each=12, shape=(8, 8), colour=False, classes=("across", "
     return folder
 
 
+def bar_logits(images):
+    """An ordinary classifier of the bars: rows differ if one lies, and columns if one stands."""
+    return 20 * torch.stack([images.mean(3).var(2), images.mean(2).var(2)], 1).mean(2)
+
+
 def randomised(network, seed=0):
     """A fresh network ends in zeros, which would hide every fault before them."""
     rng = torch.Generator().manual_seed(seed)

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "pipeline.model": "Model",
-    "pipeline.loading": "load",
+    "pipeline.loading": "load wrap",
     "pipeline.samples": "Samples",
     "pipeline.inspection": "inspect",
     "pipeline.train": "train",
@@ -20,6 +20,12 @@ _HOMES = {
     "pipeline.tune": "tune",
     "diffusion.likelihood": "Bound",
     "pipeline.explain": "explain",
+    "pipeline.edit": "edit",
+    "pipeline.convert": "convert",
+    "pipeline.distil": "distil",
+    "guidance.clean": "CleanClassifier CleanGuide",
+    "sampling.particles": "smc",
+    "sampling.editing": "inpainting invert",
     "data.reading": "read_images",
     "data.image_set": "ImageSet",
     "diffusion.schedule": "Level Schedule",
@@ -44,21 +50,30 @@ if TYPE_CHECKING:
     from driftguide.diffusion.prediction import network_denoiser as network_denoiser
     from driftguide.diffusion.schedule import Level as Level
     from driftguide.diffusion.schedule import Schedule as Schedule
+    from driftguide.guidance.clean import CleanClassifier as CleanClassifier
+    from driftguide.guidance.clean import CleanGuide as CleanGuide
     from driftguide.guidance.compose import ClassifierFree as ClassifierFree
     from driftguide.guidance.compose import Guidance as Guidance
     from driftguide.guidance.compose import guided as guided
     from driftguide.guidance.guides import class_guide as class_guide
     from driftguide.pipeline.classifier_training import train_classifier as train_classifier
+    from driftguide.pipeline.convert import convert as convert
+    from driftguide.pipeline.distil import distil as distil
+    from driftguide.pipeline.edit import edit as edit
     from driftguide.pipeline.evaluate import evaluate as evaluate
     from driftguide.pipeline.explain import explain as explain
     from driftguide.pipeline.inspection import inspect as inspect
     from driftguide.pipeline.likelihood import likelihood as likelihood
     from driftguide.pipeline.loading import load as load
+    from driftguide.pipeline.loading import wrap as wrap
     from driftguide.pipeline.model import Model as Model
     from driftguide.pipeline.samples import Samples as Samples
     from driftguide.pipeline.train import train as train
     from driftguide.pipeline.tune import tune as tune
+    from driftguide.sampling.editing import inpainting as inpainting
+    from driftguide.sampling.editing import invert as invert
     from driftguide.sampling.grids import make_grid as make_grid
+    from driftguide.sampling.particles import smc as smc
     from driftguide.sampling.samplers import Step as Step
     from driftguide.sampling.samplers import ddim as ddim
     from driftguide.sampling.samplers import ddpm as ddpm

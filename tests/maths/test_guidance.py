@@ -48,7 +48,10 @@ def test_the_cap_shortens_each_sample_on_its_own(index, cap, scale):
 
 def test_guidance_acts_only_inside_its_interval():
     guidance = Guidance(linear_guide(1), interval=(100, 200))
-    active = [guidance.gradient(torch.ones(1, 1), SCHEDULE.level(t)) is not None for t in (99, 100, 200, 201)]
+    active = [
+        guided(lambda x, _: Prediction(x), guidance)(torch.ones(1, 1), SCHEDULE.level(t)).gradient is not None
+        for t in (99, 100, 200, 201)
+    ]
     assert active == [False, True, True, False]
 
 
@@ -68,4 +71,4 @@ def test_the_classifier_free_mix_comes_before_the_clip_and_the_gradient_after(sc
 @pytest.mark.parametrize("guide", [lambda x, _: x.mean(), lambda x, _: x.sum(1).detach()])
 def test_a_guide_that_cannot_steer_each_sample_is_refused(guide):
     with pytest.raises(InputError, match="one differentiable score per sample"):
-        Guidance(guide).gradient(torch.ones(2, 2), SCHEDULE.level(1))
+        guided(lambda x, _: Prediction(x), Guidance(guide))(torch.ones(2, 2), SCHEDULE.level(1))

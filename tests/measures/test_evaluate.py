@@ -111,7 +111,7 @@ def test_tune_recommends_and_stores(cli, trained, bars, dino):
     arguments = ("--reference", bars, "--features", dino, "-n", 16, "--sampler", "ddim", "--steps", 8)
     result = cli("tune", trained, *arguments, "--scale", 0, "--scale", 70, "--save", "tuned", "--json").json
     unguided, guided = result["sweep"]
-    assert unguided["class_rate"] < 0.8 < guided["class_rate"]
+    assert guided["class_rate"] > unguided["class_rate"] + 0.2
     assert result["recommended_scale"] == 70
     assert {path.name for path in Path(result["out"]).iterdir()} == {"tune.json", "sheet.png", "curve.png"}
     settings = driftguide.load("tuned").sample("down", 1).manifest["settings"]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import torch
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
+from driftguide.checkpoints.diffusers_names import our_name
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.pixels import ImageFormat
@@ -19,23 +20,8 @@ from driftguide.support.records import Record
 from driftguide.support.tensors import read_tensors
 
 WEIGHTS = "diffusion_pytorch_model"
-_TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
+TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
 _BETA_SCHEDULERS = re.compile(r"(DDPM|DDIM|PNDM|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2|RePaint|SASolver)")
-_RENAMED = {
-    "time_embedding.linear_1": "time1",
-    "time_embedding.linear_2": "time2",
-    "conv_in": "stem",
-    "conv_norm_out": "out_norm",
-    "conv_out": "out",
-    "time_emb_proj": "condition",
-    "conv_shortcut": "shortcut",
-    "group_norm": "norm",
-    "to_q": "query",
-    "to_k": "key",
-    "to_v": "value",
-    "to_out.0": "out",
-    "proj_attn": "out",
-}
 
 
 class _UNetFields(Record):
@@ -45,11 +31,11 @@ class _UNetFields(Record):
     in_channels: Literal[1, 3] = 3
     out_channels: int = 3
     block_out_channels: tuple[PositiveInt, ...] = (224, 448, 672, 896)
-    down_block_types: tuple[Literal["DownBlock2D", "AttnDownBlock2D"], ...] = (
+    down_block_types: tuple[Literal["DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D"], ...] = (
         "DownBlock2D",
         *["AttnDownBlock2D"] * 3,  # type: ignore[arg-type]
     )
-    up_block_types: tuple[Literal["UpBlock2D", "AttnUpBlock2D"], ...] = (
+    up_block_types: tuple[Literal["UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D"], ...] = (
         *["AttnUpBlock2D"] * 3,  # type: ignore[arg-type]
         "UpBlock2D",
     )
@@ -71,10 +57,10 @@ class _UNetFields(Record):
     time_embedding_type: Literal["positional"] = "positional"
     mid_block_type: Literal["UNetMidBlock2D"] = "UNetMidBlock2D"
     mid_block_scale_factor: Annotated[float, Field(ge=1, le=1)] = 1
-    downsample_type: Literal["conv"] = "conv"
-    upsample_type: Literal["conv"] = "conv"
+    downsample_type: Literal["conv", "resnet"] = "conv"
+    upsample_type: Literal["conv", "resnet"] = "conv"
     class_embed_type: None = None
-    num_class_embeds: None = None
+    num_class_embeds: Annotated[int, Field(gt=0, le=100_000)] | None = None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -82,7 +68,19 @@ class _UNetFields(Record):
             raise ValueError("down_block_types, up_block_types and block_out_channels differ in length")
         if self.out_channels not in (self.in_channels, 2 * self.in_channels):
             raise ValueError("out_channels must equal in_channels, or twice that for a learned variance")
+        if len(self._resampling()) > 1:
+            raise ValueError(
+                "'downsample_type', 'upsample_type' and the blocks mix conv and resnet resampling"
+            )
         return self
+
+    def _resampling(self) -> set[str]:
+        sides = ((self.down_block_types, self.downsample_type), (self.up_block_types, self.upsample_type))
+        return {
+            chosen if "Attn" in block else "resnet" if "Resnet" in block else "conv"
+            for blocks, chosen in sides
+            for block in blocks[:-1]
+        }
 
     def translated(self) -> dict[str, Any]:
         scale_shift = self.resnet_time_scale_shift == "scale_shift"
@@ -104,11 +102,14 @@ class _UNetFields(Record):
             "cosines_first": self.flip_sin_to_cos,
             "frequency_shift": self.freq_shift,
             "downsample_padding": self.downsample_padding,
+            "resample": "residual" if "resnet" in self._resampling() else "convolution",
+            "class_count": self.num_class_embeds or 0,
+            "null_label": self.num_class_embeds is None,
             "learned_variance": self.out_channels != self.in_channels,
         }
 
 
-class _SchedulerFields(Record):
+class SchedulerFields(Record):
     """What defines the process. The remaining fields set up diffusers' own samplers."""
 
     model_config = ConfigDict(extra="ignore")
@@ -127,6 +128,13 @@ class _SchedulerFields(Record):
     clip_sample_range: Annotated[float, Field(ge=1, le=1)] = 1
     thresholding: Literal[False] = False
     rescale_betas_zero_snr: Literal[False] = False
+
+    def process(self) -> dict[str, Any]:
+        return {
+            "schedule": self.schedule(),
+            "prediction": TARGETS[self.prediction_type],
+            "recommended": {} if self.clip_sample else {name: {"clip": False} for name in DEFAULTS},
+        }
 
     def schedule(self) -> ScheduleSpec:
         count, start, end = self.num_train_timesteps, self.beta_start, self.beta_end
@@ -172,20 +180,20 @@ def read_pipeline(folder: Path) -> StoredDenoiser:
         raise InputError(
             f"{files.scheduler} is missing, so the schedule is unknown. Give the whole pipeline."
         )
-    scheduler = _SchedulerFields.parse(
+    scheduler = SchedulerFields.parse(
         _fields(files.scheduler, _BETA_SCHEDULERS), f"Unsupported {files.scheduler}"
     )
     height, width = (unet.sample_size,) * 2 if isinstance(unet.sample_size, int) else unet.sample_size
     config = UNetConfig.parse(unet.translated(), f"Unsupported {files.config}")
     image = {"channels": unet.in_channels, "height": height, "width": width}
-    described = {
+    described = scheduler.process() | {
         "image": ImageFormat.parse(image, f"sample_size in {files.config}"),
-        "schedule": scheduler.schedule(),
-        "prediction": _TARGETS[scheduler.prediction_type],
         "network": config,
-        "recommended": {} if scheduler.clip_sample else {name: {"clip": False} for name in DEFAULTS},
+        "classes": [str(label) for label in range(config.class_count)] or None,
     }
-    tensors = {_rename(name, config.blocks): value for name, value in read_tensors(files.weights).items()}
+    tensors = {
+        our_name(str(name), config.blocks): value for name, value in read_tensors(files.weights).items()
+    }
     network = with_weights(lambda: UNet(config), tensors, files.weights)
     return StoredDenoiser(DenoiserSpec.parse(described, str(folder)), network)
 
@@ -206,17 +214,3 @@ def _fields(path: Path, supported: re.Pattern[str]) -> dict[str, Any]:
             "Use a UNet2DModel with a DDPM-style scheduler."
         )
     return {name: value for name, value in values.items() if not name.startswith("_")}
-
-
-def _rename(name: str, blocks: int) -> str:
-    module, _, parameter = str(name).rpartition(".")
-    if match := re.fullmatch(r"(down|up)_blocks\.(\d+)\.(?:down|up)samplers\.0\.conv", module):
-        return f"{match[1]}sample.{match[2]}.{parameter}"
-    if match := re.fullmatch(
-        r"(?:(down|up)_blocks\.(\d+)|mid_block)\.(resnets|attentions)\.(\d+)\.(.+)", module
-    ):
-        side, level, kind, number, layer = match.groups()
-        stage = int(level or 0) * (blocks + (side == "up")) + int(number)
-        part = "block" if kind == "resnets" else "attention"
-        return f"{side or 'middle'}.{stage}.{part}.{_RENAMED.get(layer, layer)}.{parameter}"
-    return f"{_RENAMED.get(module, module)}.{parameter}"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from driftguide.checkpoints import hub
 from driftguide.checkpoints.diffusers_format import WEIGHTS, is_pipeline, read_pipeline
+from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.specs import ClassifierSpec, HubReference
 from driftguide.checkpoints.stored import (
     AUTOENCODER_SPEC,
@@ -42,7 +43,7 @@ def holds_model(folder: Path) -> bool:
 def names_a_model(source: Source) -> bool:
     """Whether `source` is meant as a model, and not as data."""
     if exists(path := Path(source).expanduser()):
-        return _model_folder(path) is not None
+        return is_openai_file(path) or _model_folder(path) is not None
     return isinstance(source, str) and (source.lower() in BUILT_IN or _hub_id(source) is not None)
 
 
@@ -61,7 +62,7 @@ def locate(source: Source) -> tuple[Path, HubReference | None]:
         return hub.download(match[1], match[2])
     raise InputError(
         f"{source} {'is not a model' if present else 'does not exist'}. Give {' or '.join(BUILT_IN)}, a "
-        "folder that driftguide has trained into, the folder of a diffusers pipeline, or a hub id."
+        "folder that driftguide has trained into, a diffusers pipeline, an OpenAI .pt file, or a hub id."
     )
 
 

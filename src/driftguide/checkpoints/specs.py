@@ -9,11 +9,14 @@ from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.settings import Recommendations, SamplerName
 from driftguide.support.names import fold
 from driftguide.support.records import Record, Versioned
+
+ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
 
 
 class HubReference(Record):
@@ -30,16 +33,21 @@ class TrainingSummary(Record):
     minutes: float
 
 
-class DenoiserSpec(Versioned):
+class ProcessSpec(Versioned):
+    """What sampling needs to know of any denoiser."""
+
     image: ImageFormat
     schedule: ScheduleSpec
     prediction: Target
-    network: UNetConfig
     classes: list[str] | None = None
     """The labels of a class-conditional network."""
     sampler: SamplerName | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
+
+
+class DenoiserSpec(ProcessSpec):
+    network: UNetConfig
     training: TrainingSummary | None = None
 
     @model_validator(mode="after")
@@ -53,7 +61,7 @@ class DenoiserSpec(Versioned):
 class ClassifierSpec(Versioned):
     image: ImageFormat
     classes: list[str]
-    network: Annotated[ConvClassifierConfig | FeatureHeadConfig, Field(discriminator="kind")]
+    network: Annotated[ClassifierConfig, Field(discriminator="kind")]
     denoiser: HubReference | None = None
     """Where the denoiser is, if it is not in the same folder."""
     denoiser_digest: str | None = None

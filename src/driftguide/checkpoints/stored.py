@@ -10,11 +10,18 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from driftguide.checkpoints.specs import AutoencoderSpec, ClassifierSpec, DenoiserSpec, HubReference
+from driftguide.checkpoints.specs import (
+    AutoencoderSpec,
+    ClassifierConfig,
+    ClassifierSpec,
+    DenoiserSpec,
+    HubReference,
+)
 from driftguide.data.limits import check_model_size
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier, ConvClassifierConfig
-from driftguide.networks.feature_head import FeatureHead, FeatureHeadConfig
+from driftguide.networks.encoder_classifier import EncoderClassifier, EncoderClassifierConfig
+from driftguide.networks.feature_head import FeatureHead
 from driftguide.networks.unet import UNet
 from driftguide.support.errors import InputError
 from driftguide.support.records import Versioned
@@ -44,13 +51,17 @@ class Stored(Generic[S, N]):
         write_tensors(folder / self.FILES[1], self.network.state_dict())
         self.spec.write(folder / self.FILES[0])
 
+    def described(self, **changes: Any) -> Self:
+        """The same network with those fields of its description changed."""
+        spec = self.spec.parse(dict(self.spec) | changes, "The model's description")
+        return replace(self, spec=spec)
+
     def republish(self, folder: Path) -> None:
         """Write over an earlier state of the same run, but keep the sampling defaults that were stored."""
-        spec = self.spec
+        kept = {}
         with suppress(InputError):
-            earlier = type(spec).read(folder / self.FILES[0])
-            spec = spec.model_copy(update=earlier.model_dump(include={"recommended", "sampler"}))
-        replace(self, spec=spec).write(folder)
+            kept = type(self.spec).read(folder / self.FILES[0]).model_dump(include={"recommended", "sampler"})
+        self.described(**kept).write(folder)
 
     @classmethod
     def _read(cls, folder: Path, kind: type[S], build: Callable[[Any], N]) -> Self:
@@ -65,6 +76,14 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
 
     def __post_init__(self) -> None:
         check_model_size(self.spec.image.height, self.spec.image.width)
+
+    @property
+    def activations(self) -> int:
+        return self.spec.network.activations(self.spec.image.height, self.spec.image.width)
+
+    @property
+    def needs_labels(self) -> bool:
+        return bool(self.spec.classes) and not self.spec.network.null_label
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -87,7 +106,9 @@ class StoredAutoencoder(Stored[AutoencoderSpec, Autoencoder]):
         return cls._read(folder, AutoencoderSpec, autoencoder_network)
 
 
-def classifier_network(config: ConvClassifierConfig | FeatureHeadConfig) -> nn.Module:
+def classifier_network(config: ClassifierConfig) -> nn.Module:
+    if isinstance(config, EncoderClassifierConfig):
+        return EncoderClassifier(config)
     return ConvClassifier(config) if isinstance(config, ConvClassifierConfig) else FeatureHead(config)
 
 
@@ -105,6 +126,6 @@ def with_weights(build: Callable[[], N], tensors: Mapping[str, Tensor], origin: 
             )
     # The copies are independent of the file, and can enter a graph even if loaded in inference mode.
     with torch.inference_mode(False):
-        copies = {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}
+        copies = {name: tensor.to(torch.float32, copy=True).contiguous() for name, tensor in tensors.items()}
         network.load_state_dict(copies, assign=True)
         return network.requires_grad_(False).eval()

@@ -8,11 +8,13 @@ import typer
 
 import driftguide
 from driftguide.cli import options
+from driftguide.cli.convert import convert
+from driftguide.cli.edit import edit
 from driftguide.cli.explain import explain
 from driftguide.cli.measure import evaluate, likelihood, tune
 from driftguide.cli.output import Notices, plain, present, show_facts
 from driftguide.cli.sample import sample
-from driftguide.cli.train import train, train_classifier
+from driftguide.cli.train import distil, train, train_classifier
 from driftguide.support.console import log, speaks
 from driftguide.support.errors import DriftguideError
 
@@ -46,7 +48,19 @@ def inspect(
     present(facts, as_json, show_facts)
 
 
-for command in (sample, inspect, train, train_classifier, likelihood, evaluate, tune, explain):
+for command in (
+    sample,
+    edit,
+    inspect,
+    train,
+    train_classifier,
+    distil,
+    likelihood,
+    evaluate,
+    tune,
+    convert,
+    explain,
+):
     app.command("eval" if command is evaluate else None)(command)
 
 

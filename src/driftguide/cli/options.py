@@ -18,6 +18,7 @@ def option(*names: str, help: str, panel: str | None = None, metavar: str | None
 
 
 DATA, RUN, GUIDANCE, SAMPLER = "Reading data", "Saving and hardware", "Guidance", "Sampler"
+OPENAI = "OpenAI checkpoints"
 
 Json = Annotated[bool, option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str | None, option(help="cpu, cuda, cuda:1 or mps. Default: the fastest present.")]
@@ -38,12 +39,34 @@ Report = Annotated[Path | None, option(help="Default: the next free folder under
 FixedSeed = Annotated[int, option(help="Default: 0.")]
 AtOnce = Annotated[int | None, option(help="Images at once. It does not change the result.")]
 Classifier = Annotated[
-    str | None, option(help="Guide with the classifier of this other model.", panel=GUIDANCE, metavar="MODEL")
+    str | None,
+    option(
+        help="Another model, an OpenAI classifier, or an image classifier from the hub.",
+        panel=GUIDANCE,
+        metavar="NAME",
+    ),
 ]
+Blend = Annotated[
+    list[str] | None,
+    option(help="Be this class as well. Repeat it.", panel=GUIDANCE, metavar="NAME[=WEIGHT]"),
+]
+Avoid = Annotated[
+    list[str] | None, option(help="Steer away from this class.", panel=GUIDANCE, metavar="NAME")
+]
+Scale = Annotated[float | None, option(help="The strength of the classifier. 0 is unguided.", panel=GUIDANCE)]
+CfgScale = Annotated[
+    float | None,
+    option(help="Classifier-free guidance, for --conditional models. Default: 2.", panel=GUIDANCE),
+]
+Results = Annotated[Path | None, option(help="Default: the next free folder under samples/.", metavar="DIR")]
+OpenAIPreset = Annotated[
+    str | None, option(help="The file's published name, if it is renamed.", panel=OPENAI)
+]
+OpenAIFlags = Annotated[str | None, option(help="The flags of OpenAI's scripts, in quotes.", panel=OPENAI)]
 Cap = Annotated[
     float | None, option(help="Limit each step's push, in units of its noise. 0 is no limit.", panel=GUIDANCE)
 ]
-Sampler = Annotated[str | None, option(help="dpmpp-sde (default), dpmpp, ddim or ddpm.", panel=SAMPLER)]
+Sampler = Annotated[str | None, option(help="dpmpp-sde (default), dpmpp, ddim, ddpm or smc.", panel=SAMPLER)]
 SamplingSteps = Annotated[int | None, option(help="Steps, each one call of the network.", panel=SAMPLER)]
 
 Steps = Annotated[int | None, option(help="Train up to this step.")]
@@ -70,8 +93,18 @@ PreviewEvery = Annotated[
 
 
 def reading_options(prefix_labels: bool, label_column: str | None, class_names: str | None) -> dict[str, Any]:
-    names = None if class_names is None else [name.strip() for name in class_names.split(",")]
-    return {"prefix_labels": prefix_labels, "label_column": label_column, "class_names": names}
+    return {
+        "prefix_labels": prefix_labels,
+        "label_column": label_column,
+        "class_names": split_names(class_names),
+    }
+
+
+def split_names(text: str | None) -> list[str] | None:
+    """Names with commas between them, or on lines of their own, in which case they may hold commas."""
+    if text is None:
+        return None
+    return [name.strip() for name in text.strip().split("\n" if "\n" in text.strip() else ",")]
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

@@ -18,23 +18,26 @@ def sample(
     n: Annotated[
         int | None, option("-n", help="Images in all. Default: 16, rounded up to even out the classes.")
     ] = None,
-    out: Annotated[
-        Path | None, option(help="Default: the next free folder under samples/.", metavar="DIR")
-    ] = None,
+    out: shared.Results = None,
     seed: Annotated[int, option(help="An image depends on this and on its index. Default: 0.")] = 0,
     classifier: shared.Classifier = None,
-    scale: Annotated[
-        float | None, option(help="The strength of the classifier. 0 is unguided.", panel=GUIDANCE)
-    ] = None,
+    blend: shared.Blend = None,
+    avoid: shared.Avoid = None,
+    scale: shared.Scale = None,
     cap: shared.Cap = None,
     interval: Annotated[
         tuple[int, int] | None,
         option(help="Guide only at these timesteps.", panel=GUIDANCE, metavar="LOW HIGH"),
     ] = None,
     form: Annotated[str | None, option(help="score, or with ddpm also mean-shift.", panel=GUIDANCE)] = None,
-    cfg_scale: Annotated[
-        float | None,
-        option(help="Classifier-free guidance, for --conditional models. Default: 2.", panel=GUIDANCE),
+    cfg_scale: shared.CfgScale = None,
+    through_denoiser: Annotated[
+        bool | None,
+        option(
+            "--through-denoiser/--not-through-denoiser",
+            help="For a classifier that never saw noise: take its gradient through the denoiser.",
+            panel=GUIDANCE,
+        ),
     ] = None,
     sampler: shared.Sampler = None,
     steps: shared.SamplingSteps = None,
@@ -42,6 +45,10 @@ def sample(
     span: Annotated[
         tuple[int, int] | None, option(help="The grid's end timesteps.", panel=SAMPLER, metavar="LOW HIGH")
     ] = None,
+    respacing: Annotated[
+        str | None, option(help="OpenAI's timesteps: 250, ddim25 or 10,15,20.", panel=SAMPLER)
+    ] = None,
+    particles: Annotated[int | None, option(help="smc: particles for each image.", panel=SAMPLER)] = None,
     eta: Annotated[
         float | None, option(help="ddim: the share of fresh noise, 0 to 1.", panel=SAMPLER)
     ] = None,
@@ -53,12 +60,15 @@ def sample(
         bool, option("--trajectory", help="Also draw how the first images come out of noise.")
     ] = False,
     npz: Annotated[bool, option("--npz", help="Also write samples.npz, in OpenAI's layout.")] = False,
+    preset: shared.OpenAIPreset = None,
+    flags: shared.OpenAIFlags = None,
     batch_size: shared.AtOnce = None,
     device: shared.Device = None,
     as_json: shared.Json = False,
 ) -> None:
     """Generate images, guided to the classes that you name. `inspect MODEL` shows a model's defaults."""
-    result = driftguide.load(model, classifier=classifier, device=device).sample_to(
+    loaded = driftguide.load(model, classifier=classifier, preset=preset, flags=flags, device=device)
+    result = loaded.sample_to(
         out,
         classes,
         n,
@@ -66,6 +76,11 @@ def sample(
         batch_size=batch_size,
         trajectory=trajectory or None,
         npz=npz,
+        blend=blend,
+        avoid=avoid,
+        through_denoiser=through_denoiser,
+        respacing=respacing,
+        particles=particles,
         scale=scale,
         cap=cap,
         interval=interval,
@@ -84,4 +99,7 @@ def sample(
 
 def _show(result: Result) -> None:
     say("Made {count:,} images in {seconds:.1f} s, with {network_calls} network calls each.".format(**result))
+    if "effective_sample_size" in result:
+        size, particles = result["effective_sample_size"], result["settings"]["particles"]
+        say(f"At its lowest, the effective sample size averaged {size:.1f} of {particles} particles.")
     say(f"See {Path(result['out']) / 'grid.png'}")

@@ -26,7 +26,8 @@ def train(
         str | None, option("--from", help="Fine-tune this model.", panel=_MODEL, metavar="MODEL")
     ] = None,
     preset: Annotated[
-        str | None, option(help="tiny, cpu, gpu or ddpm-cifar10. Default: by the device.", panel=_MODEL)
+        str | None,
+        option(help="tiny, cpu, gpu, diffusers or ddpm-cifar10. Default: by the device.", panel=_MODEL),
     ] = None,
     objective: Annotated[str | None, option(help="simple (default), hybrid or bound.", panel=_MODEL)] = None,
     prediction: Annotated[str | None, option(help="v (default), epsilon or x0.", panel=_MODEL)] = None,
@@ -128,6 +129,41 @@ def train_classifier(
         preview_every=preview_every,
         device=device,
         **reading_options(prefix_labels, label_column, class_names),
+    )
+    present(result, as_json, _show_run)
+
+
+def distil(
+    model: shared.ModelName,
+    classifier: Annotated[str, option(help="An image classifier's hub id or folder.", metavar="NAME")],
+    out: Annotated[Path, option(help="The model folder to make, or to resume.", metavar="DIR")],
+    classes: Annotated[
+        list[str] | None, option("--class", help="Keep only these of its classes. Repeat it.", metavar="NAME")
+    ] = None,
+    n: Annotated[int, option("-n", help="Samples to learn from. Default: 1,500.")] = 1500,
+    data: Annotated[Path | None, option(help="Learn from these images instead. They need no labels.")] = None,
+    steps: shared.Steps = None,
+    minutes: Annotated[float | None, option(help="Train this long, after sampling. Default: 10.")] = None,
+    kind: Annotated[str | None, option(help="convolutional, or feature-head for a large teacher.")] = None,
+    flip: shared.Flip = False,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Make an ordinary classifier noise-aware, on the model's own samples. The same command resumes it."""
+    result = driftguide.distil(
+        model,
+        classifier,
+        out,
+        classes=classes,
+        n=n,
+        data=data,
+        steps=steps,
+        minutes=minutes,
+        kind=kind,
+        flip=flip or None,
+        seed=seed,
+        device=device,
     )
     present(result, as_json, _show_run)
 

@@ -1,7 +1,7 @@
 """What a denoiser returns, and the conversions between ε, x_0 and v."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import Tensor
@@ -22,6 +22,12 @@ class Prediction:
     """The learned variance, as a fraction of the way from log β̃ to log β."""
     gradient: Tensor | None = None
     """s·∇ log p(y | x_t), already scaled and capped."""
+    score: Tensor | None = None
+    """s·log p(y | x_t) for each sample, by which the particle sampler weighs them."""
+
+    def rows(self, chosen: Tensor) -> "Prediction":
+        parts = {name: None if part is None else part[chosen] for name, part in vars(self).items()}
+        return replace(self, **parts)  # type: ignore[arg-type]
 
     def guided_x0(self, level: Level) -> Tensor:
         """The score form, ε̂ = ε − σ·s·g, written for x_0: it moves by σ²/α·s·g."""

@@ -1,36 +1,76 @@
 """Composing a guided denoiser. All of guidance's autograd is here."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level, spread
+from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.guides import Guide
 from driftguide.support.errors import InputError
+
+Weighted = tuple[Guide | CleanGuide, float]
+Guides = Guide | CleanGuide | Sequence[Guide | CleanGuide | Weighted]
+"""One guide, or several whose scores are added, each with a weight or without."""
+
+
+def weighted_guides(guides: Guides) -> list[Weighted]:
+    parts = guides if isinstance(guides, Sequence) else [guides]
+    weighted = [part if isinstance(part, tuple) else (part, 1.0) for part in parts]
+    if not all(
+        len(part) == 2 and (callable(part[0]) or isinstance(part[0], CleanGuide)) for part in weighted
+    ):
+        raise InputError("Give a guide, or a list of guides or of (guide, weight).")
+    return weighted
 
 
 @dataclass(frozen=True)
 class Guidance:
-    """A guide and its strength. With the defaults it is the published method, s·∇ log p(y | x_t)."""
+    """Guides and their strength. With the defaults it is the published method, s·∇ log p(y | x_t)."""
 
-    guide: Guide
+    guide: Guides
     scale: float = 1.0
     cap: float = 0.0
     """Shrink each sample's gradient until it moves x_0 by an RMS of at most cap·σ. 0 is no cap."""
     interval: tuple[int, int] | None = None
     """Guide only from the first of these timesteps up to the second."""
 
-    def gradient(self, x: Tensor, level: Level) -> Tensor | None:
-        if self.scale == 0 or (self.interval and not self.interval[0] <= level.index <= self.interval[1]):
-            return None
-        gradient = self.scale * guide_gradient(self.guide, x, level)
+    def acts_at(self, level: Level) -> bool:
+        return self.scale != 0 and not (
+            self.interval and not self.interval[0] <= level.index <= self.interval[1]
+        )
+
+    @property
+    def through_denoiser(self) -> bool:
+        return any(isinstance(g, CleanGuide) and g.through_denoiser for g, _ in weighted_guides(self.guide))
+
+    def score(self, x: Tensor, level: Level, x0: Tensor) -> Tensor:
+        """s·Σ w·log p(y | x_t), where `x0` is the denoiser's prediction at `x`."""
+        total = x.new_zeros(len(x))
+        for guide, weight in weighted_guides(self.guide):
+            if not isinstance(guide, CleanGuide):
+                scores = guide(x, level)
+            elif guide.through_denoiser:
+                scores = guide.score(x0)
+            else:
+                scores = guide.score(x0.detach() + spread(level.alpha, x) * (x - x.detach()))
+            if scores.shape != (len(x),) or scores.requires_grad < x.requires_grad:
+                raise InputError(
+                    f"A guide must return one differentiable score per sample, shape ({len(x)},). This one "
+                    f"gave shape {tuple(scores.shape)} with requires_grad={scores.requires_grad}."
+                )
+            total = total + weight * scores
+        return self.scale * total
+
+    def capped(self, gradient: Tensor, level: Level) -> Tensor:
         if not self.cap:
             return gradient
         # x_0 moves by σ²/α times the gradient, so an RMS move of cap·σ is an RMS gradient of cap·α/σ.
-        limit = spread(self.cap * level.alpha / level.sigma, x)
-        size = spread(gradient.reshape(len(x), -1).square().mean(1).sqrt(), x)
+        limit = spread(self.cap * level.alpha / level.sigma, gradient)
+        size = spread(gradient.reshape(len(gradient), -1).square().mean(1).sqrt(), gradient)
         return gradient * (limit / size).clamp(max=1)
 
 
@@ -57,30 +97,38 @@ def guided(
     classifier_free: ClassifierFree | None = None,
     clip: bool = False,
 ) -> Denoiser:
-    """The denoiser to hand to any sampler: network, classifier-free mix, clip to [−1, 1], then gradient."""
+    """The denoiser to hand to any sampler: network, classifier-free mix, clip to [−1, 1], then gradient.
 
+    It works under `no_grad` and `inference_mode`, and leaves every `.grad` alone. On clean data it calls no
+    network, and only scores.
+    """
+
+    def predict(x: Tensor, level: Level) -> Prediction:
+        plain = classifier_free.mix(denoiser, x, level) if classifier_free else denoiser(x, level)
+        return replace(plain, x0=plain.x0.clamp(-1, 1)) if clip else plain
+
+    @torch.no_grad()
     def denoise(x: Tensor, level: Level) -> Prediction:
-        with torch.no_grad():
-            plain = classifier_free.mix(denoiser, x, level) if classifier_free else denoiser(x, level)
-        x0 = plain.x0.clamp(-1, 1) if clip else plain.x0
-        gradient = guidance.gradient(x, level) if guidance else None
-        if plain.gradient is not None:
-            gradient = plain.gradient if gradient is None else gradient + plain.gradient
-        return Prediction(x0, plain.variance, gradient)
+        if (level.alpha_bar == 1).all():
+            return Prediction(x, score=guidance.score(x, level, x) if guidance else None)
+        if guidance is None or not guidance.acts_at(level):
+            return predict(x, level)
+        with torch.inference_mode(False), torch.enable_grad():
+            # Tensors made in inference mode cannot enter a graph, but their copies can.
+            x, level = (
+                x.detach().clone().requires_grad_(),
+                Level(level.index.clone(), level.alpha_bar.clone()),
+            )
+            with torch.set_grad_enabled(guidance.through_denoiser):
+                plain = predict(x if guidance.through_denoiser else x.detach(), level)
+            score = guidance.score(x, level, plain.x0)
+            # A sum, not a mean, so that no sample depends on the size of its batch.
+            gradient = guidance.capped(torch.autograd.grad(score.sum(), x)[0], level)
+        return Prediction(
+            plain.x0.detach(),
+            None if plain.variance is None else plain.variance.detach(),
+            gradient if plain.gradient is None else gradient + plain.gradient,
+            score.detach() if plain.score is None else score.detach() + plain.score,
+        )
 
     return denoise
-
-
-def guide_gradient(guide: Guide, x: Tensor, level: Level) -> Tensor:
-    """∇ of the guide at x_t. It works under `no_grad` and `inference_mode`, and leaves `.grad` alone."""
-    with torch.inference_mode(False), torch.enable_grad():
-        # Tensors made in inference mode cannot enter a graph, but their copies can.
-        x = x.detach().clone().requires_grad_()
-        scores = guide(x, Level(level.index.clone(), level.alpha_bar.clone()))
-        if scores.shape != (len(x),) or not scores.requires_grad:
-            raise InputError(
-                f"A guide must return one differentiable score per sample, shape ({len(x)},). This one gave "
-                f"shape {tuple(scores.shape)} with requires_grad={scores.requires_grad}."
-            )
-        # A sum, not a mean, so that no sample depends on the size of its batch.
-        return torch.autograd.grad(scores.sum(), x)[0]

@@ -1,6 +1,8 @@
 """A guide scores noisy samples. Sampling climbs the gradient of that score."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -13,11 +15,34 @@ Classifier = Callable[[Tensor, Level], Tensor]
 """(x_t, level) -> logits with the shape (batch, classes)."""
 
 
-def class_guide(classifier: Classifier, labels: int | Sequence[int]) -> Guide:
-    """log p(y | x_t), for one label or for one per sample."""
+@dataclass(frozen=True)
+class Goal:
+    """What is asked of a classifier: logits -> log p(y) + Σ w·log p(blended) + log(1 − Σ p(avoided))."""
 
-    def log_probability(x: Tensor, level: Level) -> Tensor:
-        wanted = torch.tensor(labels, device=x.device).expand(len(x))
-        return classifier(x, level).log_softmax(1).gather(1, wanted[:, None])[:, 0]
+    labels: int | Sequence[int] | None = None
+    """One for all samples, or one for each."""
+    blend: Mapping[int, float] = field(default_factory=dict)
+    avoid: Sequence[int] = ()
 
-    return log_probability
+    def __call__(self, logits: Tensor) -> Tensor:
+        log_shares = logits.log_softmax(1)
+        terms = [weight * log_shares[:, label] for label, weight in self.blend.items()]
+        if self.labels is not None:
+            wanted = torch.tensor(self.labels, device=logits.device).expand(len(logits))
+            terms.append(log_shares.gather(1, wanted[:, None])[:, 0])
+        if self.avoid:
+            avoided = torch.tensor(self.avoid, device=logits.device)
+            terms.append(log_shares.index_fill(1, avoided, -math.inf).logsumexp(1))
+        return sum(terms[1:], terms[0])
+
+
+def class_guide(
+    classifier: Classifier,
+    labels: int | Sequence[int] | None = None,
+    *,
+    blend: Mapping[int, float] | None = None,
+    avoid: Sequence[int] = (),
+) -> Guide:
+    """log p(y | x_t), for one label or for one per sample. See `Goal` for the rest."""
+    goal = Goal(labels, blend or {}, avoid)
+    return lambda x, level: goal(classifier(x, level))

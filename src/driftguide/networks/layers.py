@@ -25,6 +25,12 @@ def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
     return layer
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Tokens are (batch, positions, channels), with each head's channels together."""
+    query, key, value = (tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+
 class NoiseEmbedding(nn.Module):
     """Embeds the signal-to-noise ratio, not the timestep, so that it means the same under any schedule."""
 
@@ -55,9 +61,10 @@ class ResidualBlock(nn.Module):
         eps: float = 1e-5,
         scale_shift: bool = True,
         dropout: float = 0.0,
+        resample: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.scale_shift = scale_shift
+        self.scale_shift, self.resample = scale_shift, resample or nn.Identity()
         self.norm1 = nn.GroupNorm(groups, inputs, eps)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.condition = nn.Linear(embedding, outputs * (2 if scale_shift else 1))
@@ -67,14 +74,14 @@ class ResidualBlock(nn.Module):
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h = self.conv1(F.silu(self.norm1(x)))
+        h = self.conv1(self.resample(F.silu(self.norm1(x))))
         condition = self.condition(embedding)[:, :, None, None]
         if self.scale_shift:
             scale, shift = condition.chunk(2, dim=1)
             h = self.norm2(h) * (1 + scale) + shift
         else:
             h = self.norm2(h + condition)
-        return self.shortcut(x) + self.conv2(self.dropout(F.silu(h)))
+        return self.shortcut(self.resample(x)) + self.conv2(self.dropout(F.silu(h)))
 
 
 class Attention(nn.Module):
@@ -91,11 +98,7 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.norm(x).flatten(2).transpose(1, 2)
-        query, key, value = (
-            projection(tokens).unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for projection in (self.query, self.key, self.value)
-        )
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        mixed = attend(self.query(tokens), self.key(tokens), self.value(tokens), self.heads)
         return x + self.out(mixed).transpose(1, 2).unflatten(2, x.shape[2:])
 
 
@@ -105,7 +108,7 @@ class Downsample(nn.Conv2d):
     def __init__(self, width: int, padding: int) -> None:
         super().__init__(width, width, 3, stride=2, padding=padding)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, embedding: Tensor | None = None) -> Tensor:
         return super().forward(F.pad(input, (0, 1, 0, 1)) if self.padding == (0, 0) else input)
 
 
@@ -119,7 +122,7 @@ class Upsample(nn.Conv2d):
     def __init__(self, width: int) -> None:
         super().__init__(width, width, 3, padding=1)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, embedding: Tensor | None = None) -> Tensor:
         padded = F.pad(self.weight, (1, 1, 1, 1))
         rows = padded[:, :, 1:] + padded[:, :, :-1]
         taps = rows[..., 1:] + rows[..., :-1]

@@ -26,6 +26,8 @@ def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> 
 
     # A new class starts as "no class", so that the first prediction is the base's own.
     labels = weights.pop("label.weight", torch.zeros(1, config.embedding))
+    if not old.null_label:
+        labels = torch.cat([labels, labels.mean(0, keepdim=True)])
     if config.class_count:
         weights["label.weight"] = labels[[-1 if row is None else row for row in [*label_rows, None]]]
     else:

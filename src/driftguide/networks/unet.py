@@ -1,4 +1,4 @@
-"""The one U-Net: it holds diffusers' weights as well as those that driftguide trains."""
+"""The one U-Net: it holds diffusers' and OpenAI's weights as well as those that driftguide trains."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from driftguide.networks.layers import Attention, Downsample, ResidualBlock, Upsample, sinusoids, zeroed
+from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
 
@@ -30,7 +31,13 @@ class UNetConfig(Record):
     middle_attention_groups: PositiveInt | None = 32
     """None: the middle attention has no norm."""
     head_width: PositiveInt | None = None
-    """None: one head."""
+    """None: one head, unless `heads` fixes their number at every level."""
+    heads: PositiveInt | None = None
+    up_heads: PositiveInt | None = None
+    resample: Literal["convolution", "residual"] = "convolution"
+    time_width: PositiveInt | None = None
+    """The number of waves that code the timestep. None: the first width."""
+    time_scale: PositiveFloat = 1.0
     cosines_first: bool = True
     frequency_shift: float = 0.0
     downsample_padding: Literal[0, 1] = 1
@@ -43,6 +50,8 @@ class UNetConfig(Record):
     """
     learned_variance: bool = False
     class_count: Annotated[int, Field(ge=0)] = 0
+    null_label: bool = True
+    """Whether a class-conditional network has one more label, which stands for "no class"."""
 
     @model_validator(mode="after")
     def _widths_divide(self) -> Self:
@@ -50,15 +59,44 @@ class UNetConfig(Record):
             raise ValueError(f"{self.groups} norm groups do not divide the widths {self.widths}")
         if self.widths[-1] % (self.middle_attention_groups or 1):
             raise ValueError(f"{self.middle_attention_groups} attention groups do not divide the last width")
-        attended = {*self.down_attention, *self.up_attention}
-        attended |= {len(self.widths) - 1} if self.middle_attention else set()
-        if any(width % (self.head_width or 1) for at, width in enumerate(self.widths) if at in attended):
-            raise ValueError(f"heads of {self.head_width} channels do not divide the widths {self.widths}")
+        if any(width % (self.head_width or self.head_count(width, up=up)) for width, up in self.attended()):
+            raise ValueError(f"the attention heads do not divide the widths {self.widths}")
         return self
+
+    def attended(self) -> set[tuple[int, bool]]:
+        """The widths that have attention, each with whether it is on the way up."""
+        down = {*self.down_attention, *[len(self.widths) - 1] * self.middle_attention}
+        sides = ((False, down), (True, self.up_attention))
+        return {(width, up) for up, levels in sides for at, width in enumerate(self.widths) if at in levels}
+
+    def head_count(self, width: int, *, up: bool = False) -> int:
+        return width // self.head_width if self.head_width else (up and self.up_heads) or self.heads or 1
+
+    @property
+    def label_rows(self) -> int:
+        return self.class_count and self.class_count + self.null_label
 
     def activations(self, height: int, width: int) -> int:
         """The size of one image's first feature map, to which memory is roughly proportional."""
         return self.widths[0] * height * width // self.patch**2
+
+
+def _block(config: UNetConfig, inputs: int, outputs: int, resample: nn.Module | None = None) -> ResidualBlock:
+    return ResidualBlock(
+        inputs,
+        outputs,
+        config.embedding,
+        groups=config.groups,
+        eps=config.norm_eps,
+        scale_shift=config.scale_shift,
+        dropout=config.dropout,
+        resample=resample,
+    )
+
+
+def _attention(config: UNetConfig, width: int, groups: int | None, *, up: bool = False) -> Attention:
+    norm = nn.GroupNorm(groups, width, config.norm_eps) if groups else nn.Identity()
+    return Attention(width, config.head_count(width, up=up), norm)
 
 
 class Stage(nn.Module):
@@ -66,71 +104,104 @@ class Stage(nn.Module):
 
     def __init__(self, config: UNetConfig, inputs: int, outputs: int, attention: nn.Module | None) -> None:
         super().__init__()
-        self.block = ResidualBlock(
-            inputs,
-            outputs,
-            config.embedding,
-            groups=config.groups,
-            eps=config.norm_eps,
-            scale_shift=config.scale_shift,
-            dropout=config.dropout,
-        )
-        self.attention = attention or nn.Identity()
+        self.block, self.attention = _block(config, inputs, outputs), attention or nn.Identity()
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         return self.attention(self.block(x, embedding))
 
 
-class UNet(nn.Module):
-    """(x_t, timesteps, labels) -> the prediction, for images of any height and width.
-
-    A class-conditional one has an extra label, `class_count`, that stands for "no class".
-    """
+class Encoder(nn.Module):
+    """The embedding, the way down and the middle."""
 
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
-        self.config = config
-        widths, folded = config.widths, config.channels * config.patch**2
-
-        def attention(width: int, present: bool, groups: int | None = config.groups) -> Attention | None:
-            norm = nn.GroupNorm(groups, width, config.norm_eps) if groups else nn.Identity()
-            return Attention(width, width // (config.head_width or width), norm) if present else None
-
-        self.time1 = nn.Linear(widths[0], config.embedding)
+        self.config, widths = config, config.widths
+        self.time1 = nn.Linear(config.time_width or widths[0], config.embedding)
         self.time2 = nn.Linear(config.embedding, config.embedding)
-        self.label = nn.Embedding(config.class_count + 1, config.embedding) if config.class_count else None
-        self.stem = nn.Conv2d(folded, widths[0], 3, padding=1)
+        self.label = nn.Embedding(config.label_rows, config.embedding) if config.class_count else None
+        self.stem = nn.Conv2d(config.channels * config.patch**2, widths[0], 3, padding=1)
 
         self.down, self.downsample = nn.ModuleList(), nn.ModuleList()
-        skips = [widths[0]]
+        self.skip_widths = [widths[0]]
         for level, width in enumerate(widths):
             for _ in range(config.blocks):
-                self.down.append(
-                    Stage(config, skips[-1], width, attention(width, level in config.down_attention))
+                attention = (
+                    _attention(config, width, config.groups) if level in config.down_attention else None
                 )
-                skips.append(width)
+                self.down.append(Stage(config, self.skip_widths[-1], width, attention))
+                self.skip_widths.append(width)
             if level < len(widths) - 1:
-                self.downsample.append(Downsample(width, config.downsample_padding))
-                skips.append(width)
-
-        current = widths[-1]
-        middle_attention = attention(current, config.middle_attention, config.middle_attention_groups)
-        self.middle = nn.ModuleList(Stage(config, current, current, a) for a in (middle_attention, None))
-
-        self.up, self.upsample = nn.ModuleList(), nn.ModuleList()
-        for level, width in reversed(list(enumerate(widths))):
-            for _ in range(config.blocks + 1):
-                self.up.append(
-                    Stage(
-                        config, current + skips.pop(), width, attention(width, level in config.up_attention)
-                    )
+                self.downsample.append(
+                    _block(config, width, width, nn.AvgPool2d(2))
+                    if config.resample == "residual"
+                    else Downsample(width, config.downsample_padding)
                 )
+                self.skip_widths.append(width)
+
+        attention = (
+            _attention(config, width, config.middle_attention_groups) if config.middle_attention else None
+        )
+        self.middle = nn.ModuleList(Stage(config, width, width, part) for part in (attention, None))
+
+    def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+        config = self.config
+        waves = sinusoids(
+            timesteps * config.time_scale,
+            self.time1.in_features,
+            cosines_first=config.cosines_first,
+            shift=config.frequency_shift,
+        )
+        embedding = self.time2(F.silu(self.time1(waves.to(self.time1.weight.dtype))))
+        if self.label is not None:
+            if labels is None and not config.null_label:
+                raise InputError("This model was trained with a label on every image, and cannot do without.")
+            labels = torch.full_like(timesteps, config.class_count) if labels is None else labels
+            embedding = embedding + self.label(labels)
+        return F.silu(embedding)
+
+    def descend(self, x: Tensor, embedding: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The middle's output, and the maps that skip across."""
+        config = self.config
+        multiple = config.patch * 2 ** (len(config.widths) - 1)
+        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
+        h = self.stem(F.pixel_unshuffle(x, config.patch)).contiguous(memory_format=torch.channels_last)
+        skips, downsamplers = [h], iter(self.downsample)
+        for number, stage in enumerate(self.down):
+            if number and number % config.blocks == 0:
+                skips.append(next(downsamplers)(skips[-1], embedding))
+            skips.append(stage(skips[-1], embedding))
+        h = skips[-1]
+        for stage in self.middle:
+            h = stage(h, embedding)
+        return h, skips
+
+
+class UNet(Encoder):
+    """(x_t, timesteps, labels) -> the prediction, for images of any height and width."""
+
+    def __init__(self, config: UNetConfig) -> None:
+        super().__init__(config)
+        current, skips = config.widths[-1], list(self.skip_widths)
+        self.up, self.upsample = nn.ModuleList(), nn.ModuleList()
+        for level, width in reversed(list(enumerate(config.widths))):
+            for _ in range(config.blocks + 1):
+                attention = (
+                    _attention(config, width, config.groups, up=True)
+                    if level in config.up_attention
+                    else None
+                )
+                self.up.append(Stage(config, current + skips.pop(), width, attention))
                 current = width
             if level:
-                self.upsample.append(Upsample(width))
+                self.upsample.append(
+                    _block(config, width, width, nn.Upsample(scale_factor=2))
+                    if config.resample == "residual"
+                    else Upsample(width)
+                )
 
+        outputs = self.stem.in_channels * (2 if config.learned_variance else 1)
         self.out_norm = nn.GroupNorm(config.groups, current, config.norm_eps)
-        self.out = zeroed(nn.Conv2d(current, folded * (2 if config.learned_variance else 1), 3, padding=1))
+        self.out = zeroed(nn.Conv2d(current, outputs, 3, padding=1))
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -146,33 +217,10 @@ class UNet(nn.Module):
 
     def features(self, x: Tensor, embedding: Tensor) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""
-        config = self.config
-        multiple = config.patch * 2 ** (len(config.widths) - 1)
-        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
-        h = self.stem(F.pixel_unshuffle(x, config.patch)).contiguous(memory_format=torch.channels_last)
-
-        skips, downsamplers, upsamplers = [h], iter(self.downsample), iter(self.upsample)
-        for number, stage in enumerate(self.down):
-            if number and number % config.blocks == 0:
-                skips.append(next(downsamplers)(skips[-1]))
-            skips.append(stage(skips[-1], embedding))
-        h = skips[-1]
-        for stage in self.middle:
-            h = stage(h, embedding)
+        (h, skips), upsamplers = self.descend(x, embedding), iter(self.upsample)
         yield h
         for number, stage in enumerate(self.up):
-            if number and number % (config.blocks + 1) == 0:
-                h = next(upsamplers)(h)
+            if number and number % (self.config.blocks + 1) == 0:
+                h = next(upsamplers)(h, embedding)
             h = stage(torch.cat([h, skips.pop()], dim=1), embedding)
             yield h
-
-    def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
-        config = self.config
-        waves = sinusoids(
-            timesteps, config.widths[0], cosines_first=config.cosines_first, shift=config.frequency_shift
-        )
-        embedding = self.time2(F.silu(self.time1(waves.to(self.time1.weight.dtype))))
-        if self.label is not None:
-            labels = torch.full_like(timesteps, config.class_count) if labels is None else labels
-            embedding = embedding + self.label(labels)
-        return F.silu(embedding)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from driftguide.checkpoints.stored import StoredAutoencoder
 from driftguide.diffusion.noise import Noise
-from driftguide.pipeline.image_model import Classes, ImageModel
+from driftguide.pipeline.class_names import Classes
+from driftguide.pipeline.image_model import ImageModel
 from driftguide.pipeline.job import Job
 from driftguide.support.errors import InputError
 

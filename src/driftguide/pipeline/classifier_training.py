@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driftguide.checkpoints.sources import Source, holds_denoiser, locate, read_denoiser
+from driftguide.checkpoints.sources import Source, holds_autoencoder, holds_denoiser, read_denoiser
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import (
     CLASSIFIER_SPEC,
@@ -21,6 +21,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.unet import UNet
 from driftguide.pipeline.inputs import Data, as_images
+from driftguide.pipeline.loading import load_denoiser
 from driftguide.pipeline.training_run import (
     run_training,
     sort_options,
@@ -35,8 +36,10 @@ from driftguide.support.records import given
 from driftguide.support.world import World
 from driftguide.training import presets
 from driftguide.training.accuracy import Accuracy, accuracy_by_noise, hold_out, reported_levels
-from driftguide.training.classifying import FeatureClassifying, PixelClassifying
+from driftguide.training.classifying import FeatureClassifying, PixelClassifying, balanced_examples
+from driftguide.training.distilling import Teacher
 from driftguide.training.learner import Learner
+from driftguide.training.loop import RunOptions
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run_folder import RunFolder
 
@@ -67,16 +70,32 @@ def train_classifier(
     reading, run_options = sort_options(options, DEFAULT_MINUTES)
     chosen_device = choose_device(device)
     folder = RunFolder(Path(out).expanduser(), "classifier", World.join(chosen_device))
-    stored = folder.stored_recipe(ClassifierRecipe)
-    denoiser = read_denoiser(*locate(model))
-    image = denoiser.spec.image
-    images = with_learnable_classes(as_images(data, size=image.shape[1:], **reading), "A classifier")
-    images = images.as_format(image)
+    denoiser = load_denoiser(model)
+    images = as_images(data, size=denoiser.spec.image.shape[1:], **reading)
+    asked = {
+        "kind": kind,
+        "flip": flip,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    images = with_learnable_classes(images, "A classifier")
+    return fit_classifier(images, denoiser, given(asked), folder, run_options, chosen_device)
 
-    asked = {"data": images.fingerprint, "image": image, "schedule": denoiser.spec.schedule, "kind": kind}
-    asked = given(
-        asked | {"flip": flip, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
-    )
+
+def fit_classifier(
+    images: ImageSet,
+    denoiser: StoredDenoiser,
+    asked: dict[str, Any],
+    folder: RunFolder,
+    options: RunOptions,
+    device: torch.device,
+    teacher: Teacher | None = None,
+) -> dict[str, Any]:
+    """With a `teacher`, each example takes its label from that."""
+    stored, images = folder.stored_recipe(ClassifierRecipe), images.as_format(denoiser.spec.image)
+    asked = {"teacher": None, "data": images.fingerprint, "image": denoiser.spec.image} | asked
+    asked |= {"schedule": denoiser.spec.schedule}
     if stored:
         folder.refuse_changes(
             dict(stored), asked | ({"denoiser": denoiser.digest} if stored.denoiser else {})
@@ -84,30 +103,23 @@ def train_classifier(
     recipe = stored or _new_recipe(images, denoiser, asked)
     training, held_out = hold_out(images, _MOST_HELD_OUT[recipe.kind])
     log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")
-    publisher = _Publisher(folder, recipe, denoiser, held_out.resized_once(), chosen_device)
+    publisher = _Publisher(folder, recipe, denoiser, held_out.resized_once(), device)
 
-    def check_free() -> None:
-        if (folder.out / CLASSIFIER_SPEC).exists():
-            raise InputError(
-                f"{folder.out} already holds a classifier, which would be lost. Choose another --out."
-            )
-        _refuse_other_denoiser(folder.out, denoiser)
-
-    with folder.held(recipe, check_free):
+    with folder.held(recipe, lambda: check_free(folder.out, denoiser)):
         folder.world.on_leader(lambda: _place_denoiser(folder.out, denoiser))
-        training = training.resized_once()
+        source = balanced_examples(training.resized_once(), recipe, teacher)
         task = (
-            FeatureClassifying(training, recipe, publisher.unet(), chosen_device, folder.world)
+            FeatureClassifying(source, recipe, publisher.unet(), device, folder.world)
             if recipe.kind == "feature-head"
-            else PixelClassifying(training, recipe, chosen_device)
+            else PixelClassifying(source, recipe, device)
         )
         result = run_training(
             lambda: classifier_network(recipe.network),
             task,
             recipe,
             folder,
-            run_options,
-            chosen_device,
+            options,
+            device,
             publisher.publish,
             publisher.report,
         )
@@ -118,7 +130,8 @@ def train_classifier(
 def _new_recipe(images: ImageSet, denoiser: StoredDenoiser, asked: dict[str, Any]) -> ClassifierRecipe:
     counts = list(images.training_images().class_counts.values())
     typical = statistics.median_low(counts)
-    kind = asked.get("kind", "feature-head" if typical < presets.FEW_LABELS else "convolutional")
+    few = typical < presets.FEW_LABELS and not denoiser.needs_labels
+    kind = asked.get("kind", "feature-head" if few else "convolutional")
     if kind not in _MOST_HELD_OUT:
         raise InputError(f"Unknown kind of classifier '{kind}'. Choose one of: {', '.join(_MOST_HELD_OUT)}.")
     meaning = "a head on the denoiser's features" if kind == "feature-head" else "a convolutional network"
@@ -128,8 +141,14 @@ def _new_recipe(images: ImageSet, denoiser: StoredDenoiser, asked: dict[str, Any
     return ClassifierRecipe.parse(defaults | tied | asked, "Training settings")
 
 
+def check_free(out: Path, denoiser: StoredDenoiser) -> None:
+    if (out / CLASSIFIER_SPEC).exists():
+        raise InputError(f"{out} already holds a classifier, which would be lost. Choose another --out.")
+    _refuse_other_denoiser(out, denoiser)
+
+
 def _refuse_other_denoiser(out: Path, denoiser: StoredDenoiser) -> None:
-    if holds_denoiser(out) and read_denoiser(out).digest != denoiser.digest:
+    if (holds_denoiser(out) or holds_autoencoder(out)) and read_denoiser(out).digest != denoiser.digest:
         raise InputError(
             f"{out} holds another denoiser than --model. Give {out} as both, or choose another --out."
         )

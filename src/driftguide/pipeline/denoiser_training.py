@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from driftguide.checkpoints.sources import locate, read_denoiser
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.image_set import ImageSet
@@ -14,6 +13,7 @@ from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet
 from driftguide.pipeline.job import Job
+from driftguide.pipeline.loading import load_denoiser
 from driftguide.pipeline.model import Model
 from driftguide.pipeline.training_run import (
     refuse_other_model,
@@ -40,7 +40,7 @@ def train_denoiser(
     images: ImageSet, asked: dict[str, Any], folder: RunFolder, options: RunOptions, device: torch.device
 ) -> dict[str, Any]:
     asked, stored = dict(asked), folder.stored_recipe(DenoiserRecipe)
-    base = read_denoiser(*locate(asked["start_from"])) if "start_from" in asked else None
+    base = load_denoiser(asked["start_from"]) if "start_from" in asked else None
     if stored and stored.start_from and not base and not folder.has_checkpoint():
         raise InputError(f"The run in {folder.out} has not saved yet, so it needs its --from again.")
     if asked.get("conditional") or (stored and stored.conditional):
@@ -108,6 +108,7 @@ def _new_recipe(
         values["density"] = TimestepDensity(kind="harmonic")
     values["network"] |= {
         "channels": image.channels,
+        "null_label": True,
         "learned_variance": values["objective"] != "simple",
         "class_count": len(images.classes or []) if values["conditional"] else 0,
     }

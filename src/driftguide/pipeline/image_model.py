@@ -2,21 +2,19 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from driftguide.data.pixels import ImageFormat
+from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.job import Job
 from driftguide.pipeline.samples import Samples, write_run
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 from driftguide.support.world import World
-
-Classes = str | Sequence[str] | None
 
 
 class ImageModel(ABC):

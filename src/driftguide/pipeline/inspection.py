@@ -8,6 +8,7 @@ from driftguide.data.reading import read_images
 from driftguide.pipeline.autoencoder_model import AutoencoderModel
 from driftguide.pipeline.loading import load
 from driftguide.pipeline.model import Model
+from driftguide.pipeline.saving import storable_parts
 from driftguide.support.tensors import parameter_count
 
 
@@ -32,7 +33,7 @@ def _describe_data(data: ImageSet) -> dict[str, Any]:
 
 
 def _describe_model(model: Model) -> dict[str, Any]:
-    denoiser, classifier = model.stored_denoiser, model.stored_classifier
+    denoiser, classifier = storable_parts(model)
     spec = denoiser.spec
     return {
         "kind": "model",

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driftguide.checkpoints.sources import Source
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.likelihood import Bound
@@ -19,7 +18,7 @@ from driftguide.diffusion.process import Variance
 from driftguide.guidance.compose import guided
 from driftguide.pipeline.autoencoder_model import AutoencoderModel
 from driftguide.pipeline.inputs import Data, as_images
-from driftguide.pipeline.loading import as_model
+from driftguide.pipeline.loading import AnyModel, as_model
 from driftguide.pipeline.model import Model
 from driftguide.plots.curves import plot_bound
 from driftguide.support.console import log, progress_bar
@@ -33,7 +32,7 @@ _RESULT, _PLOT = "likelihood.json", "likelihood.png"
 
 
 def likelihood(
-    model: Source | Model | AutoencoderModel,
+    model: AnyModel,
     data: Data,
     *,
     n: int = DEFAULT_IMAGES,

@@ -7,13 +7,20 @@ import torch
 from torch import nn
 
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser, network_denoiser
+from driftguide.guidance.clean import CleanClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
-from driftguide.pipeline.image_model import Classes, ImageModel
+from driftguide.pipeline.class_names import Classes
+from driftguide.pipeline.edit_inputs import Pictures
+from driftguide.pipeline.edit_job import EditJob
+from driftguide.pipeline.image_model import ImageModel
 from driftguide.pipeline.sample_job import SampleJob
-from driftguide.sampling.settings import SamplingSettings
+from driftguide.pipeline.samples import Samples
+from driftguide.sampling.settings import CLEAN_GUIDE_DEFAULTS, Recommendations, SamplingSettings
 from driftguide.support.errors import InputError
 from driftguide.support.records import given
+from driftguide.support.world import World
 
 
 class Model(ImageModel):
@@ -21,62 +28,74 @@ class Model(ImageModel):
 
     def __init__(
         self,
-        denoiser: StoredDenoiser,
-        classifier: StoredClassifier | None,
+        denoiser: StoredDenoiser | WrappedDenoiser,
+        classifier: StoredClassifier | CleanClassifier | None,
         device: torch.device,
         names: dict[str, str | None],
     ) -> None:
-        self.stored_denoiser, self.stored_classifier = denoiser, classifier
-        self.device, self.names = device, names
-        self.image, self.schedule = denoiser.spec.image, denoiser.spec.schedule.build()
-        self.network = denoiser.network
-        self.activations = denoiser.spec.network.activations(self.image.height, self.image.width)
+        self.stored_denoiser, self.spec, self.network = denoiser, denoiser.spec, denoiser.network
+        self.stored_classifier = classifier if isinstance(classifier, StoredClassifier) else None
+        self.clean_classifier = classifier if isinstance(classifier, CleanClassifier) else None
+        self.has_classifier, self.needs_labels = classifier is not None, denoiser.needs_labels
+        self.device, self.names, self.activations = device, names, denoiser.activations
+        self.image, self.schedule = self.spec.image, self.spec.schedule.build()
         self.denoiser = self.conditional_denoiser(None)
-        self.classifier: nn.Module | None = None
-        if classifier:
-            _check_fit(denoiser, classifier)
-            head = classifier.network
-            self.classifier = FeatureClassifier(self.network, head) if isinstance(head, FeatureHead) else head
+        self.classifier = self.stored_classifier and _fitted(self.stored_classifier, denoiser)
+        # A network of the user's own may rely on the layout of its weights.
+        layout = torch.channels_last if isinstance(denoiser, StoredDenoiser) else torch.preserve_format
         with torch.inference_mode(False):
-            for module in filter(None, (self.network, self.classifier)):
-                module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.to(device, memory_format=layout)  # type: ignore[call-overload]
+            if self.classifier:
+                self.classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if self.clean_classifier:
+                self.clean_classifier.prepare(device)
 
     @property
     def classes(self) -> list[str]:
-        if self.stored_classifier:
-            return self.stored_classifier.spec.classes
-        return self.stored_denoiser.spec.classes or []
+        if self.clean_classifier:
+            return list(self.clean_classifier.classes)
+        return (self.stored_classifier.spec if self.stored_classifier else self.spec).classes or []
 
     def identity(self) -> dict[str, Any]:
-        denoiser, classifier = self.stored_denoiser, self.stored_classifier
+        denoiser, classifier = self.stored_denoiser, self.stored_classifier or self.clean_classifier
         return self.names | {
             "hub": denoiser.hub and str(denoiser.hub),
             "denoiser_digest": denoiser.digest,
             "classifier_digest": classifier and classifier.digest,
         }
 
-    def resolve_settings(self, asked: Mapping[str, Any]) -> SamplingSettings:
-        """`asked` wins over the classifier's recommendations, and those over the denoiser's."""
+    def resolve_settings(self, asked: Mapping[str, Any], *for_job: Recommendations) -> SamplingSettings:
+        """The first of these wins: `asked`, the job's defaults, the classifier's, the denoiser's."""
         specs = [part.spec for part in (self.stored_denoiser, self.stored_classifier) if part]
-        sampler = next((spec.sampler for spec in reversed(specs) if spec.sampler), None)
-        asked = {"sampler": sampler} | given(asked)
-        return SamplingSettings.resolve(self.schedule, [spec.recommended for spec in specs], asked)
+        layers = [spec.recommended for spec in specs]
+        layers += [CLEAN_GUIDE_DEFAULTS] if self.clean_classifier else []
+        first: dict[str, Any] = {"sampler": next((s.sampler for s in reversed(specs) if s.sampler), None)}
+        first |= {"cfg_scale": 1} if self.needs_labels else {}
+        return SamplingSettings.resolve(self.schedule, [*layers, *for_job], first | given(asked))
 
     def conditional_denoiser(self, labels: Sequence[int] | None) -> Denoiser:
         """The denoiser of a class-conditional network for one label a sample. None: unconditional."""
-        tensor = None if labels is None else torch.tensor(labels, device=self.device)
-        return network_denoiser(self.network, self.stored_denoiser.spec.prediction, tensor)
+        with torch.inference_mode(False):
+            tensor = None if labels is None else torch.tensor(labels, device=self.device)
+        return network_denoiser(self.network, self.spec.prediction, tensor)
 
     def job(self, classes: Classes = None, n: int | None = None, **options: Any) -> SampleJob:
         return SampleJob(self, classes, n, **options)
 
+    def edit(self, images: Pictures | Sequence[Pictures], classes: Classes = None, **options: Any) -> Samples:
+        """Turn real images into `classes`, which take turns, or paint under a mask. See `EditJob`."""
+        return Samples.collect(EditJob(self, images, classes, **options), World())
 
-def _check_fit(denoiser: StoredDenoiser, classifier: StoredClassifier) -> None:
+
+def _fitted(classifier: StoredClassifier, denoiser: StoredDenoiser | WrappedDenoiser) -> nn.Module:
     remedy = "Train one for this model with `driftguide train-classifier`."
     if classifier.spec.image.shape != denoiser.spec.image.shape:
         raise InputError(
             f"The classifier takes {classifier.spec.image} images, but the model makes "
             f"{denoiser.spec.image}. {remedy}"
         )
-    if isinstance(classifier.network, FeatureHead) and classifier.spec.denoiser_digest != denoiser.digest:
+    if not isinstance(classifier.network, FeatureHead):
+        return classifier.network
+    if not isinstance(denoiser, StoredDenoiser) or classifier.spec.denoiser_digest != denoiser.digest:
         raise InputError(f"The classifier reads the features of another model's network. {remedy}")
+    return FeatureClassifier(denoiser.network, classifier.network)

@@ -23,6 +23,7 @@ from driftguide.support.names import folder_name
 from driftguide.support.world import World
 
 _DEFAULT_PARENT = Path("samples")
+_SUMMARIES = ("manifest.json", "grid.png", "sheet.png", "samples.npz", "trajectory.png", "trajectory.gif")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +115,7 @@ def _claim(folder: Path) -> Path:
     """Making `images` is the claim: of two runs that race for a folder, only one can."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if not any((folder / name).exists() for name in ("manifest.json", "grid.png", "samples.npz")):
+        if not any((folder / name).exists() for name in _SUMMARIES):
             with suppress(FileExistsError):
                 (folder / "images").mkdir()
                 return folder

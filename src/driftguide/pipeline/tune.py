@@ -5,16 +5,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from driftguide.checkpoints.sources import Source
 from driftguide.data.pixels import to_pil
 from driftguide.evaluation.features import DEFAULT_FEATURES, FeatureNetwork, feature_network
 from driftguide.evaluation.recommendation import recommend
 from driftguide.evaluation.scorer import Embedded
-from driftguide.pipeline.autoencoder_model import AutoencoderModel
-from driftguide.pipeline.image_model import Classes
+from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.inputs import Data
-from driftguide.pipeline.loading import as_diffusion_model
-from driftguide.pipeline.model import Model
+from driftguide.pipeline.loading import AnyModel, as_diffusion_model
 from driftguide.pipeline.reference import Reference
 from driftguide.pipeline.samples import Samples
 from driftguide.pipeline.saving import check_destination, save_model
@@ -37,7 +34,7 @@ _RESULT, _SHEET, _CURVE = "tune.json", "sheet.png", "curve.png"
 
 
 def tune(
-    model: Source | Model | AutoencoderModel,
+    model: AnyModel,
     reference: Data,
     *,
     classes: Classes = "all",
@@ -62,7 +59,7 @@ def tune(
         settings: Other sampling settings, such as sampler, steps and cap. They are stored too.
     """
     began, model, settings = time.perf_counter(), as_diffusion_model(model, device), given(settings)
-    swept = "scale" if model.stored_classifier else "cfg_scale"
+    swept = "scale" if model.has_classifier else "cfg_scale"
     if scales is None:
         own = model.resolve_settings(settings).scale
         scales = [round(own * m, 3) for m in _MULTIPLES] if swept == "scale" else _CLASSIFIER_FREE_SCALES

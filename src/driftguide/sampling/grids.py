@@ -1,7 +1,10 @@
 """Choosing which timesteps of a schedule a sampler visits."""
 
+import re
+from itertools import accumulate, islice
 from typing import Literal
 
+import numpy as np
 import torch
 
 from driftguide.diffusion.schedule import CLEAN, Level, Schedule
@@ -41,3 +44,27 @@ def make_grid(
     ranks = torch.arange(steps)
     distinct = (wanted - ranks).cummax(0).values.clamp(max=high - steps + 1) + ranks
     return [*(schedule.level(index) for index in distinct.flip(0)), CLEAN]
+
+
+def respaced_grid(schedule: Schedule, respacing: str) -> list[Level]:
+    """OpenAI's `timestep_respacing`: "250", "ddim25", or "10,15,20" for equal sections, low noise first."""
+    text, total = respacing.replace(" ", "").lower(), len(schedule)
+    if not re.fullmatch(r"ddim\d{1,6}|\d{1,6}(,\d{1,6})*", text):
+        raise InputError(f"A respacing looks like 250, ddim25 or 10,15,20, not '{respacing}'.")
+    counts, chosen = [int(count) for count in text.removeprefix("ddim").split(",")], list[int]()
+    if text.startswith("ddim"):
+        strides = (range(0, total, stride) for stride in range(1, total))
+        chosen += next((visited for visited in strides if len(visited) == counts[0]), [])
+    else:
+        for section in np.array_split(np.arange(total), len(counts)):
+            count = counts.pop(0)
+            if count > len(section):
+                raise InputError(
+                    f"'{respacing}' asks {count} steps of a section of {len(section)} timesteps."
+                )
+            # Their stride is added up in floats, which decides how the halves round.
+            offsets = accumulate([(len(section) - 1) / max(1, count - 1)] * count, initial=0.0)
+            chosen += [int(section[0]) + round(offset) for offset in islice(offsets, count)]
+    if not chosen:
+        raise InputError(f"No whole stride over {total} timesteps gives '{respacing}'. Choose another count.")
+    return [*(schedule.level(index) for index in reversed(chosen)), CLEAN]

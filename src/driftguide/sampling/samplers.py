@@ -18,6 +18,8 @@ class Step(NamedTuple):
     x: Tensor
     level: Level
     x0: Tensor
+    effective_size: Tensor | None = None
+    """From the particle sampler: how many of each population's particles counted, before resampling."""
 
 
 StepNoise = Callable[[int], Tensor]

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from driftguide.diffusion.process import Variance
-from driftguide.diffusion.schedule import Schedule
-from driftguide.sampling.grids import Spacing
+from driftguide.diffusion.schedule import Level, Schedule
+from driftguide.sampling.grids import Spacing, make_grid, respaced_grid
+from driftguide.sampling.particles import smc
 from driftguide.sampling.samplers import Form, Sampler, ddim, ddpm, dpmpp
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record, given
 
-SamplerName = Literal["dpmpp-sde", "dpmpp", "ddim", "ddpm"]
+SamplerName = Literal["dpmpp-sde", "dpmpp", "ddim", "ddpm", "smc"]
 Recommendations = dict[SamplerName, dict[str, Any]]
 """For each sampler, the settings in which a model departs from `DEFAULTS`."""
 
@@ -23,7 +24,16 @@ DEFAULTS: Recommendations = {
     "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.4},
     "ddim": {"steps": 20, "scale": 60.0, "cap": 0.4},
     "ddpm": {"steps": 50, "scale": 20.0, "form": "mean-shift"},
+    "smc": {"steps": 50, "scale": 3.0, "form": "mean-shift", "particles": 8},
 }
+CLEAN_GUIDE_DEFAULTS: Recommendations = {
+    sampler: {"steps": 16, "scale": 60.0, "cap": 0.3} for sampler in ("dpmpp-sde", "dpmpp", "ddim")
+}
+EDIT_DEFAULTS: Recommendations = {
+    "dpmpp": {"steps": 12, "scale": 30.0, "cap": 0.3},
+    "dpmpp-sde": {"steps": 20},
+}
+MOST_PARTICLES = 256
 
 
 class SamplingSettings(Record):
@@ -43,13 +53,20 @@ class SamplingSettings(Record):
     eta: Annotated[float, Field(ge=0, le=1)] = 0.0
     variance: Variance | None = None
     clip: bool = True
+    respacing: str | None = None
+    """OpenAI's way to name the timesteps. It takes the place of steps, grid and span."""
+    particles: Annotated[int, Field(ge=1, le=MOST_PARTICLES)] = 1
+    through_denoiser: bool = True
+    """For a classifier that never saw noise: whether its gradient passes back through the denoiser."""
 
     @model_validator(mode="after")
     def _belong_together(self) -> Self:
-        if self.sampler != "ddpm" and (self.form == "mean-shift" or self.variance):
+        if self.sampler not in ("ddpm", "smc") and (self.form == "mean-shift" or self.variance):
             raise ValueError(
                 f"the mean shift and the variance belong to the sampler ddpm, not {self.sampler}"
             )
+        if (self.sampler != "smc" and self.particles > 1) or (self.sampler == "smc" and self.form == "score"):
+            raise ValueError("particles belong to the sampler smc, which has only the mean shift")
         if self.sampler != "ddim" and self.eta:
             raise ValueError(f"eta belongs to the sampler ddim, not {self.sampler}")
         if self.interval and not 0 <= self.interval[0] <= self.interval[1]:
@@ -70,11 +87,24 @@ class SamplingSettings(Record):
         values: dict[str, Any] = {"sampler": sampler, "grid": grid, "span": (0, len(schedule) - 1)}
         for layer in (DEFAULTS, *recommended):
             values |= layer.get(sampler, {})
+        if spaced := sorted({"steps", "grid", "span"} & asked.keys()):
+            if "respacing" in asked:
+                raise InputError(f"--respacing names the timesteps itself. Drop it or --{spaced[0]}.")
+            values.pop("respacing", None)
         settings = cls.parse(values | asked, "Sampling settings")
+        if settings.respacing:
+            return settings.model_copy(update={"steps": len(settings.levels(schedule)) - 1})
         steps = settings.steps if "steps" in asked else min(settings.steps, len(schedule))
         return settings.model_copy(update={"steps": steps})
 
+    def levels(self, schedule: Schedule) -> list[Level]:
+        if self.respacing:
+            return respaced_grid(schedule, self.respacing)
+        return make_grid(schedule, self.steps, self.grid, self.span)
+
     def build_sampler(self) -> Sampler:
+        if self.sampler == "smc":
+            return partial(smc, particles=self.particles, variance=self.variance)
         if self.sampler == "ddpm":
             return partial(ddpm, form=self.form, variance=self.variance)
         if self.sampler == "ddim":

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from urllib.parse import quote
 
@@ -30,3 +31,9 @@ def folder_name(name: str) -> str:
     if len(safe.encode()) > _MOST_BYTES:
         safe = f"{safe[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     return safe
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Repeated names get their label's number. ImageNet has "crane" twice, the bird and the machine."""
+    counts = Counter(map(fold, names))
+    return [f"{name} ({label})" if counts[fold(name)] > 1 else name for label, name in enumerate(names)]

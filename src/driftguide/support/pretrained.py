@@ -8,14 +8,18 @@ from driftguide.support.errors import InputError, first_line
 from driftguide.support.extras import import_extra
 
 
-def load_pretrained(auto_class: str, name: str, extra: str, role: str) -> Any:
+def load_pretrained(auto_class: str, name: str, extra: str, role: str, revision: str | None = None) -> Any:
     """A frozen float32 network, all of whose weights came from the checkpoint."""
     transformers = import_extra("transformers", extra)
     transformers.logging.disable_progress_bar()
     try:
         with torch.inference_mode(False):
             network, report = getattr(transformers, auto_class).from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                name,
+                revision=revision,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                output_loading_info=True,
             )
     except Exception as error:  # Transports, parsers and model classes raise errors with no common base.
         raise InputError(

@@ -38,6 +38,10 @@ def read_tensors(path: Path) -> Tensors:
     except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
         reason = first_line(error)
         raise InputError(f"The weights file {path} is truncated or damaged ({reason}). {remedy}") from error
+    if isinstance(tensors, dict) and "param_groups" in tensors:
+        raise InputError(
+            f"{path} holds an optimiser's state, not a model. Give the ema or model file beside it."
+        )
     if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
         raise InputError(f"{path} is not a dictionary of tensors. Save the network's state dict.")
     return tensors
@@ -48,7 +52,7 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
     hashed = hashlib.sha256()
     for name in sorted(tensors):
         hashed.update(name.encode())
-        hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
+        hashed.update(tensors[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return hashed.hexdigest()[:16]
 
 

@@ -1,5 +1,6 @@
 """The two ways to train a noise-aware classifier: on pixels, or on a frozen denoiser's features."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,20 +15,25 @@ from driftguide.networks.unet import UNet
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.support.world import World
+from driftguide.training.distilling import TaughtSource, Teacher
 from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.task import Task
 
 
-def _balanced_examples(data: ImageSet, recipe: ClassifierRecipe) -> ExampleSource:
-    return ExampleSource(ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift), recipe)
+def balanced_examples(data: ImageSet, recipe: ClassifierRecipe, teacher: Teacher | None) -> ExampleSource:
+    images = ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift)
+    if teacher is None:
+        return ExampleSource(images, recipe)
+    partners = replace(images, order=Order.shuffled(data, recipe.seed))
+    return ExampleSource(TaughtSource(images, partners, teacher), recipe)
 
 
 class PixelClassifying(Task[Examples]):
-    def __init__(self, data: ImageSet, recipe: ClassifierRecipe, device: torch.device) -> None:
+    def __init__(self, source: ExampleSource, recipe: ClassifierRecipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
         self.activations = 12 * recipe.image.height * recipe.image.width
-        self.source = _balanced_examples(data, recipe)
+        self.source = source
 
     def batch(self, positions: range) -> Examples:
         return self.source(positions)
@@ -56,12 +62,12 @@ class FeatureClassifying(Task[Features]):
     STEPS_BETWEEN = 4
 
     def __init__(
-        self, data: ImageSet, recipe: ClassifierRecipe, unet: UNet, device: torch.device, world: World
+        self, source: ExampleSource, recipe: ClassifierRecipe, unet: UNet, device: torch.device, world: World
     ) -> None:
         assert isinstance(recipe.network, FeatureHeadConfig)
         self.recipe, self.unet, self.device, self.world = recipe, unet, device, world
         self.taps, self.activations = recipe.network.taps, recipe.network.features
-        self.source = _balanced_examples(data, recipe)
+        self.source = source
         self.bank = Features(
             torch.empty(self.BANK, recipe.network.features, dtype=torch.float16),
             torch.empty(self.BANK, dtype=torch.long),
@@ -89,6 +95,7 @@ class FeatureClassifying(Task[Features]):
         x0, noise, labels, timesteps = self.source(positions)
         level = self.source.schedule.level(timesteps)
         x = diffuse(x0, level, noise).to(self.device)
+        labels = labels.argmax(1) if labels.ndim > 1 else labels
         return Features(pooled_features(self.unet, self.taps, x, level).cpu(), labels, timesteps)
 
     def batch(self, positions: range) -> Features:

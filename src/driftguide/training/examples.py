@@ -21,7 +21,7 @@ class Examples(NamedTuple):
     x0: Tensor
     noise: Tensor
     labels: Tensor
-    """−1 where there is none, or where it is hidden."""
+    """−1 where there is none, or where it is hidden. From a teacher, a probability for each class."""
     timesteps: Tensor
     """Always on the CPU, as the schedule is."""
 

@@ -13,7 +13,7 @@ from driftguide.sampling.settings import DEFAULTS, Recommendations
 from driftguide.support.errors import InputError
 from driftguide.training.timesteps import TimestepDensity
 
-LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "ddpm-cifar10": 32}
+LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "diffusers": 32, "ddpm-cifar10": 32}
 """The presets, and the side to which each shrinks larger images when no size is given."""
 FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
@@ -29,6 +29,8 @@ def check_preset(preset: str) -> None:
 def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
     if preset == "ddpm-cifar10":
         return _ho_recipe()
+    if preset == "diffusers":
+        return denoiser_defaults("cpu", image) | {"network": _exportable_network(image)}
     side = max(image.height, image.width)
     patch = 2 if side > {"tiny": 0, "cpu": 20, "gpu": 64}[preset] else 1
     levels = max(2, 1 + math.ceil(math.log2(side / patch / 8)))
@@ -51,6 +53,14 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
         "decay_after": 2000 if preset == "gpu" else 300,
         "weight_decay": 0.05,
     }
+
+
+def _exportable_network(image: ImageFormat) -> dict[str, Any]:
+    """No patches, no input skip, and only the halvings that the sides allow, as diffusers does not pad."""
+    wanted, divisor = max(1, math.ceil(math.log2(max(image.shape[1:]) / 8))), math.gcd(*image.shape[1:])
+    halvings = min(wanted, (divisor & -divisor).bit_length() - 1)
+    network = {"widths": (32, 64, *[96] * halvings)[: halvings + 1], "blocks": 1, "embedding": 96}
+    return network | {"groups": 8, "middle_attention_groups": 8, "head_width": 32, "scale_shift": True}
 
 
 def _ho_recipe() -> dict[str, Any]:
@@ -113,6 +123,7 @@ def classifier_recommendations(kind: str, schedule: Schedule) -> Recommendations
     return {
         sampler: {"steps": max(values["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
         for sampler, values in DEFAULTS.items()
+        if sampler != "smc"
     }
 
 

@@ -61,6 +61,8 @@ class ClassifierRecipe(NoisedRecipe):
     kind: ClassifierKind
     denoiser: str | None
     """The digest of the weights whose features a head reads."""
+    teacher: str | None = None
+    """The digest of the classifier that is distilled."""
     shift: Annotated[int, Field(ge=0)]
     """Examples are moved by up to this many pixels."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -1,0 +1,73 @@
+"""A network of the user's own, described so that it can stand in for a stored denoiser."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from driftguide.checkpoints.diffusers_format import SchedulerFields
+from driftguide.checkpoints.specs import ProcessSpec
+from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.schedule import Schedule, ScheduleSpec
+from driftguide.support.errors import InputError
+from driftguide.support.tensors import digest
+
+# A foreign network's width is unknown. This is a usual one, from which the batch size follows.
+_ASSUMED_WIDTH = 128
+
+
+@dataclass(frozen=True)
+class WrappedDenoiser:
+    spec: ProcessSpec
+    network: nn.Module
+    hub: None = None
+    needs_labels: bool = False
+
+    @classmethod
+    def of(
+        cls, module: nn.Module, schedule: Any, prediction: Target | None, shape: tuple[int, int, int] | None
+    ) -> "WrappedDenoiser":
+        if isinstance(schedule, Schedule):
+            values: dict[str, Any] = {"schedule": ScheduleSpec.of(schedule.betas)}
+        elif hasattr(schedule, "config"):
+            values = SchedulerFields.parse(dict(schedule.config), "Unsupported scheduler").process()
+        else:
+            raise InputError("The schedule must be a driftguide.Schedule or a diffusers scheduler.")
+        config = getattr(module, "config", None)
+        if shape is None and (size := getattr(config, "sample_size", None)):
+            shape = (config.in_channels, *((size, size) if isinstance(size, int) else size))  # type: ignore[union-attr]
+        values |= {"prediction": prediction} if prediction else {}
+        if shape is None or len(shape) != 3 or "prediction" not in values:
+            raise InputError(
+                "A network does not tell what it predicts or for which images, and a wrong guess would run "
+                "without an error. Give prediction='epsilon', 'x0' or 'v', and shape=(C, H, W)."
+            )
+        values["image"] = dict(zip(("channels", "height", "width"), shape, strict=True))
+        return cls(ProcessSpec.parse(values, "The wrapped model"), _Adapter(module).eval())
+
+    @property
+    def activations(self) -> int:
+        return _ASSUMED_WIDTH * self.spec.image.height * self.spec.image.width
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.network.state_dict())
+
+
+class _Adapter(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor, timesteps: Tensor, labels: None = None) -> Tensor:
+        dtype = next((w.dtype for w in self.module.parameters() if w.is_floating_point()), torch.float32)
+        output = self.module(x.to(dtype), timesteps)
+        output = output if isinstance(output, Tensor) else output[0]
+        if output.shape not in (x.shape, (len(x), 2 * x.shape[1], *x.shape[2:])):
+            raise InputError(
+                f"The network turned {tuple(x.shape)} into {tuple(output.shape)}. It must keep the shape, or "
+                "double the channels for a learned variance."
+            )
+        return output
