@@ -62,6 +62,9 @@ def sample(
     npz: Annotated[bool, option("--npz", help="Also write samples.npz, in OpenAI's layout.")] = False,
     preset: shared.OpenAIPreset = None,
     flags: shared.OpenAIFlags = None,
+    precision: Annotated[
+        str | None, option(help="auto (default), float32 (exact), near-float32, bfloat16 or int8.")
+    ] = None,
     batch_size: shared.AtOnce = None,
     device: shared.Device = None,
     as_json: shared.Json = False,
@@ -81,6 +84,7 @@ def sample(
         through_denoiser=through_denoiser,
         respacing=respacing,
         particles=particles,
+        precision=precision,
         scale=scale,
         cap=cap,
         interval=interval,

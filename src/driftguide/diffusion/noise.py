@@ -27,6 +27,7 @@ class Stream(IntEnum):
     SUBSET = 7
     BOUND_NOISE = 8
     BOUND_TIMESTEPS = 9
+    CALIBRATION = 10
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:
@@ -45,6 +46,7 @@ class Noise:
     indices: Sequence[int]
     shape: Sequence[int]
     stream: Stream = Stream.SAMPLING
+    device: torch.device | None = None
 
     def start(self) -> Tensor:
         """The first draw, which is x_T when sampling."""
@@ -59,4 +61,7 @@ class Noise:
         for row, index in enumerate(self.indices):
             rng = generator(self.seed, index, self.stream, counter)
             draws[row] = rng.standard_normal(tuple(self.shape), dtype=np.float32)
-        return torch.from_numpy(draws)
+        if self.device is not None and self.device.type == "cuda":
+            # From pinned memory the copy is queued, so the next draw is made while the GPU works.
+            return torch.from_numpy(draws).pin_memory().to(self.device, non_blocking=True)
+        return torch.from_numpy(draws).to(self.device)

@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from driftguide.diffusion.process import Variance
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, onto, spread
 from driftguide.support.errors import InputError
 
 Target = Literal["epsilon", "x0", "v"]
@@ -91,7 +91,7 @@ def network_denoiser(network: Network, target: Target, labels: Tensor | None = N
     """The denoiser of a network that was trained to predict `target`."""
 
     def denoise(x: Tensor, level: Level) -> Prediction:
-        timesteps = level.index.to(x.device).expand(len(x))
+        timesteps = onto(level.index, x.device).expand(len(x))
         predicted, variance = split_output(network(x, timesteps, labels), x)
         return Prediction(x0_from(predicted, target, x, level), variance)
 

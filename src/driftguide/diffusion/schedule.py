@@ -47,6 +47,13 @@ class Level:
 CLEAN = Level.of(1.0, index=-1)
 
 
+def onto(values: Tensor, device: torch.device) -> Tensor:
+    """A single number is filled in on the device. A copy from the host would wait for all queued work."""
+    if values.ndim:
+        return values.to(device)
+    return torch.full((), values.item(), dtype=values.dtype, device=device)
+
+
 def spread(coefficient: Tensor, like: Tensor) -> Tensor:
     """Make a coefficient, shared or per sample, ready to multiply `like`."""
     coefficient = coefficient.to(like.dtype)

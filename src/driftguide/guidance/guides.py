@@ -23,17 +23,24 @@ class Goal:
     """One for all samples, or one for each."""
     blend: Mapping[int, float] = field(default_factory=dict)
     avoid: Sequence[int] = ()
+    _moved: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, logits: Tensor) -> Tensor:
-        log_shares = logits.log_softmax(1)
+        log_shares, (wanted, avoided) = logits.log_softmax(1), self._on(logits.device)
         terms = [weight * log_shares[:, label] for label, weight in self.blend.items()]
         if self.labels is not None:
-            wanted = torch.tensor(self.labels, device=logits.device).expand(len(logits))
-            terms.append(log_shares.gather(1, wanted[:, None])[:, 0])
+            terms.append(log_shares.gather(1, wanted.expand(len(logits))[:, None])[:, 0])
         if self.avoid:
-            avoided = torch.tensor(self.avoid, device=logits.device)
             terms.append(log_shares.index_fill(1, avoided, -math.inf).logsumexp(1))
         return sum(terms[1:], terms[0])
+
+    def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Copied once, as every copy to a GPU waits for its queued work."""
+        if device not in self._moved:
+            with torch.inference_mode(False):
+                wanted = torch.tensor(() if self.labels is None else self.labels)
+                self._moved[device] = wanted.to(device), torch.tensor(self.avoid).to(device)
+        return self._moved[device]
 
 
 def class_guide(

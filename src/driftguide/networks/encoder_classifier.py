@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from driftguide.diffusion.schedule import Level, ScheduleSpec
+from driftguide.diffusion.schedule import Level, ScheduleSpec, onto
 from driftguide.networks.layers import attend
 from driftguide.networks.unet import Encoder, UNetConfig
 from driftguide.support.records import Record
@@ -37,7 +37,7 @@ class EncoderClassifier(Encoder):
         self.out = nn.Linear(width, config.class_count)
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
-        timesteps = self.schedule.nearest(level.log_snr).to(x.device).expand(len(x))
+        timesteps = onto(self.schedule.nearest(level.log_snr), x.device).expand(len(x))
         tokens = F.silu(self.out_norm(self.descend(x, self.embed(timesteps))[0])).flatten(2).transpose(1, 2)
         return self.out(self.pool(tokens) if self.pool else tokens.mean(1)).float()
 

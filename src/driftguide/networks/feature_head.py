@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from driftguide.diffusion.schedule import Level
+from driftguide.diffusion.schedule import Level, onto
 from driftguide.networks.layers import NoiseEmbedding
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.records import Record
@@ -34,7 +34,7 @@ class FeatureHeadConfig(Record):
 
 def pooled_features(unet: UNet, taps: int, x: Tensor, level: Level) -> Tensor:
     """The U-Net's feature maps, each normalised at every position and averaged over the image."""
-    maps = islice(unet.features(x, unet.embed(level.index.to(x.device).expand(len(x)))), taps)
+    maps = islice(unet.features(x, unet.embed(onto(level.index, x.device).expand(len(x)))), taps)
     tokens = (feature.flatten(2).transpose(1, 2).float() for feature in maps)
     return torch.cat([F.layer_norm(token, token.shape[2:]).mean(1) for token in tokens], dim=1)
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from driftguide.diffusion.schedule import Level
+from driftguide.diffusion.schedule import Level, onto
 
 
 def sinusoids(timesteps: Tensor, width: int, *, cosines_first: bool, shift: float) -> Tensor:
@@ -42,9 +42,9 @@ class NoiseEmbedding(nn.Module):
         self.second = nn.Linear(width, width)
 
     def forward(self, level: Level, like: Tensor) -> Tensor:
-        log_snr = level.log_snr.clamp(-10, 10).reshape(-1, 1)
-        angles = log_snr * torch.arange(1, self.WAVES + 1) * (math.pi / 24)
-        waves = torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype).to(like.device)
+        log_snr = onto(level.log_snr.clamp(-10, 10).float(), like.device).reshape(-1, 1)
+        angles = log_snr * torch.arange(1, self.WAVES + 1, device=like.device) * (math.pi / 24)
+        waves = torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype)
         return F.silu(self.second(F.silu(self.first(waves))))
 
 

@@ -140,4 +140,4 @@ def _preview(denoiser: StoredDenoiser, device: torch.device) -> Job:
         StoredDenoiser(denoiser.spec, copy.deepcopy(denoiser.network)), None, device, {"model": "preview"}
     )
     shown = model.classes[: Grid.ROWS]
-    return model.job(shown, 3 * len(shown) or 16, steps=min(10, len(model.schedule)))
+    return model.job(shown, 3 * len(shown) or 16, steps=min(10, len(model.schedule)), precision="float32")

@@ -60,6 +60,10 @@ class EditJob(Job):
         self.strength = (DEFAULT_STRENGTH if mask is None else 1.0) if strength is None else strength
         asked: dict[str, Any] = {"sampler": "dpmpp" if self.method == "invert" else "dpmpp-sde"}
         asked |= given(steering)
+        if self.method == "invert" and asked.setdefault("precision", "float32") != "float32":
+            raise InputError(
+                "Inversion needs the exact network. Drop the precision, or use the method noise."
+            )
         self.steering = Steering(model, classes, EDIT_DEFAULTS, **asked)
         self._check(model, asked, masked=mask is not None)
         self.originals = Originals(images, model.image)

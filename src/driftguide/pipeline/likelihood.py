@@ -101,7 +101,8 @@ class _Diffusion:
     def __init__(
         self, model: Model, variance: Variance | None, values: int, count: int | None, seed: int
     ) -> None:
-        denoiser = guided(model.denoiser, clip=model.resolve_settings({}).clip)
+        exact = model.conditional_denoiser(None, model.tuned_network("float32"))
+        denoiser = guided(exact, clip=model.resolve_settings({}).clip)
         self.bound, self.count, self.seed = Bound(denoiser, model.schedule, values, variance), count, seed
         self.by_timestep = torch.zeros(len(model.schedule), dtype=torch.float64)
 

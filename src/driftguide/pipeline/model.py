@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from driftguide.acceleration.choice import Tuner
+from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
 from driftguide.checkpoints.wrapped import WrappedDenoiser
-from driftguide.diffusion.prediction import Denoiser, network_denoiser
+from driftguide.diffusion.prediction import Denoiser, Network, network_denoiser
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
+from driftguide.networks.unet import UNet
 from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.edit_inputs import Pictures
 from driftguide.pipeline.edit_job import EditJob
@@ -39,6 +42,7 @@ class Model(ImageModel):
         self.has_classifier, self.needs_labels = classifier is not None, denoiser.needs_labels
         self.device, self.names, self.activations = device, names, denoiser.activations
         self.image, self.schedule = self.spec.image, self.spec.schedule.build()
+        self._tuner: tuple[object, Tuner] | None = None
         self.denoiser = self.conditional_denoiser(None)
         self.classifier = self.stored_classifier and _fitted(self.stored_classifier, denoiser)
         # A network of the user's own may rely on the layout of its weights.
@@ -73,11 +77,23 @@ class Model(ImageModel):
         first |= {"cfg_scale": 1} if self.needs_labels else {}
         return SamplingSettings.resolve(self.schedule, [*layers, *for_job], first | given(asked))
 
-    def conditional_denoiser(self, labels: Sequence[int] | None) -> Denoiser:
+    def conditional_denoiser(self, labels: Sequence[int] | None, network: Network | None = None) -> Denoiser:
         """The denoiser of a class-conditional network for one label a sample. None: unconditional."""
         with torch.inference_mode(False):
             tensor = None if labels is None else torch.tensor(labels, device=self.device)
-        return network_denoiser(self.network, self.spec.prediction, tensor)
+        return network_denoiser(network or self.network, self.spec.prediction, tensor)
+
+    def tuned_network(self, precision: str = "auto") -> TunedUNet | None:
+        """A faster `network` that has no gradient. A wrapped network runs as it is, and has none."""
+        if not isinstance(self.network, UNet):
+            if precision not in ("auto", "float32"):
+                raise InputError("A wrapped network runs in its own precision. Drop that option.")
+            return None
+        # The tuned copy holds weights of its own making, which must follow any change to the real ones.
+        state = [(weight.data_ptr(), weight._version) for weight in self.network.parameters()]
+        if self._tuner is None or state != self._tuner[0]:
+            self._tuner = state, Tuner(self.network, self.image.shape, self.schedule, self.spec.prediction)
+        return self._tuner[1].tuned(precision)
 
     def job(self, classes: Classes = None, n: int | None = None, **options: Any) -> SampleJob:
         return SampleJob(self, classes, n, **options)

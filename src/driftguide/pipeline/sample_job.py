@@ -1,13 +1,15 @@
 """One request for samples from a DDPM."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from driftguide.acceleration.cuda_graphs import MOST_LEVELS, Graphed
 from driftguide.diffusion.noise import Noise
+from driftguide.diffusion.prediction import Denoiser
 from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.job import Job
 from driftguide.pipeline.steering import Steering
@@ -42,6 +44,9 @@ class SampleJob(Job):
         self.settings = self.steering.settings
         super().__init__(model, self.steering.classes, n, seed, batch_size)
         self.batch_size = max(1, self.batch_size // self.settings.particles)
+        if batch_size is None and model.device.type == "cuda" and self.batch_size > len(self.classes) > 0:
+            self.batch_size -= self.batch_size % len(self.classes)  # Equal batches can share their graphs.
+        self._latest: tuple[Sequence[str | None], Denoiser] | None = None
         self.levels = self.settings.levels(model.schedule)
         self.steering.check_interval(self.levels)
         titles = [self.class_of(index) or str(index) for index in range(Trajectory.IMAGES)]
@@ -50,21 +55,32 @@ class SampleJob(Job):
 
     def steps(self, indices: range) -> Iterator[Step]:
         """The sampler's steps for those images. Of an image's particles, the first stands for it."""
-        each, self.steering.calls = self.settings.particles, 0
+        each = self.settings.particles
         rows = range(indices.start * each, indices.stop * each)
-        denoiser = self.steering.denoiser([self.class_of(row // each) for row in rows])
-        noise, sizes = Noise(self.seed, rows, self.model.image.shape), []
-        x = noise.start().to(self.model.device)
+        denoiser = self._denoiser(tuple(self.class_of(row // each) for row in rows))
+        noise, sizes = Noise(self.seed, rows, self.model.image.shape, device=self.model.device), []
+        x = noise.start()
         for number, step in enumerate(self.settings.build_sampler()(denoiser, x, self.levels, noise)):
             if self.trajectory:
                 self.trajectory.add(
                     number, int(self.levels[number].index), indices, x[::each], step.x0[::each]
                 )
             sizes += [] if step.effective_size is None else [step.effective_size]
-            x, self.network_calls = step.x, self.steering.calls * each
+            x = step.x
             yield step._replace(x=x[::each], x0=step.x0[::each])
+        # A replayed graph makes the same calls again, without passing the counter.
+        self.network_calls = self.network_calls or self.steering.calls * each
         if sizes:
             self.least_effective_sizes += torch.stack(sizes).amin(0).tolist()
+
+    def _denoiser(self, names: Sequence[str | None]) -> Denoiser:
+        if self._latest is None or self._latest[0] != names:
+            denoiser, model = self.steering.denoiser(names), self.model
+            # Users' networks and guides may have effects on the host, which a replay would skip.
+            ours = self.steering.network and not (self.steering.own_guides or model.clean_classifier)
+            graphed = ours and model.device.type == "cuda" and len(self.levels) <= MOST_LEVELS
+            self._latest = names, Graphed(denoiser) if graphed and self.settings.particles == 1 else denoiser
+        return self._latest[1]
 
     def generate(self, indices: range, advance: Callable[[float], None]) -> Tensor:
         for step in self.steps(indices):

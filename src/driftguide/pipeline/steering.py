@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level
 from driftguide.guidance.clean import CleanGuide
@@ -27,6 +28,7 @@ class Steering:
         blend: Classes that every image should be at once, with weights.
         avoid: Classes that no image should be.
         guide: Your own guide, or a list of (guide, weight). It is added to the classifier's.
+        precision: "auto" (the default) is the fastest form of the network that passes its check.
         asked: The fields of `SamplingSettings`, such as sampler, steps, scale and cap.
     """
 
@@ -40,6 +42,7 @@ class Steering:
         blend: Blend = None,
         avoid: Classes = None,
         guide: Guides | None = None,
+        precision: str | None = None,
         **asked: Any,
     ) -> None:
         self.model, self.own_guides = model, [] if guide is None else weighted_guides(guide)
@@ -62,6 +65,7 @@ class Steering:
         self._conditions = {fold(name): row for row, name in enumerate(model.spec.classes or [])}
         self._check_classes()
         self._refuse_idle_settings(given(asked))
+        self.network = self._choose_network(precision or "auto")
 
     @property
     def guides(self) -> bool:
@@ -77,9 +81,7 @@ class Steering:
         wanted = [name for name in names if name is not None]
         if wanted and self._conditions:
             rows = [self._conditions.get(fold(name), len(self._conditions)) for name in wanted]
-            classifier_free = ClassifierFree(
-                self._counted(model.conditional_denoiser(rows)), settings.cfg_scale
-            )
+            classifier_free = ClassifierFree(self._counted(rows), settings.cfg_scale)
         guides = list(self.own_guides)
         if self.by_classifier:
             labels = [self._labels[name] for name in wanted] or None
@@ -89,12 +91,10 @@ class Steering:
                 goal = Goal(labels, self.blend, self.avoid)
                 guides.append((CleanGuide(lambda x0: goal(clean(x0)), settings.through_denoiser), 1))
         guidance = Guidance(guides, settings.scale, settings.cap, settings.interval) if guides else None
-        return guided(
-            self._counted(model.denoiser), guidance, classifier_free=classifier_free, clip=settings.clip
-        )
+        return guided(self._counted(None), guidance, classifier_free=classifier_free, clip=settings.clip)
 
     def unguided(self) -> Denoiser:
-        return guided(self._counted(self.model.denoiser), clip=self.settings.clip)
+        return guided(self._counted(None), clip=self.settings.clip)
 
     def check_interval(self, levels: Sequence[Level]) -> None:
         interval, visited = self.settings.interval, [int(level.index) for level in levels[:-1]]
@@ -112,10 +112,24 @@ class Steering:
             "blend": {model.classes[label]: weight for label, weight in self.blend.items()},
             "avoid": [model.classes[label] for label in self.avoid],
             "settings": self.settings.model_dump(mode="json", exclude=unused),
+            "precision": self.network.precision if self.network else "float32",
             "own_guide": bool(self.own_guides),
         }
 
-    def _counted(self, denoiser: Denoiser) -> Denoiser:
+    def _choose_network(self, precision: str) -> TunedUNet | None:
+        """None stands for the model's plain network, the only one that has a gradient."""
+        own = any(isinstance(guide, CleanGuide) and guide.through_denoiser for guide, _ in self.own_guides)
+        if not (
+            own or (self.by_classifier and self.model.clean_classifier and self.settings.through_denoiser)
+        ):
+            return self.model.tuned_network(precision)
+        if precision not in ("auto", "float32"):
+            raise InputError("A gradient through the denoiser needs float32. Drop --precision.")
+        return None
+
+    def _counted(self, labels: Sequence[int] | None) -> Denoiser:
+        denoiser = self.model.conditional_denoiser(labels, self.network)
+
         def denoise(x: Tensor, level: Level) -> Prediction:
             self.calls += 1
             return denoiser(x, level)

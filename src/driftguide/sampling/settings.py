@@ -27,7 +27,7 @@ DEFAULTS: Recommendations = {
     "smc": {"steps": 50, "scale": 3.0, "form": "mean-shift", "particles": 8},
 }
 CLEAN_GUIDE_DEFAULTS: Recommendations = {
-    sampler: {"steps": 16, "scale": 60.0, "cap": 0.3} for sampler in ("dpmpp-sde", "dpmpp", "ddim")
+    sampler: {"steps": 24, "scale": 60.0, "cap": 0.35} for sampler in ("dpmpp-sde", "dpmpp", "ddim")
 }
 EDIT_DEFAULTS: Recommendations = {
     "dpmpp": {"steps": 12, "scale": 30.0, "cap": 0.3},

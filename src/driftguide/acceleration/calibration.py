@@ -1,0 +1,71 @@
+"""What a lossy network is tuned on and checked against: the exact network's own way from noise to images."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers, watching
+from driftguide.diffusion.noise import Noise, Stream
+from driftguide.diffusion.prediction import Target, split_output, x0_from
+from driftguide.diffusion.process import diffuse
+from driftguide.diffusion.schedule import CLEAN, Schedule
+from driftguide.networks.unet import UNet
+from driftguide.support.tensors import Tensors, prefixed, under
+
+_SHARES_OF_THE_SCHEDULE = (0.8, 0.5, 0.25, 0.1, 0.02)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """One image's walk gives the `peaks`. Another's, which they have not seen, is kept to check against."""
+
+    peaks: Tensors
+    inputs: Tensor
+    timesteps: Tensor
+    outputs: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def measure(
+        cls, unet: UNet, shape: tuple[int, int, int], schedule: Schedule, target: Target
+    ) -> "Calibration":
+        peaks: Tensors = {}
+
+        def note_peaks(name: str, x: Tensor) -> None:
+            found = (x[0].flatten(1) if x.ndim == 4 else x[0].T).abs().amax(1).cpu()
+            peaks[name] = found.maximum(peaks.get(name, found))
+
+        device, noise = next(unet.parameters()).device, Noise(0, range(2), shape, Stream.CALIBRATION)
+        levels = [schedule.level(int(share * len(schedule))) for share in _SHARES_OF_THE_SCHEDULE]
+        x, kept = noise.start().to(device), []
+        with watching(quantisable_layers(unet), note_peaks):
+            for number, (level, lower) in enumerate(pairwise([*levels, CLEAN])):
+                timesteps = level.index.to(device).expand(2)
+                output = unet(x, timesteps, _labels(unet, timesteps))
+                kept.append((x[1].cpu(), level.index, output[1].cpu()))
+                x0 = x0_from(split_output(output, x)[0], target, x, level).clamp(-1, 1)
+                x = diffuse(x0, lower, noise(number).to(x))
+        return cls(peaks, *map(torch.stack, zip(*kept, strict=True)))
+
+    def error_of(self, tuned: TunedUNet) -> float:
+        """The RMS error as a share of the output's RMS, at the level where it is worst."""
+        device, errors = next(tuned.parameters()).device, []
+        for x, timesteps, exact in zip(
+            *(t.split(1) for t in (self.inputs, self.timesteps, self.outputs)), strict=True
+        ):
+            output = tuned(x.to(device), timesteps.to(device), _labels(tuned.unet, timesteps.to(device)))
+            errors.append((output.cpu() - exact).norm() / exact.norm().clamp(min=1e-12))
+        return float(torch.stack(errors).max())
+
+    def tensors(self) -> Tensors:
+        return prefixed("peaks", self.peaks) | {name: t for name, t in vars(self).items() if name != "peaks"}
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors) -> "Calibration":
+        return cls(under("peaks", tensors), tensors["inputs"], tensors["timesteps"], tensors["outputs"])
+
+
+def _labels(unet: UNet, timesteps: Tensor) -> Tensor | None:
+    return None if unet.config.null_label else torch.zeros_like(timesteps)

@@ -1,0 +1,105 @@
+"""Choosing the fastest form of a network that this machine runs well and that passes its own check."""
+
+import hashlib
+import platform
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import get_args
+
+import torch
+
+from driftguide import __version__
+from driftguide.acceleration import int8
+from driftguide.acceleration.calibration import Calibration
+from driftguide.acceleration.tuned_unet import Precision, TunedUNet, wide_layers
+from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.schedule import Schedule
+from driftguide.networks.unet import UNet
+from driftguide.support.cache import cached
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+from driftguide.support.tensors import Tensors, digest
+
+MOST_ERROR = 0.025
+
+
+def candidates(device: torch.device) -> list[Precision]:
+    """The lossy forms that are faster on this hardware, fastest first."""
+    if device.type == "cuda":
+        return ["bfloat16"] if torch.cuda.is_bf16_supported(including_emulation=False) else []
+    if device.type != "cpu":
+        return []
+    found = torch.cpu.get_capabilities()
+    half = bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+    whole = _runs_int8(device) and not int8.saturates()
+    usable: dict[Precision, bool] = {"int8+bfloat16": whole and half, "int8": whole, "bfloat16": half}
+    return [*(precision for precision, fast in usable.items() if fast), "near-float32"]
+
+
+def _runs_int8(device: torch.device) -> bool:
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+
+
+@dataclass
+class Tuner:
+    """It holds for the weights as they are now."""
+
+    unet: UNet
+    shape: tuple[int, int, int]
+    schedule: Schedule
+    target: Target
+    _chosen: dict[str, TunedUNet] = field(default_factory=dict)
+
+    def tuned(self, asked: str) -> TunedUNet:
+        """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
+        if asked not in ("auto", *get_args(Precision)):
+            raise InputError(
+                f"Unknown precision '{asked}'. Choose from: auto, {', '.join(get_args(Precision))}."
+            )
+        if asked not in self._chosen:
+            self._chosen = {asked: self._choose(asked)}  # One at a time: each may hold a gigabyte.
+        return self._chosen[asked]
+
+    def _choose(self, asked: str) -> TunedUNet:
+        device = next(self.unet.parameters()).device
+        if "int8" in asked and not _runs_int8(device):
+            raise InputError("int8 runs only on x86 processors. Choose another --precision.")
+        tried = [precision for precision in get_args(Precision)[1:] if precision == asked]
+        for precision in candidates(device) if asked == "auto" and wide_layers(self.unet) else tried:
+            if tuned := self._checked(precision, device, asked=asked != "auto"):
+                return tuned
+        return TunedUNet(self.unet, self.shape, "float32")
+
+    def _checked(self, precision: Precision, device: torch.device, *, asked: bool) -> TunedUNet | None:
+        tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
+        hardware = (
+            torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()
+        )
+        key = self._key(precision, hardware, torch.__version__)
+        error = cached("errors", key, lambda: {"error": torch.tensor(self._calibration.error_of(tuned))})[
+            "error"
+        ]
+        if error <= MOST_ERROR:
+            return tuned
+        if asked:
+            log.warning(
+                f"In {precision} this model's error is {error:.1%}, above {MOST_ERROR:.1%}. Using float32."
+            )
+        return None
+
+    @cached_property
+    def _calibration(self) -> Calibration:
+        def measure() -> Tensors:
+            log.info("Tuning the model to this machine. This is done once.")
+            return Calibration.measure(self.unet, self.shape, self.schedule, self.target).tensors()
+
+        return Calibration.from_tensors(cached("calibrations", self._key(), measure))
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.unet.state_dict() | {"betas": self.schedule.betas})
+
+    def _key(self, *more: object) -> str:
+        described = (__version__, self._digest, self.unet.config, self.shape, self.target, *more)
+        return hashlib.sha256(repr(described).encode()).hexdigest()[:32]

@@ -1,0 +1,68 @@
+"""Replaying a whole guided step as one CUDA graph, which saves launching its hundreds of kernels."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from driftguide.diffusion.prediction import Denoiser, Prediction
+from driftguide.diffusion.schedule import Level
+from driftguide.support.console import log
+from driftguide.support.errors import first_line
+
+# A graph is recorded for each level, which pays only if there are few and each comes round many times.
+MOST_LEVELS = 64
+_MOST_DIFFERENCE = 0.02
+
+
+class _Recording(NamedTuple):
+    graph: Any
+    x: Tensor
+    prediction: Prediction
+
+
+class Graphed:
+    """A denoiser for batches of one shape. It records a level the second time that it comes round.
+
+    A level's coefficients are numbers on the host, which a graph fixes. So each level has its own.
+    """
+
+    def __init__(self, denoiser: Denoiser) -> None:
+        self._denoiser, self._pool = denoiser, torch.cuda.graph_pool_handle()
+        self._seen: set[int] = set()
+        self._recordings: dict[int, _Recording] = {}
+        self._failed = False
+
+    def __call__(self, x: Tensor, level: Level) -> Prediction:
+        timestep = int(level.index)
+        if timestep in self._recordings:
+            return _replay(self._recordings[timestep], x)
+        prediction = self._denoiser(x, level)
+        if timestep in self._seen and not self._failed:
+            try:
+                self._recordings[timestep] = self._record(x, level, prediction)
+            except RuntimeError as error:
+                self._failed = True
+                log.warning(f"Going on without CUDA graphs ({first_line(error)}).")
+        self._seen.add(timestep)
+        return prediction
+
+    def _record(self, x: Tensor, level: Level, expected: Prediction) -> _Recording:
+        graph, held = torch.cuda.CUDAGraph(), torch.zeros_like(x)
+        with torch.cuda.device(x.device), torch.cuda.graph(graph, pool=self._pool):
+            recording = _Recording(graph, held, self._denoiser(held, level))
+        wanted = expected.guided_x0(level)
+        if not (_replay(recording, x).guided_x0(level) - wanted).norm() <= _MOST_DIFFERENCE * wanted.norm():
+            raise RuntimeError("a replay differs from the plain step")
+        return recording
+
+
+def _replay(recording: _Recording, x: Tensor) -> Prediction:
+    recording.x.copy_(x)
+    recording.graph.replay()
+    # The graphs share their memory, so the next replay may write over these.
+    copies = {
+        name: part if part is None else part.clone() for name, part in vars(recording.prediction).items()
+    }
+    return replace(recording.prediction, **copies)  # type: ignore[arg-type]

@@ -1,0 +1,72 @@
+"""Convolutions in 8-bit integers on oneDNN, with the range of each image taken from that image alone."""
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Int8Conv(nn.Module):
+    """Close to `convolution`. `peaks` is the usual largest size of each input channel.
+
+    Half of each channel's size moves into the weights, so that loud channels do not drown the quiet ones
+    (Xiao et al. 2023).
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, peaks: Tensor) -> None:
+        super().__init__()
+        balance = (peaks.clamp(min=1e-3) / weight.abs().amax((0, 2, 3)).clamp(min=1e-6)).sqrt()
+        weight = weight * balance[:, None, None]
+        self.shrink, self.offset = (1 / balance)[:, None, None], bias[:, None, None]
+        self.steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
+        whole = (weight / self.steps[:, None, None, None]).round()
+        self.summed_taps = whole.sum(1, keepdim=True) * self.steps[:, None, None, None]
+        self.packed = _pack(whole, self.steps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        low = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True)
+        high = (x.amax((2, 3), keepdim=True) * self.shrink).amax(1, keepdim=True)
+        step = ((high - low) / 255).clamp(min=1e-12)
+        # The cast cuts off, so adding a half rounds.
+        whole = torch.addcmul(0.5 - low / step, x, self.shrink / step).to(torch.uint8)
+        padding = self.summed_taps.shape[2] // 2
+        # A zero point would cost a fifth of the speed. What `low` adds is a fixed map, times `low`.
+        with torch.autocast("cpu", enabled=False):
+            of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
+        of_low = of_low.contiguous(memory_format=torch.channels_last)
+        return (
+            _convolve(whole, self.packed, self.steps, padding)
+            .mul_(step)
+            .addcmul_(of_low, low)
+            .add_(self.offset)
+        )
+
+
+class Int8Linear(Int8Conv):
+    """For tokens of the shape (batch, positions, channels)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+
+
+@cache
+def saturates() -> bool:
+    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which overflow. Weights then get 7 bits."""
+    ones = torch.ones(16)
+    brightest = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).contiguous(
+        memory_format=torch.channels_last
+    )
+    total = _convolve(brightest, _pack(torch.full((16, 64, 3, 3), 127), ones), ones, 1)
+    return float(total[0, 0, 1, 1]) != 255 * 127 * 64 * 9
+
+
+def _pack(whole: Tensor, steps: Tensor) -> Tensor:
+    weight, padding = whole.to(torch.int8).contiguous(), [whole.shape[2] // 2] * 2
+    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, [1, 1], padding, [1, 1], 1, None)
+
+
+def _convolve(whole: Tensor, packed: Tensor, steps: Tensor, padding: int) -> Tensor:
+    zeros, geometry = torch.zeros(len(steps), dtype=torch.long), ([1, 1], [padding] * 2, [1, 1], 1)
+    output = (1.0, 0, torch.float32, "none", (), "")
+    return torch.ops.onednn.qconv_pointwise(whole, 1.0, 0, packed, steps, zeros, None, *geometry, *output)
