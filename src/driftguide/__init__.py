@@ -12,7 +12,7 @@ _HOMES = {
     "pipeline.model": "Model",
     "pipeline.loading": "load wrap",
     "pipeline.samples": "Samples",
-    "pipeline.inspection": "inspect",
+    "pipeline.inspection": "draw_training inspect",
     "pipeline.train": "train",
     "pipeline.classifier_training": "train_classifier",
     "pipeline.likelihood": "likelihood",
@@ -26,6 +26,8 @@ _HOMES = {
     "guidance.clean": "CleanClassifier CleanGuide",
     "sampling.particles": "smc",
     "sampling.editing": "inpainting invert",
+    "pipeline.edit_job": "EDIT_STRENGTH Edits",
+    "data.pixels": "to_pil",
     "data.reading": "read_images",
     "data.image_set": "ImageSet",
     "diffusion.schedule": "Level Schedule",
@@ -42,6 +44,7 @@ _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names
 
 if TYPE_CHECKING:
     from driftguide.data.image_set import ImageSet as ImageSet
+    from driftguide.data.pixels import to_pil as to_pil
     from driftguide.data.reading import read_images as read_images
     from driftguide.diffusion.likelihood import Bound as Bound
     from driftguide.diffusion.mixture import GaussianMixture as GaussianMixture
@@ -60,8 +63,11 @@ if TYPE_CHECKING:
     from driftguide.pipeline.convert import convert as convert
     from driftguide.pipeline.distil import distil as distil
     from driftguide.pipeline.edit import edit as edit
+    from driftguide.pipeline.edit_job import EDIT_STRENGTH as EDIT_STRENGTH
+    from driftguide.pipeline.edit_job import Edits as Edits
     from driftguide.pipeline.evaluate import evaluate as evaluate
     from driftguide.pipeline.explain import explain as explain
+    from driftguide.pipeline.inspection import draw_training as draw_training
     from driftguide.pipeline.inspection import inspect as inspect
     from driftguide.pipeline.likelihood import likelihood as likelihood
     from driftguide.pipeline.loading import load as load

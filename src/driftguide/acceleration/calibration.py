@@ -1,12 +1,14 @@
 """What a lossy network is tuned on and checked against: the exact network's own way from noise to images."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers, watching
+from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.noise import Noise, Stream
 from driftguide.diffusion.prediction import Target, split_output, x0_from
 from driftguide.diffusion.process import diffuse
@@ -33,14 +35,17 @@ class Calibration:
     ) -> "Calibration":
         peaks: Tensors = {}
 
-        def note_peaks(name: str, x: Tensor) -> None:
-            found = (x[0].flatten(1) if x.ndim == 4 else x[0].T).abs().amax(1).cpu()
+        def note_peaks(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
+            first = inputs[0][0]
+            found = (first.flatten(1) if first.ndim == 3 else first.T).abs().amax(1).cpu()
             peaks[name] = found.maximum(peaks.get(name, found))
 
         device, noise = next(unet.parameters()).device, Noise(0, range(2), shape, Stream.CALIBRATION)
         levels = [schedule.level(int(share * len(schedule))) for share in _SHARES_OF_THE_SCHEDULE]
         x, kept = noise.start().to(device), []
-        with watching(quantisable_layers(unet), note_peaks):
+        with ExitStack() as hooks:
+            for name, layer in quantisable_layers(unet).items():
+                hooks.enter_context(layer.register_forward_pre_hook(partial(note_peaks, name)))
             for number, (level, lower) in enumerate(pairwise([*levels, CLEAN])):
                 timesteps = level.index.to(device).expand(2)
                 output = unet(x, timesteps, _labels(unet, timesteps))

@@ -45,6 +45,7 @@ class Graphed:
             except RuntimeError as error:
                 self._failed = True
                 log.warning(f"Going on without CUDA graphs ({first_line(error)}).")
+                prediction = self._denoiser(x, level)  # The broken recording may have left bad features.
         self._seen.add(timestep)
         return prediction
 

@@ -1,8 +1,10 @@
 """A copy of a U-Net that shares its weights, with each heavy layer swapped for a faster form."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Literal
 
 import torch
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
 from driftguide.acceleration.winograd import WinogradConv
 from driftguide.networks.layers import Upsample
-from driftguide.networks.unet import UNet
+from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 
 Precision = Literal["float32", "near-float32", "bfloat16", "int8", "int8+bfloat16"]
 # In narrower layers, the passes around the multiplication cost more than it saves.
@@ -37,7 +39,8 @@ class TunedUNet(nn.Module):
         if next(unet.parameters()).device.type != "cpu":
             return
         # The largest maps gain most, so they get the room first.
-        for name, size in sorted(_map_sizes(unet, shape).items(), key=lambda item: -min(item[1])):
+        sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
+        for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
             layer = unet.get_submodule(name)
             if "int8" in precision and peaks and name in peaks:
                 assert isinstance(layer, nn.Conv2d | nn.Linear)
@@ -48,19 +51,21 @@ class TunedUNet(nn.Module):
             elif "bfloat16" not in precision and (faster := self._winograd(layer, size)):
                 self.unet.set_submodule(name, faster)
 
-    def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
+    ) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
             # x_0 would still depend on x, so a gradient would come out, wrong and with no error.
             raise RuntimeError("The tuned network has no gradient. Use `model.denoiser` under autograd.")
-        half = torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False)
-        with torch.no_grad(), half if "bfloat16" in self.precision else nullcontext():
-            return self.unet(x, timesteps, labels).float()
+        half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
+        with torch.no_grad(), half() if "bfloat16" in self.precision else nullcontext():
+            return self.unet(x, timesteps, labels, cache).float()
 
     def _winograd(self, layer: nn.Module, size: tuple[int, ...]) -> WinogradConv | None:
         if not (isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3) and layer.stride == (1, 1)):
             return None
         doubles, weights = isinstance(layer, Upsample), layer.in_channels * layer.out_channels
-        height, width = (side * (2 if doubles else 1) for side in size)
+        height, width = size
         for tile in (4,) if self.precision == "float32" or doubles else (8, 4):
             needed = 4 * weights * (tile + 2) ** 2
             pays = min(height, width) >= 2 * tile and weights <= _WEIGHTS_A_POSITION[tile] * height * width
@@ -88,23 +93,16 @@ def quantisable_layers(unet: UNet) -> dict[str, nn.Module]:
     }
 
 
-def _map_sizes(unet: UNet, shape: tuple[int, int, int]) -> dict[str, tuple[int, ...]]:
-    """The height and width that each wide layer sees. An empty batch finds them without any arithmetic."""
-    sizes: dict[str, tuple[int, ...]] = {}
-    with (
-        watching(wide_layers(unet), lambda name, x: sizes.update({name: tuple(x.shape[2:])})),
-        torch.no_grad(),
-    ):
-        nothing = torch.zeros(0, dtype=torch.long)
-        unet(torch.zeros(0, *shape), nothing, nothing)
-    return sizes
-
-
-@contextmanager
-def watching(layers: Mapping[str, nn.Module], see: Callable[[str, Tensor], None]) -> Iterator[None]:
-    """Call `see` with each layer's name and input."""
-    with ExitStack() as stack:
-        for name, layer in layers.items():
-            hook = layer.register_forward_pre_hook(lambda _, inputs, name=name: see(name, inputs[0]))
-            stack.callback(hook.remove)
-        yield
+def _output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> tuple[int, int]:
+    """The height and width of the map that the layer of that name gives."""
+    (part, _, rest), last = name.partition("."), len(config.widths) - 1
+    number = int(rest.partition(".")[0] or 0)
+    level = {
+        "down": number // config.blocks,
+        "downsample": number + 1,
+        "middle": last,
+        "up": last - number // (config.blocks + 1),
+        "upsample": last - number - 1,
+    }.get(part, 0)
+    height, width = (math.ceil(side / config.patch / 2**last) * 2 ** (last - level) for side in shape[1:])
+    return height, width

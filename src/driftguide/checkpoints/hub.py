@@ -8,16 +8,11 @@ from huggingface_hub import snapshot_download
 from driftguide.checkpoints import stored
 from driftguide.checkpoints.diffusers_format import WEIGHTS, PipelineFiles
 from driftguide.checkpoints.specs import HubReference
-from driftguide.sampling.settings import Recommendations
 from driftguide.support.errors import InputError, first_line
 
 CIFAR10 = HubReference(
     repository="google/ddpm-cifar10-32", revision="267b167dc01f0e4e61923ea244e8b988f84deb80"
 )
-MEASURED_SETTINGS: dict[HubReference, Recommendations] = {
-    # Its images average to gray, so pure noise is already a fair draw at timestep 800.
-    CIFAR10: {sampler: {"span": (3, 800)} for sampler in ("dpmpp-sde", "dpmpp", "ddim")},
-}
 
 _DESCRIPTIONS = [
     "model_index.json",

@@ -20,7 +20,7 @@ from driftguide.checkpoints.stored import (
 )
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists
+from driftguide.support.files import exists, read_json
 
 Source = str | os.PathLike[str]
 BUILT_IN = ("cifar10", "fashion")
@@ -77,10 +77,9 @@ def read_denoiser(folder: Path, reference: HubReference | None = None) -> Stored
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)
-    spec = denoiser.spec
-    if reference in hub.MEASURED_SETTINGS:
-        spec = spec.model_copy(update={"recommended": hub.MEASURED_SETTINGS[reference]})
-    return replace(denoiser, spec=spec, hub=reference)
+    if reference == hub.CIFAR10:
+        denoiser = denoiser.described(**read_json(_BUILT_IN_FOLDER / "cifar10" / "measured.json"))
+    return replace(denoiser, hub=reference)
 
 
 def not_a_denoiser(name: object) -> InputError:

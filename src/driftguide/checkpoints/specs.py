@@ -7,12 +7,13 @@ from pydantic import Field, model_validator
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import Recommendations, SamplerName
+from driftguide.sampling.settings import Qualities, Recommendations, SamplerName
 from driftguide.support.names import fold
 from driftguide.support.records import Record, Versioned
 
@@ -44,6 +45,14 @@ class ProcessSpec(Versioned):
     sampler: SamplerName | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
+    qualities: Qualities = Field(default_factory=dict)
+    spectrum: Spectrum | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_spectrum(self) -> Self:
+        if self.spectrum and not self.spectrum.fits(self.image.shape):
+            raise ValueError("the spectrum is not one of such images")
+        return self
 
 
 class DenoiserSpec(ProcessSpec):

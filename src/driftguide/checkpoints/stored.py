@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -41,6 +41,8 @@ class Stored(Generic[S, N]):
     FILES: ClassVar[tuple[str, str]]
     spec: S
     network: N
+    folder: Path | None = field(default=None, kw_only=True)
+    """Where it was read from."""
 
     @cached_property
     def digest(self) -> str:
@@ -66,7 +68,9 @@ class Stored(Generic[S, N]):
     @classmethod
     def _read(cls, folder: Path, kind: type[S], build: Callable[[Any], N]) -> Self:
         spec, path = kind.read(folder / cls.FILES[0]), folder / cls.FILES[1]
-        return cls(spec, with_weights(lambda: build(dict(spec)["network"]), read_tensors(path), path))
+        return cls(
+            spec, with_weights(lambda: build(dict(spec)["network"]), read_tensors(path), path), folder=folder
+        )
 
 
 @dataclass(frozen=True)

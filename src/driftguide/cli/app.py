@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,11 +15,12 @@ from driftguide.cli.explain import explain
 from driftguide.cli.measure import evaluate, likelihood, tune
 from driftguide.cli.output import Notices, plain, present, show_facts
 from driftguide.cli.sample import sample
+from driftguide.cli.studio import studio
 from driftguide.cli.train import distil, train, train_classifier
 from driftguide.support.console import log, speaks
 from driftguide.support.errors import DriftguideError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,20 +50,14 @@ def inspect(
     present(facts, as_json, show_facts)
 
 
-for command in (
-    sample,
-    edit,
-    inspect,
-    train,
-    train_classifier,
-    distil,
-    likelihood,
-    evaluate,
-    tune,
-    convert,
-    explain,
-):
-    app.command("eval" if command is evaluate else None)(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Make images": [sample, edit, studio],
+    "Make models": [train, train_classifier, distil, convert],
+    "Understand them": [inspect, evaluate, likelihood, tune, explain],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command("eval" if command is evaluate else None, rich_help_panel=panel)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

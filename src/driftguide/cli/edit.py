@@ -23,7 +23,7 @@ def edit(
     ] = None,
     out: shared.Results = None,
     strength: Annotated[
-        float | None, option(help="The share of the image given up, to 1. Default: 0.6, or 1 with a mask.")
+        float | None, option(help="The share of the image given up, to 1. Default: 0.75, or 1 with a mask.")
     ] = None,
     method: Annotated[str | None, option(help="invert, or noise (the default with a mask).")] = None,
     blend: shared.Blend = None,

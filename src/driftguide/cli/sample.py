@@ -20,6 +20,7 @@ def sample(
     ] = None,
     out: shared.Results = None,
     seed: Annotated[int, option(help="An image depends on this and on its index. Default: 0.")] = 0,
+    quality: Annotated[str | None, option(help="fast, balanced (default) or best.")] = None,
     classifier: shared.Classifier = None,
     blend: shared.Blend = None,
     avoid: shared.Avoid = None,
@@ -48,9 +49,15 @@ def sample(
     respacing: Annotated[
         str | None, option(help="OpenAI's timesteps: 250, ddim25 or 10,15,20.", panel=SAMPLER)
     ] = None,
+    sketch_steps: Annotated[
+        int | None, option(help="Steps above the span that need no network.", panel=SAMPLER)
+    ] = None,
+    polish_steps: Annotated[
+        int | None, option(help="Last steps that run a tenth of the network.", panel=SAMPLER)
+    ] = None,
     particles: Annotated[int | None, option(help="smc: particles for each image.", panel=SAMPLER)] = None,
     eta: Annotated[
-        float | None, option(help="ddim: the share of fresh noise, 0 to 1.", panel=SAMPLER)
+        float | None, option(help="ddim, dpmpp-sde: the share of fresh noise, 0 to 1.", panel=SAMPLER)
     ] = None,
     variance: Annotated[str | None, option(help="ddpm: small, large or learned.", panel=SAMPLER)] = None,
     clip: Annotated[
@@ -85,6 +92,9 @@ def sample(
         respacing=respacing,
         particles=particles,
         precision=precision,
+        quality=quality,
+        sketch_steps=sketch_steps,
+        polish_steps=polish_steps,
         scale=scale,
         cap=cap,
         interval=interval,

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 import torch
@@ -159,21 +160,35 @@ class Encoder(nn.Module):
             embedding = embedding + self.label(labels)
         return F.silu(embedding)
 
+    def enter(self, x: Tensor) -> Tensor:
+        multiple = self.config.patch * 2 ** (len(self.config.widths) - 1)
+        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
+        return self.stem(F.pixel_unshuffle(x, self.config.patch)).contiguous(
+            memory_format=torch.channels_last
+        )
+
     def descend(self, x: Tensor, embedding: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The middle's output, and the maps that skip across."""
-        config = self.config
-        multiple = config.patch * 2 ** (len(config.widths) - 1)
-        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
-        h = self.stem(F.pixel_unshuffle(x, config.patch)).contiguous(memory_format=torch.channels_last)
-        skips, downsamplers = [h], iter(self.downsample)
+        skips, downsamplers = [self.enter(x)], iter(self.downsample)
         for number, stage in enumerate(self.down):
-            if number and number % config.blocks == 0:
+            if number and number % self.config.blocks == 0:
                 skips.append(next(downsamplers)(skips[-1], embedding))
             skips.append(stage(skips[-1], embedding))
         h = skips[-1]
         for stage in self.middle:
             h = stage(h, embedding)
         return h, skips
+
+
+@dataclass
+class DeepFeatures:
+    """Keeps what a call fed to its last two stages. With `reuse`, a call runs only the outermost stages.
+
+    Those see the present noise, while the content comes from the call before (Ma et al. 2024).
+    """
+
+    reuse: bool = False
+    features: Tensor | None = None
 
 
 class UNet(Encoder):
@@ -204,9 +219,18 @@ class UNet(Encoder):
         self.out = zeroed(nn.Conv2d(current, outputs, 3, padding=1))
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 
-    def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
+    ) -> Tensor:
         embedding = self.embed(timesteps, labels)
-        (last,) = deque(self.features(x, embedding), maxlen=1)
+        if cache and cache.reuse and cache.features is not None:
+            first = self.enter(x)
+            skips = [first, self.down[0](first, embedding)]
+            *_, last = self._ascend(cache.features, skips, embedding, len(self.up) - 2)
+        else:
+            deep, _, last = deque(self.features(x, embedding), maxlen=3)
+            if cache:
+                cache.features = deep
         out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
         out = out[..., : x.shape[2], : x.shape[3]].contiguous()
         if self.skip_weights is None:
@@ -217,10 +241,14 @@ class UNet(Encoder):
 
     def features(self, x: Tensor, embedding: Tensor) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""
-        (h, skips), upsamplers = self.descend(x, embedding), iter(self.upsample)
+        h, skips = self.descend(x, embedding)
         yield h
-        for number, stage in enumerate(self.up):
-            if number and number % (self.config.blocks + 1) == 0:
-                h = next(upsamplers)(h, embedding)
-            h = stage(torch.cat([h, skips.pop()], dim=1), embedding)
+        yield from self._ascend(h, skips, embedding, 0)
+
+    def _ascend(self, h: Tensor, skips: list[Tensor], embedding: Tensor, first: int) -> Iterator[Tensor]:
+        for number in range(first, len(self.up)):
+            level, within = divmod(number, self.config.blocks + 1)
+            if level and not within:
+                h = self.upsample[level - 1](h, embedding)
+            h = self.up[number](torch.cat([h, skips.pop()], dim=1), embedding)
             yield h

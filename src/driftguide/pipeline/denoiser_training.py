@@ -1,6 +1,7 @@
 """Training a DDPM into a model folder."""
 
 import copy
+import math
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet
 from driftguide.pipeline.job import Job
@@ -35,6 +37,8 @@ from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.timesteps import TimestepDensity
 
+_SPECTRUM_VALUES = 2**22
+
 
 def train_denoiser(
     images: ImageSet, asked: dict[str, Any], folder: RunFolder, options: RunOptions, device: torch.device
@@ -59,10 +63,15 @@ def train_denoiser(
 
     def stored_model(learner: Learner) -> StoredDenoiser:
         assert isinstance(learner.average.network, UNet)
-        return StoredDenoiser(_describe(recipe, classes, learner), learner.average.network)
+        return StoredDenoiser(_describe(recipe, classes, spectrum, learner), learner.average.network)
 
     with folder.held(recipe, lambda: refuse_other_model(folder)):
-        task = Denoising(images.as_format(recipe.image).resized_once(), recipe, device)
+        images = images.as_format(recipe.image).resized_once()
+        task, few = (
+            Denoising(images, recipe, device),
+            images.at_random(_SPECTRUM_VALUES // math.prod(recipe.image.shape), 0),
+        )
+        spectrum = Spectrum.fit(few.images(range(len(few))))
         result = run_training(
             partial(_initial_network, recipe, base, classes),
             task,
@@ -122,13 +131,16 @@ def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None, classe
     return transplant(base.network, recipe.network, [known.get(fold(name)) for name in classes or []])
 
 
-def _describe(recipe: DenoiserRecipe, classes: list[str] | None, learner: Learner) -> DenoiserSpec:
+def _describe(
+    recipe: DenoiserRecipe, classes: list[str] | None, spectrum: Spectrum, learner: Learner
+) -> DenoiserSpec:
     return DenoiserSpec(
         image=recipe.image,
         schedule=recipe.schedule,
         prediction=recipe.prediction,
         network=recipe.network,
         classes=classes,
+        spectrum=spectrum,
         recommended=presets.denoiser_recommendations(),
         training=summary(learner),
     )

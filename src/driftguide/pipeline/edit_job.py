@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from PIL import Image
 from torch import Tensor
 
 from driftguide.diffusion.noise import Noise
@@ -13,8 +14,9 @@ from driftguide.diffusion.process import diffuse
 from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.edit_inputs import Originals, Pictures, read_mask
 from driftguide.pipeline.job import Job
+from driftguide.pipeline.samples import Samples
 from driftguide.pipeline.steering import Steering
-from driftguide.plots.edits import EditSheet
+from driftguide.plots.edits import EditSheet, difference_map
 from driftguide.sampling.editing import inpainting, invert
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.samplers import Step
@@ -25,7 +27,7 @@ from driftguide.support.records import given
 if TYPE_CHECKING:
     from driftguide.pipeline.model import Model
 
-DEFAULT_STRENGTH = 0.6
+EDIT_STRENGTH = 0.75
 # Half a step of 8 bits: below this an error does not show in a file.
 _LEAST_ERROR = 1 / 510
 
@@ -37,7 +39,7 @@ class EditJob(Job):
         method: "invert" (the default without a mask) finds the noise that gives the image. "noise" adds
             fresh noise.
         strength: The share of the image's signal that is given up, above 0 and at most 1. The default is
-            0.6, or 1 with a mask.
+            0.75, or 1 with a mask.
         steering: See `Steering`.
     """
 
@@ -57,7 +59,7 @@ class EditJob(Job):
         **steering: Any,
     ) -> None:
         self.method = method or ("invert" if mask is None else "noise")
-        self.strength = (DEFAULT_STRENGTH if mask is None else 1.0) if strength is None else strength
+        self.strength = (EDIT_STRENGTH if mask is None else 1.0) if strength is None else strength
         asked: dict[str, Any] = {"sampler": "dpmpp" if self.method == "invert" else "dpmpp-sde"}
         asked |= given(steering)
         if self.method == "invert" and asked.setdefault("precision", "float32") != "float32":
@@ -88,7 +90,7 @@ class EditJob(Job):
             raise InputError(
                 "Inversion needs the sampler dpmpp, and --method noise any but smc. Drop --sampler."
             )
-        if unused := sorted({"span", "respacing"} & asked.keys()):
+        if unused := sorted({"span", "respacing", "quality", "sketch_steps", "polish_steps"} & asked.keys()):
             raise InputError(
                 f"An edit takes its timesteps from the strength and the steps. Drop '{unused[0]}'."
             )
@@ -134,7 +136,7 @@ class EditJob(Job):
     def manifest(self) -> dict[str, Any]:
         errors = [record["reconstruction_error"] for record in self.records]
         manifest = super().manifest() | self.steering.manifest()
-        for name in ("span", "respacing", "particles"):
+        for name in ("span", "respacing", "particles", "sketch_steps", "polish_steps"):
             del manifest["settings"][name]
         return manifest | {
             "method": self.method,
@@ -150,3 +152,13 @@ class EditJob(Job):
 def _rms(difference: Tensor) -> float:
     """As a share of the range from black to white."""
     return round(float(difference.square().mean().sqrt() / 2), 5)
+
+
+class Edits(Samples):
+    job: EditJob
+
+    def sheet(self) -> Image.Image:
+        return self.job.sheet.picture()
+
+    def difference_maps(self) -> list[Image.Image]:
+        return list(map(difference_map, self.job.originals.images(range(len(self))), self.images))

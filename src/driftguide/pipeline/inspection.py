@@ -1,23 +1,44 @@
 """Saying what a data set or a model is."""
 
+import os
+from pathlib import Path
 from typing import Any
 
-from driftguide.checkpoints.sources import Source, names_a_model
+from driftguide.checkpoints.sources import names_a_model
+from driftguide.checkpoints.specs import DenoiserSpec
+from driftguide.checkpoints.stored import Stored
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
 from driftguide.pipeline.autoencoder_model import AutoencoderModel
-from driftguide.pipeline.loading import load
+from driftguide.pipeline.loading import AnyModel, load
 from driftguide.pipeline.model import Model
-from driftguide.pipeline.saving import storable_parts
+from driftguide.plots.curves import plot_accuracy, plot_loss
 from driftguide.support.tensors import parameter_count
+from driftguide.training.journal import read_journal
 
 
-def inspect(path: Source, **reading: Any) -> dict[str, Any]:
+def inspect(path: AnyModel, **reading: Any) -> dict[str, Any]:
     """The facts about a model or a data set. `reading` is passed to `read_images`."""
+    if isinstance(path, Model | AutoencoderModel):
+        return _describe_model(path) if isinstance(path, Model) else _describe_autoencoder(path)
     if names_a_model(path):
-        model = load(path, device="cpu")
-        return _describe_model(model) if isinstance(model, Model) else _describe_autoencoder(model)
+        return inspect(load(path, device="cpu"))
     return _describe_data(read_images(path, **reading))
+
+
+def draw_training(model: Model, out: str | os.PathLike[str]) -> dict[str, Path]:
+    """Draw those of "accuracy", "denoiser-loss" and "classifier-loss" of which the model has a record."""
+    folder, drawn = Path(out).expanduser(), dict[str, Path]()
+    if model.stored_classifier and (accuracies := model.stored_classifier.spec.accuracy_by_noise):
+        plot_accuracy(drawn.setdefault("accuracy", folder / "accuracy.png"), accuracies)
+    for name, part in (("denoiser", model.stored_denoiser), ("classifier", model.stored_classifier)):
+        if (
+            isinstance(part, Stored)
+            and part.folder
+            and (log := read_journal(part.folder / f"{name}-training"))
+        ):
+            plot_loss(drawn.setdefault(f"{name}-loss", folder / f"{name}-loss.png"), log)
+    return drawn
 
 
 def _describe_data(data: ImageSet) -> dict[str, Any]:
@@ -33,8 +54,10 @@ def _describe_data(data: ImageSet) -> dict[str, Any]:
 
 
 def _describe_model(model: Model) -> dict[str, Any]:
-    denoiser, classifier = storable_parts(model)
-    spec = denoiser.spec
+    denoiser, classifier, spec = model.stored_denoiser, model.stored_classifier, model.spec
+    own = {}
+    if isinstance(spec, DenoiserSpec):
+        own = {"learned_variance": spec.network.learned_variance} | dict(spec.training or {})
     return {
         "kind": "model",
         "family": "ddpm",
@@ -46,9 +69,8 @@ def _describe_model(model: Model) -> dict[str, Any]:
             "schedule": spec.schedule.kind,
             "timesteps": spec.schedule.timesteps,
             "prediction": spec.prediction,
-            "learned_variance": spec.network.learned_variance,
             "class_conditional": bool(spec.classes),
-            **(spec.training.model_dump() if spec.training else {}),
+            **own,
         },
         "classifier": classifier
         and {

@@ -1,6 +1,7 @@
 """A denoiser, with or without a classifier, ready to sample."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.unet import UNet
 from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.edit_inputs import Pictures
-from driftguide.pipeline.edit_job import EditJob
+from driftguide.pipeline.edit_job import EditJob, Edits
 from driftguide.pipeline.image_model import ImageModel
 from driftguide.pipeline.sample_job import SampleJob
 from driftguide.pipeline.samples import Samples
@@ -42,6 +43,7 @@ class Model(ImageModel):
         self.has_classifier, self.needs_labels = classifier is not None, denoiser.needs_labels
         self.device, self.names, self.activations = device, names, denoiser.activations
         self.image, self.schedule = self.spec.image, self.spec.schedule.build()
+        self._tuning = threading.Lock()
         self._tuner: tuple[object, Tuner] | None = None
         self.denoiser = self.conditional_denoiser(None)
         self.classifier = self.stored_classifier and _fitted(self.stored_classifier, denoiser)
@@ -75,7 +77,9 @@ class Model(ImageModel):
         layers += [CLEAN_GUIDE_DEFAULTS] if self.clean_classifier else []
         first: dict[str, Any] = {"sampler": next((s.sampler for s in reversed(specs) if s.sampler), None)}
         first |= {"cfg_scale": 1} if self.needs_labels else {}
-        return SamplingSettings.resolve(self.schedule, [*layers, *for_job], first | given(asked))
+        return SamplingSettings.resolve(
+            self.schedule, [*layers, *for_job], first | given(asked), self.spec.qualities
+        )
 
     def conditional_denoiser(self, labels: Sequence[int] | None, network: Network | None = None) -> Denoiser:
         """The denoiser of a class-conditional network for one label a sample. None: unconditional."""
@@ -91,16 +95,30 @@ class Model(ImageModel):
             return None
         # The tuned copy holds weights of its own making, which must follow any change to the real ones.
         state = [(weight.data_ptr(), weight._version) for weight in self.network.parameters()]
-        if self._tuner is None or state != self._tuner[0]:
-            self._tuner = state, Tuner(self.network, self.image.shape, self.schedule, self.spec.prediction)
-        return self._tuner[1].tuned(precision)
+        with self._tuning:
+            if self._tuner is None or state != self._tuner[0]:
+                self._tuner = (
+                    state,
+                    Tuner(self.network, self.image.shape, self.schedule, self.spec.prediction),
+                )
+            return self._tuner[1].tuned(precision)
 
     def job(self, classes: Classes = None, n: int | None = None, **options: Any) -> SampleJob:
         return SampleJob(self, classes, n, **options)
 
-    def edit(self, images: Pictures | Sequence[Pictures], classes: Classes = None, **options: Any) -> Samples:
+    def watch(self, classes: Classes = None, n: int | None = None, **options: Any) -> Iterator[Samples]:
+        """As `sample`, in one batch: the images that each step predicts, and last the finished ones.
+
+        To cancel, stop iterating.
+        """
+        job = self.job(classes, n, **options)
+        for step in job.steps(indices := range(job.count)):
+            batch = job.finished(indices, step.x if step.level.index < 0 else step.x0)
+            yield Samples(batch.images, batch.classes, job)
+
+    def edit(self, images: Pictures | Sequence[Pictures], classes: Classes = None, **options: Any) -> Edits:
         """Turn real images into `classes`, which take turns, or paint under a mask. See `EditJob`."""
-        return Samples.collect(EditJob(self, images, classes, **options), World())
+        return Edits.collect(EditJob(self, images, classes, **options), World())
 
 
 def _fitted(classifier: StoredClassifier, denoiser: StoredDenoiser | WrappedDenoiser) -> nn.Module:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from PIL import Image
@@ -35,7 +35,7 @@ class Samples:
     job: Job
 
     @classmethod
-    def collect(cls, job: Job, world: World) -> "Samples":
+    def collect(cls, job: Job, world: World) -> Self:
         batches = list(job.batches(world))
         classes = [name for batch in batches for name in batch.classes]
         return cls(torch.cat([batch.images for batch in batches]), classes, job)
@@ -53,8 +53,8 @@ class Samples:
     def _repr_png_(self) -> bytes:
         return png_bytes(self.grid())
 
-    def grid(self) -> Image.Image:
-        return Grid().add(self.images, self.classes).picture()
+    def grid(self, *, labelled: bool = True) -> Image.Image:
+        return Grid().add(self.images, self.classes if labelled else [None] * len(self)).picture()
 
     def to_pil(self) -> list[Image.Image]:
         return [to_pil(image, self.job.model.image.peak) for image in self.images]

@@ -1,6 +1,7 @@
 """From classes by name, guides and settings to the guided denoiser of a batch."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -11,6 +12,7 @@ from driftguide.diffusion.schedule import Level
 from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.compose import ClassifierFree, Guidance, Guides, guided, weighted_guides
 from driftguide.guidance.guides import Goal, class_guide
+from driftguide.networks.unet import DeepFeatures
 from driftguide.pipeline.class_names import Blend, Classes, find_blend, find_classes
 from driftguide.sampling.settings import CLEAN_GUIDE_DEFAULTS, Recommendations
 from driftguide.support.console import log
@@ -29,7 +31,7 @@ class Steering:
         avoid: Classes that no image should be.
         guide: Your own guide, or a list of (guide, weight). It is added to the classifier's.
         precision: "auto" (the default) is the fastest form of the network that passes its check.
-        asked: The fields of `SamplingSettings`, such as sampler, steps, scale and cap.
+        asked: The fields of `SamplingSettings`, such as sampler, steps, scale and cap; and quality.
     """
 
     def __init__(
@@ -66,6 +68,8 @@ class Steering:
         self._check_classes()
         self._refuse_idle_settings(given(asked))
         self.network = self._choose_network(precision or "auto")
+        if self.settings.polish_steps and not self.network:
+            raise InputError("Polish steps need our U-Net, with no gradient through it. Drop --polish-steps.")
 
     @property
     def guides(self) -> bool:
@@ -75,11 +79,11 @@ class Steering:
     def steers(self) -> bool:
         return self.guides or bool(self.classes)
 
-    def denoiser(self, names: Sequence[str | None]) -> Denoiser:
-        """For samples of those classes."""
+    def denoiser(self, names: Sequence[str | None], stand_in: Denoiser | None = None) -> Denoiser:
+        """For samples of those classes. `stand_in` takes the network's place."""
         model, settings, classifier_free = self.model, self.settings, None
         wanted = [name for name in names if name is not None]
-        if wanted and self._conditions:
+        if wanted and self._conditions and not stand_in:
             rows = [self._conditions.get(fold(name), len(self._conditions)) for name in wanted]
             classifier_free = ClassifierFree(self._counted(rows), settings.cfg_scale)
         guides = list(self.own_guides)
@@ -91,7 +95,9 @@ class Steering:
                 goal = Goal(labels, self.blend, self.avoid)
                 guides.append((CleanGuide(lambda x0: goal(clean(x0)), settings.through_denoiser), 1))
         guidance = Guidance(guides, settings.scale, settings.cap, settings.interval) if guides else None
-        return guided(self._counted(None), guidance, classifier_free=classifier_free, clip=settings.clip)
+        return guided(
+            stand_in or self._counted(None), guidance, classifier_free=classifier_free, clip=settings.clip
+        )
 
     def unguided(self) -> Denoiser:
         return guided(self._counted(None), clip=self.settings.clip)
@@ -128,10 +134,15 @@ class Steering:
         return None
 
     def _counted(self, labels: Sequence[int] | None) -> Denoiser:
-        denoiser = self.model.conditional_denoiser(labels, self.network)
+        cache, settings = DeepFeatures() if self.settings.polish_steps else None, self.settings
+        network = partial(self.network, cache=cache) if self.network else None
+        denoiser = self.model.conditional_denoiser(labels, network)
+        last_whole = settings.levels(self.model.schedule)[settings.steps - 1].index if cache else 0
 
         def denoise(x: Tensor, level: Level) -> Prediction:
-            self.calls += 1
+            if cache:
+                cache.reuse = bool(level.index < last_whole)
+            self.calls += not (cache and cache.reuse)
             return denoiser(x, level)
 
         return denoise
@@ -162,5 +173,7 @@ class Steering:
             raise InputError("--scale needs a classifier, and this model has none. Use --cfg-scale.")
         if asked.get("scale") and not self.steers:
             log.warning("No class was asked for, so the scale has no effect.")
+        if self.settings.sketch_steps and not self.model.spec.spectrum:
+            raise InputError("A sketch needs the model's spectrum, and it has none. Drop --sketch-steps.")
         if self.settings.sampler == "smc" and not self.guides:
             raise InputError("The sampler smc weighs particles by a classifier or a guide. Give --class.")

@@ -69,12 +69,13 @@ def ddim(
 
 
 def dpmpp(
-    denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise, *, stochastic: bool = False
+    denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise, *, stochastic: float = 0.0
 ) -> Iterator[Step]:
     """DPM-Solver++ (Lu et al. 2022), second-order multistep, as an ODE or an SDE.
 
     With h the step in log(α/σ), it takes a first-order step towards D = x_0 + h / (2h′)·(x_0 − x_0′), where
     primes mark the step before. The first step, and the last, whose h is infinite, use D = x_0.
+    `stochastic` is η, from 0 for the ODE to 1 for the SDE: a step keeps exp(−η·h) of the old noise.
     """
     before: tuple[Tensor, Tensor] | None = None
     for number, step in enumerate(Transition.along(levels)):
@@ -85,7 +86,7 @@ def dpmpp(
         before = x0, h
         carried = noise_from(aim, x, step.noisier)
         if stochastic and not step.reaches_data:
-            fresh = (-torch.expm1(-2 * h)).sqrt()
-            carried = spread(torch.exp(-h), x) * carried + spread(fresh, x) * noise(number).to(x)
+            fresh = (-torch.expm1(-2 * stochastic * h)).sqrt()
+            carried = spread(torch.exp(-stochastic * h), x) * carried + spread(fresh, x) * noise(number).to(x)
         x = diffuse(aim, step.cleaner, carried)
         yield Step(x, step.cleaner, x0)

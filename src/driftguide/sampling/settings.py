@@ -1,5 +1,6 @@
 """Everything that decides a sample besides the model, the class and the seed; and its defaults."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -17,10 +18,17 @@ from driftguide.support.records import Record, given
 SamplerName = Literal["dpmpp-sde", "dpmpp", "ddim", "ddpm", "smc"]
 Recommendations = dict[SamplerName, dict[str, Any]]
 """For each sampler, the settings in which a model departs from `DEFAULTS`."""
+Quality = Literal["fast", "balanced", "best"]
+Qualities = dict[Quality, dict[str, Any]]
+"""Settings of the default sampler that were measured on one model."""
 
+_STEPS_BY_QUALITY = {"fast": 0.5, "balanced": 1, "best": 2}
+_SPACING = {"steps", "grid", "span", "respacing"}
+# A sketch starts where this little of the signal is left. Above it a classifier sees nothing.
+_SKETCH_ALPHA_BAR = 0.0015
 DEFAULT_SAMPLER: SamplerName = "dpmpp-sde"
 DEFAULTS: Recommendations = {
-    "dpmpp-sde": {"steps": 10, "scale": 60.0, "cap": 0.3},
+    "dpmpp-sde": {"steps": 10, "scale": 60.0, "cap": 0.3, "eta": 1.0},
     "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.4},
     "ddim": {"steps": 20, "scale": 60.0, "cap": 0.4},
     "ddpm": {"steps": 50, "scale": 20.0, "form": "mean-shift"},
@@ -30,7 +38,7 @@ CLEAN_GUIDE_DEFAULTS: Recommendations = {
     sampler: {"steps": 24, "scale": 60.0, "cap": 0.35} for sampler in ("dpmpp-sde", "dpmpp", "ddim")
 }
 EDIT_DEFAULTS: Recommendations = {
-    "dpmpp": {"steps": 12, "scale": 30.0, "cap": 0.3},
+    "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.6},
     "dpmpp-sde": {"steps": 20},
 }
 MOST_PARTICLES = 256
@@ -55,6 +63,10 @@ class SamplingSettings(Record):
     clip: bool = True
     respacing: str | None = None
     """OpenAI's way to name the timesteps. It takes the place of steps, grid and span."""
+    sketch_steps: Annotated[int, Field(ge=0, le=100)] = 0
+    """Steps above the span that take the model's spectrum in place of its network."""
+    polish_steps: Annotated[int, Field(ge=0, le=100)] = 0
+    """Further steps at the end of the grid that run only the network's outermost stages."""
     particles: Annotated[int, Field(ge=1, le=MOST_PARTICLES)] = 1
     through_denoiser: bool = True
     """For a classifier that never saw noise: whether its gradient passes back through the denoiser."""
@@ -67,26 +79,50 @@ class SamplingSettings(Record):
             )
         if (self.sampler != "smc" and self.particles > 1) or (self.sampler == "smc" and self.form == "score"):
             raise ValueError("particles belong to the sampler smc, which has only the mean shift")
-        if self.sampler != "ddim" and self.eta:
-            raise ValueError(f"eta belongs to the sampler ddim, not {self.sampler}")
+        if (self.sketch_steps or self.polish_steps) and (self.sampler in ("ddpm", "smc") or self.respacing):
+            raise ValueError("sketch and polish steps do not go with ddpm, smc or a respacing")
+        if self.sampler not in ("ddim", "dpmpp-sde") and self.eta:
+            raise ValueError(f"eta belongs to the samplers ddim and dpmpp-sde, not {self.sampler}")
         if self.interval and not 0 <= self.interval[0] <= self.interval[1]:
             raise ValueError(f"the interval must be two timesteps, lowest first, not {self.interval}")
         return self
 
     @classmethod
     def resolve(
-        cls, schedule: Schedule, recommended: Sequence[Recommendations], asked: Mapping[str, Any]
+        cls,
+        schedule: Schedule,
+        recommended: Sequence[Recommendations],
+        asked: Mapping[str, Any],
+        qualities: Qualities | None = None,
     ) -> Self:
-        """The sampler's defaults, overridden by each set of recommendations in turn, then by `asked`."""
+        """The sampler's defaults, overridden by each set of recommendations in turn, then by `asked`.
+
+        The first set is the denoiser's, and its measured `qualities` follow that.
+        """
         asked = given(asked)
+        quality = asked.pop("quality", None)
+        if quality not in (None, *_STEPS_BY_QUALITY):
+            raise InputError(f"Unknown quality '{quality}'. Choose fast, balanced or best.")
+        if quality and (spaced := sorted(_SPACING & asked.keys())):
+            raise InputError(f"--quality chooses the timesteps itself. Drop it or --{spaced[0]}.")
         sampler = asked.get("sampler", DEFAULT_SAMPLER)
         if sampler not in DEFAULTS:
             raise InputError(f"Unknown sampler '{sampler}'. Choose one of: {', '.join(DEFAULTS)}.")
         # A linear schedule is nearly pure noise by its middle; a cosine one is already well spaced.
         grid = "quadratic" if schedule.alpha_bars[len(schedule) // 2] < 0.25 else "uniform"
         values: dict[str, Any] = {"sampler": sampler, "grid": grid, "span": (0, len(schedule) - 1)}
-        for layer in (DEFAULTS, *recommended):
-            values |= layer.get(sampler, {})
+        layers = [layer.get(sampler, {}) for layer in (DEFAULTS, *recommended)]
+        # A quality was measured as a whole, so it does not hold once anything else sets the timesteps.
+        whole = sampler == DEFAULT_SAMPLER and not any(
+            _SPACING & layer.keys() for layer in (*layers[2:], asked)
+        )
+        measured = (qualities or {}).get(quality or "balanced") if whole else None
+        for layer in (*layers[:2], measured or {}, *layers[2:]):
+            values |= layer
+        if quality and not measured:
+            usual = cls.parse(values, "Sampling settings")
+            steps = len(usual.levels(schedule)) - 1 if usual.respacing else usual.steps
+            asked["steps"] = min(len(schedule), math.ceil(steps * _STEPS_BY_QUALITY[quality]))
         if spaced := sorted({"steps", "grid", "span"} & asked.keys()):
             if "respacing" in asked:
                 raise InputError(f"--respacing names the timesteps itself. Drop it or --{spaced[0]}.")
@@ -100,7 +136,17 @@ class SamplingSettings(Record):
     def levels(self, schedule: Schedule) -> list[Level]:
         if self.respacing:
             return respaced_grid(schedule, self.respacing)
-        return make_grid(schedule, self.steps, self.grid, self.span)
+        return make_grid(schedule, self.steps + self.polish_steps, self.grid, self.span)
+
+    def sketch_levels(self, schedule: Schedule) -> list[Level]:
+        """The sketch's levels, evenly spaced, and then the first of `levels`."""
+        end = self.levels(schedule)[0]
+        start = max(
+            int((schedule.alpha_bars >= _SKETCH_ALPHA_BAR).sum()) - 1, int(end.index) + self.sketch_steps
+        )
+        if start >= len(schedule):
+            raise InputError("The span leaves no room above it for a sketch. Lower its upper end.")
+        return make_grid(schedule, self.sketch_steps + 1, "uniform", (int(end.index), start))[:-1]
 
     def build_sampler(self) -> Sampler:
         if self.sampler == "smc":
@@ -109,4 +155,4 @@ class SamplingSettings(Record):
             return partial(ddpm, form=self.form, variance=self.variance)
         if self.sampler == "ddim":
             return partial(ddim, eta=self.eta)
-        return partial(dpmpp, stochastic=self.sampler == "dpmpp-sde")
+        return partial(dpmpp, stochastic=self.eta)

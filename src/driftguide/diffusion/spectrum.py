@@ -1,0 +1,86 @@
+"""A Gaussian model of images, diagonal in the cosine basis of colour, height and width.
+
+Under heavy noise a network's prediction is close to this model's (Wang and Vastola 2023), which costs almost
+nothing. So the first steps of sampling, the sketch, can do without the network.
+"""
+
+import math
+from typing import Self
+
+import torch
+from pydantic import PositiveFloat, model_validator
+from torch import Tensor
+
+from driftguide.diffusion.prediction import Prediction
+from driftguide.diffusion.schedule import Level
+from driftguide.support.records import Record
+
+# Finer waves are lost in heavy noise, so one variance serves them all.
+_COARSE_WAVES = 8
+
+
+class Spectrum(Record):
+    mean: list[float]
+    """Of each channel."""
+    coarse: list[list[list[PositiveFloat]]]
+    """The variances of the lowest frequencies: colour × vertical × horizontal."""
+    fine: PositiveFloat
+
+    @model_validator(mode="after")
+    def _is_a_block(self) -> Self:
+        if torch.tensor(self.coarse).ndim != 3 or len(self.coarse) != len(self.mean):
+            raise ValueError("'coarse' must hold one table for each channel of 'mean'")
+        return self
+
+    @classmethod
+    def fit(cls, images: Tensor) -> Self:
+        mean = images.mean((0, 2, 3))
+        bases = [_cosines(size) for size in images.shape[1:]]
+        variances = _transform(images - mean[:, None, None], bases).square().mean(0) + 1e-6
+        coarse = variances[:, :_COARSE_WAVES, :_COARSE_WAVES]
+        fine = (variances.sum() - coarse.sum()) / max(1, variances.numel() - coarse.numel())
+        rounded = [[[float(f"{value:.3g}") for value in row] for row in table] for table in coarse.tolist()]
+        return cls(
+            mean=[round(value, 4) for value in mean.tolist()], coarse=rounded, fine=max(1e-6, float(fine))
+        )
+
+    def fits(self, shape: tuple[int, int, int]) -> bool:
+        own = torch.tensor(self.coarse).shape
+        return own[0] == shape[0] and own[1] <= shape[1] and own[2] <= shape[2]
+
+
+class GaussianImages:
+    """The ideal denoiser of a `Spectrum`, and its exact draws at any noise level."""
+
+    def __init__(self, spectrum: Spectrum, shape: tuple[int, int, int], device: torch.device) -> None:
+        coarse, variances = torch.tensor(spectrum.coarse), torch.full(shape, spectrum.fine)
+        variances[:, : coarse.shape[1], : coarse.shape[2]] = coarse
+        self.variances, self.mean = (
+            variances.to(device),
+            torch.tensor(spectrum.mean)[:, None, None].to(device),
+        )
+        self._bases = [_cosines(size).to(device) for size in shape]
+
+    def draw(self, noise: Tensor, level: Level) -> Tensor:
+        """x_t, from standard normal noise."""
+        return level.alpha * self.mean + self._filtered(noise, self._noisy_variances(level).sqrt())
+
+    def denoiser(self, x: Tensor, level: Level) -> Prediction:
+        gains = level.alpha * self.variances / self._noisy_variances(level)
+        return Prediction(self.mean + self._filtered(x - level.alpha * self.mean, gains))
+
+    def _noisy_variances(self, level: Level) -> Tensor:
+        return level.alpha_bar * self.variances + (1 - level.alpha_bar)
+
+    def _filtered(self, x: Tensor, gains: Tensor) -> Tensor:
+        return _transform(_transform(x, self._bases) * gains, [basis.T for basis in self._bases])
+
+
+def _cosines(size: int) -> Tensor:
+    """The orthonormal DCT-II."""
+    basis = torch.cos(torch.arange(size).double().outer(torch.arange(size) + 0.5) * math.pi / size)
+    return (basis / basis.norm(dim=1, keepdim=True)).float()
+
+
+def _transform(x: Tensor, bases: list[Tensor]) -> Tensor:
+    return torch.einsum("ac,nchw->nahw", bases[0], bases[1] @ x @ bases[2].T)

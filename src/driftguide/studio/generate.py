@@ -1,0 +1,64 @@
+"""The tab Generate: the same noise, unguided and guided, as it clears."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gradio as gr
+
+from driftguide.studio.workspace import Workspace, picture_row, seed_box, shown_errors
+
+_MOST_IMAGES = 16
+
+
+def generate_tab(workspace: Workspace) -> None:
+    model = workspace.model
+    setting = "scale" if model.has_classifier else "cfg_scale"
+    usual = getattr(model.resolve_settings({}), setting)
+    off: dict[str, Any] = {"scale": 0.0} if model.has_classifier else {}
+    off |= {"cfg_scale": 0.0} if model.spec.classes and not model.needs_labels else {}
+
+    with gr.Row():
+        classes = gr.Dropdown(
+            model.classes,
+            value=model.classes[:1],
+            multiselect=True,
+            label="Classes",
+            visible=bool(model.classes),
+        )
+        strength = gr.Slider(0, 2 * usual or 1, usual, step=0.1, label="Strength", visible=bool(off))
+    with gr.Row():
+        quality = gr.Radio(
+            ["fast", "balanced", "best"], value="balanced", label="Quality", scale=2, min_width=290
+        )
+        count = gr.Slider(1, _MOST_IMAGES, 8, step=1, label="Images", scale=2)
+        seed = seed_box()
+    with gr.Row():
+        start = gr.Button("Generate", variant="primary", min_width=120)
+        cancel = gr.Button("Cancel", min_width=120)
+    status = gr.Textbox("Ready.", show_label=False, container=False, interactive=False, elem_id="status")
+    pictures = picture_row("Unguided", "Guided")
+    command = gr.Textbox(
+        label="The same from a shell", interactive=False, buttons=["copy"], elem_id="command"
+    )
+    files = gr.File(label="Download", file_count="multiple", interactive=False, height=170, elem_id="files")
+
+    def generate(
+        names: list[str], strength: float, quality: str, count: int, seed: int | None
+    ) -> Iterator[tuple[Any, ...]]:
+        shared: dict[str, Any] = {"n": int(count), "seed": seed or 0, "quality": quality}
+        options: dict[str, Any] = shared | ({setting: float(strength)} if names and off else {})
+        with shown_errors():
+            guided = model.watch(names, **options)
+            unguided = model.watch(names, **shared | off) if names and off else None
+            for number, samples in enumerate(guided, 1):
+                plain = next(unguided) if unguided else samples
+                grids = plain.grid(labelled=False), samples.grid(labelled=False)
+                yield f"Step {number}", *grids, "", None
+            folder = samples.save(workspace.new_folder())
+        line = workspace.command(["sample", str(model.names["model"])], {"class": list(names)} | options)
+        images = sorted(folder.glob("images/**/*.png"), key=lambda path: int(path.stem))
+        yield "Done.", gr.skip(), gr.skip(), line, [str(path) for path in (folder / "grid.png", *images)]
+
+    inputs, outputs = [classes, strength, quality, count, seed], [status, *pictures, command, files]
+    running = start.click(generate, inputs, outputs, show_progress="hidden", trigger_mode="always_last")
+    cancel.click(lambda: "Cancelled.", None, status, cancels=[running], show_progress="hidden")

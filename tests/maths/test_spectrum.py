@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import scipy.fft
+import torch
+
+import driftguide
+from driftguide import InputError, Level
+from driftguide.diffusion.spectrum import GaussianImages, Spectrum
+from tests.helpers import assert_same, bar_logits
+
+SHAPE, LEVEL = (3, 4, 5), Level.of(0.3)
+
+
+@pytest.fixture(scope="module")
+def known():
+    """Images with a known covariance, and the model that is fitted to them."""
+    rng = np.random.default_rng(0)
+    variances = rng.uniform(0.1, 2, SHAPE)
+    basis = scipy.fft.idctn(np.eye(60).reshape(60, *SHAPE), axes=(1, 2, 3), norm="ortho").reshape(60, 60)
+    covariance = basis.T @ np.diag(variances.ravel()) @ basis
+    images = torch.tensor(rng.multivariate_normal(np.full(60, 0.2), covariance, 40_000)).float()
+    fitted = GaussianImages(Spectrum.fit(images.reshape(-1, *SHAPE)), SHAPE, torch.device("cpu"))
+    return torch.tensor(covariance).float(), fitted
+
+
+def test_the_denoiser_is_the_conditional_mean(known):
+    (covariance, model), x = known, torch.linspace(-1, 1, 60)
+    gain = 0.3**0.5 * covariance @ (0.3 * covariance + 0.7 * torch.eye(60)).inverse()
+    expected = 0.2 + gain @ (x - 0.3**0.5 * 0.2)
+    assert_same(model.denoiser(x.reshape(1, *SHAPE), LEVEL).x0.flatten(), expected, atol=0.02)
+
+
+def test_draws_have_the_noised_covariance(known):
+    covariance, model = known
+    root = (model.draw(torch.eye(60).reshape(60, *SHAPE), LEVEL) - LEVEL.alpha * model.mean).flatten(1)
+    assert_same(root.T @ root, 0.3 * covariance + 0.7 * torch.eye(60), atol=0.01)
+
+
+def test_a_trained_model_can_sketch_and_polish(model):
+    samples = model.sample("down", 12, steps=6, span=(5, 500), sketch_steps=4, polish_steps=1)
+    assert (samples.manifest["network_calls"], len(samples.manifest["timesteps"])) == (6, 7)
+    assert bar_logits(samples.images).argmax(1).float().mean() > 0.8
+    with pytest.raises(InputError, match="no room"):
+        model.sample(n=1, sketch_steps=2)
+    with pytest.raises(InputError, match="has none"):
+        driftguide.load("fashion").sample(n=1, span=(0, 500), sketch_steps=2)
+
+
+def test_a_quality_without_measurements_scales_the_steps(model):
+    assert [model.resolve_settings({"quality": name}).steps for name in ("fast", "balanced", "best")] == [
+        10,
+        20,
+        40,
+    ]
+    for settings, cause in (
+        ({"quality": "fast", "steps": 3}, "Drop it or --steps"),
+        ({"quality": "ok"}, "Unknown"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            model.resolve_settings(settings)
+
+
+def test_a_measured_quality_holds_only_as_a_whole(model):
+    def resolved(*later, **asked):
+        measured = {"balanced": {"steps": 7, "span": (8, 450), "sketch_steps": 3}}
+        settings = model.resolve_settings({}).resolve(model.schedule, [{}, *later], asked, measured)
+        return settings.steps, settings.sketch_steps
+
+    assert resolved() == resolved(scale=3) == resolved({"dpmpp-sde": {"scale": 3}}) == (7, 3)
+    assert resolved(steps=24) == resolved({"dpmpp-sde": {"steps": 24}}) == (24, 0)
+    assert resolved(sampler="ddim") == (20, 0)

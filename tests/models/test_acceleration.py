@@ -1,0 +1,195 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import driftguide
+from driftguide import InputError, Schedule
+from driftguide.acceleration import choice, int8, tuned_unet
+from driftguide.acceleration.calibration import Calibration
+from driftguide.acceleration.winograd import WinogradConv
+from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
+from tests.helpers import assert_same, bar_logits, last, randomised
+
+x86 = pytest.mark.skipif(not choice._runs_int8(torch.device("cpu")), reason="int8 needs an x86 processor")
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+sides = st.integers(1, 19)
+
+
+@pytest.fixture
+def wide(trained, monkeypatch):
+    """The trained model, taken to be wide enough for every fast path."""
+    monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 16)
+    return driftguide.load(trained, device="cpu")
+
+
+@given(sides, sides, st.sampled_from([(4, False), (8, False), (4, True)]), st.integers(1, 40))
+@torch.no_grad()
+def test_winograd_is_a_convolution_at_any_size(height, width, form, count):
+    torch.manual_seed(0)
+    (tile, doubles), layer, x = form, nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
+    expected = layer(F.interpolate(x, scale_factor=2) if doubles else x)
+    assert_same(WinogradConv(layer, tile, doubles=doubles)(x), expected, atol=2e-5 if tile == 4 else 1e-3)
+
+
+@x86
+@given(sides, sides, st.sampled_from([1, 3]))
+@torch.no_grad()
+def test_int8_is_close_and_takes_each_images_own_range(height, width, kernel):
+    torch.manual_seed(0)
+    layer, loudness = nn.Conv2d(32, 32, kernel, padding=kernel // 2), torch.logspace(-1, 1, 32)
+    x = (torch.randn(2, 32, height, width) + 1) * loudness[:, None, None]
+    x[1] *= 1000
+    whole = int8.Int8Conv(layer.weight, layer.bias, loudness)
+    assert (whole(x) - layer(x))[0].norm() < 0.03 * layer(x)[0].norm()
+    assert_same(whole(x[:1]), whole(x)[:1], atol=1e-5)
+
+
+@x86
+@torch.no_grad()
+def test_int8_does_not_saturate_on_the_largest_products():
+    weight, x = torch.ones(16, 64, 3, 3), torch.ones(1, 64, 5, 5)
+    x[0, 0, 0, 0] = 0
+    found = int8.Int8Conv(weight, torch.zeros(16), torch.ones(64))(x)
+    assert_same(found, F.conv2d(x, weight, padding=1), atol=0.01)
+
+
+@pytest.mark.parametrize("resample", ["convolution", "residual"])
+@torch.no_grad()
+def test_a_tuned_unet_is_the_same_function(resample, monkeypatch):
+    monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 8)
+    config = UNetConfig(
+        channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, resample=resample, up_attention=(1,)
+    )
+    unet, x, t, seen = randomised(UNet(config)), torch.randn(2, 1, 30, 37), torch.tensor([5, 700]), {}
+    tuned = tuned_unet.TunedUNet(unet, (1, 30, 37), "float32")
+    for name, layer in unet.named_modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out.shape[2:]}))
+    assert_same(tuned(x, t), unet(x, t), atol=1e-4)
+    assert seen == {name: tuned_unet._output_size(config, name, (1, 30, 37)) for name in seen}
+    assert sum(isinstance(layer, WinogradConv) for layer in tuned.modules()) > 20
+
+
+@pytest.mark.parametrize(("widths", "blocks"), [((8,), 1), ((8, 16), 1), ((8, 16), 3)])
+@torch.no_grad()
+def test_reused_features_give_the_whole_network_on_the_same_input(widths, blocks):
+    config = UNetConfig(
+        channels=1, widths=widths, blocks=blocks, embedding=8, groups=4, middle_attention_groups=4
+    )
+    unet, (x, other), t, cache = (
+        randomised(UNet(config)),
+        torch.randn(2, 1, 1, 6, 6),
+        torch.tensor([9]),
+        DeepFeatures(),
+    )
+    whole, cache.reuse = unet(x, t, None, cache), True
+    assert_same(unet(x, t, None, cache), whole)
+    assert not torch.allclose(unet(other, t, None, cache), unet(other, t), atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["near-float32", "bfloat16", pytest.param("int8", marks=x86)])
+def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision):
+    exact, lossy = (wide.sample("all", 6, precision=chosen, steps=6) for chosen in ("float32", precision))
+    assert (exact.manifest["precision"], lossy.manifest["precision"]) == ("float32", precision)
+    assert (lossy.images - exact.images).abs().mean() < 0.03
+    alone = wide.sample("all", 2, precision=precision, steps=6, batch_size=1)
+    assert (alone.images - lossy.images[:2]).abs().mean() < 0.01
+
+
+@x86
+def test_too_high_an_error_keeps_float32(wide, monkeypatch, caplog):
+    monkeypatch.setattr(choice, "MOST_ERROR", 1e-4)
+    assert wide.sample(n=1, steps=1, precision="int8").manifest["precision"] == "float32"
+    assert "this model's error is" in caplog.text
+
+
+@x86
+@pytest.mark.parametrize(
+    ("saturates", "half", "first"),
+    [
+        (True, False, "near-float32"),
+        (False, False, "int8"),
+        (True, True, "bfloat16"),
+        (False, True, "int8+bfloat16"),
+    ],
+)
+def test_the_hardware_decides_what_is_tried(monkeypatch, saturates, half, first):
+    monkeypatch.setattr(int8, "saturates", lambda: saturates)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": half})
+    assert choice.candidates(torch.device("cpu"))[0] == first
+
+
+@x86
+def test_int8_and_bfloat16_work_together(wide):
+    calibration = Calibration.measure(wide.network, wide.image.shape, wide.schedule, "v")
+    both = tuned_unet.TunedUNet(wide.network, wide.image.shape, "int8+bfloat16", calibration.peaks)
+    assert 1e-4 < calibration.error_of(both) < 0.05
+
+
+def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatch, tmp_path):
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path))
+    runs, measure = [], Calibration.measure
+    monkeypatch.setattr(Calibration, "measure", lambda *given: runs.append(1) or measure(*given))
+    first = wide.sample(n=1, steps=2).images
+    assert_same(driftguide.load(trained, device="cpu").sample(n=1, steps=2).images, first)
+    assert len(runs) == 1
+    wide.network.down[0].block.conv1.weight.mul_(-1)
+    assert not torch.allclose(wide.sample(n=1, steps=2).images, first, atol=0.01)
+    assert len(runs) == 2
+
+
+def test_what_must_be_exact_never_takes_a_lossy_path(wide, bars, monkeypatch):
+    monkeypatch.setattr(choice.Tuner, "_checked", lambda *_, **__: pytest.fail("a lossy path was tried"))
+    driftguide.likelihood(wide, bars, n=2, terms=1)
+    assert wide.edit(bars / "down/0.png", "across", steps=2).manifest["precision"] == "float32"
+    with pytest.raises(InputError, match="exact network"):
+        wide.edit(bars / "down/0.png", "across", precision="int8")
+    through = driftguide.CleanGuide(lambda x0: bar_logits(x0)[:, 0])
+    assert wide.sample(n=1, steps=2, guide=through).manifest["precision"] == "float32"
+
+
+def test_the_tuned_network_refuses_autograd(wide):
+    with pytest.raises(RuntimeError, match="no gradient"):
+        wide.tuned_network()(torch.zeros(1, 1, 8, 8, requires_grad=True), torch.tensor([1]))
+
+
+def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained):
+    """On the meta device, reading a value raises. Either would stall a GPU, and break a CUDA graph."""
+
+    class NoCopies(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            on_host = [a for a in arguments if isinstance(a, torch.Tensor) and a.is_cpu]
+            copies = "copy" in str(function) or any(tensor.ndim for tensor in on_host)
+            assert not (on_host and copies and getattr(result, "is_meta", False)), function
+            return result
+
+    plain = driftguide.load(trained, device="cpu")
+    model = driftguide.Model(
+        plain.stored_denoiser, plain.stored_classifier, torch.device("meta"), plain.names
+    )
+    denoiser = model.job("down", 2, avoid="across").steering.denoiser(["down"] * 2)
+    x, levels = torch.empty(2, 1, 8, 8, device="meta"), driftguide.make_grid(Schedule.linear(), 3)
+    denoiser(x, levels[0])
+    with NoCopies():
+        assert last(driftguide.dpmpp(denoiser, x, levels, lambda _: x, stochastic=True)).is_meta
+        with pytest.raises(AssertionError):
+            torch.ones(2).to("meta")
+
+
+@cuda
+def test_cuda_graphs_give_the_plain_images(trained, caplog):
+    model = driftguide.load(trained, device="cuda")
+    replayed, plain = (model.sample("all", 8, batch_size=size, precision="float32") for size in (2, 8))
+    assert "without CUDA graphs" not in caplog.text
+    assert_same(replayed.images, plain.images, atol=0.02)
+
+
+@cuda
+def test_bfloat16_on_cuda_is_close_to_the_cpu(trained, model):
+    on_gpu = driftguide.load(trained, device="cuda").sample("all", 8, precision="bfloat16")
+    assert (on_gpu.images - model.sample("all", 8).images).abs().mean() < 0.03
