@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/driftguide sample --class all -n 40
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -1,70 +1,110 @@
-"""The default sampler on `cifar10`, beside the reference recipe and beside keeping the best of N."""
+"""driftguide and its peers on `cifar10`, one after another in one run: quality against seconds."""
 
+import statistics
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 import typer
-from diffusers import UNet2DModel
+from matplotlib.figure import Figure
 
 import driftguide as dg
 from benchmarks.commands import read_samples, report, run
 from benchmarks.judge import Judge
-from driftguide.checkpoints.hub import CIFAR10
+from benchmarks.peers import diffusers_unet, sample_by_hand
 
-CANDIDATES = 2
-
-
-def reference_recipe(model: dg.Model, count: int, seed: int) -> tuple[torch.Tensor, list[str], float]:
-    """250 ancestral steps with the mean shift at scale 10, on diffusers' U-Net, with our classifier."""
-    unet = UNet2DModel.from_pretrained(CIFAR10.repository, revision=CIFAR10.revision).to(model.device).eval()
-    denoiser = dg.network_denoiser(lambda x, timesteps, _: unet(x, timesteps).sample, "epsilon")
-    levels, images, began = dg.make_grid(model.schedule, 250), [], time.perf_counter()
-    for start in range(0, count, 20):
-        indices = range(start, min(start + 20, count))
-        guide = dg.class_guide(model.classifier, [index % len(model.classes) for index in indices])
-        noise = dg.Noise(seed, indices, model.image.shape)
-        steered = dg.guided(denoiser, dg.Guidance(guide, scale=10), clip=True)
-        *_, last = dg.ddpm(steered, noise.start().to(model.device), levels, noise, form="mean-shift")
-        images.append(last.x.cpu())
-    classes = [model.classes[index % len(model.classes)] for index in range(count)]
-    return torch.cat(images), classes, time.perf_counter() - began
+PEERS = {
+    "reference recipe": ("ancestral", 250, 10.0),
+    "DDIM, 25 steps": ("ddim", 25, 10.0),
+    "DPM-Solver++, 12 steps": ("dpmsolver++", 12, 10.0),
+}
+"""The method, the steps and the scale. `--search` shows how DPM-Solver++'s were chosen."""
+SEARCHED = [(6, 10.0), (9, 10.0), (12, 10.0), (12, 25.0), (20, 10.0)]
+CALL_BATCH = 16
 
 
 @torch.no_grad()
-def best_of_n(model: dg.Model, count: int, calls: int, seed: int) -> tuple[torch.Tensor, list[str], float]:
-    """Spend one image's calls on two unguided candidates, and keep the one that the classifier prefers."""
-    began, labels = time.perf_counter(), torch.arange(count) % len(model.classes)
-    pool = model.sample(n=count * CANDIDATES, seed=seed, steps=calls // CANDIDATES).images
-    logits = model.classifier(pool.to(model.device), model.schedule.level(0)).cpu()
-    best = logits.log_softmax(1).unflatten(0, (count, CANDIDATES))[range(count), :, labels].argmax(1)
-    kept = pool.unflatten(0, (count, CANDIDATES))[range(count), best]
-    return kept, [model.classes[label] for label in labels], time.perf_counter() - began
+def one_call(model: dg.Model, unet: torch.nn.Module) -> None:
+    x = torch.randn(CALL_BATCH, *model.image.shape, device=model.device)
+    timesteps = torch.full((CALL_BATCH,), 300, device=model.device)
+    networks = {"diffusers": unet} | {name: model.tuned_network(name) for name in ("auto", "float32", "int8")}
+    times: dict[str, list[float]] = {name: [] for name in networks}
+    for _ in range(6):
+        for name, network in networks.items():
+            began = time.perf_counter()
+            network(x, timesteps)
+            times[name].append(time.perf_counter() - began)
+    medians = {name: statistics.median(spent[1:]) for name, spent in times.items()}
+    for name, median in medians.items():
+        figures = {
+            "ms_an_image": round(1000 * median / CALL_BATCH, 1),
+            "speed": round(medians["diffusers"] / median, 2),
+        }
+        report(f"one call, {name}", figures | {"precision": getattr(networks[name], "precision", "float32")})
+
+
+def ours(quality: str, count: int, seed: int) -> tuple[dg.ImageSet, dict[str, Any]]:
+    with TemporaryDirectory() as folder:
+        done = run(
+            "sample", "--class", "all", "--quality", quality, "-n", count, "--seed", seed, "--out", folder
+        )
+        cost = {key: done[key] for key in ("network_calls", "peak_megabytes", "precision")}
+        return read_samples(Path(folder)), cost | {"seconds_an_image": round(done["seconds"] / count, 4)}
+
+
+def draw(rows: dict[str, dict[str, Any]], path: Path) -> None:
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    measures = {"class_rate": "class rate", "kid": "KID (lower is better)", "recall": "recall"}
+    for axes, (measure, title) in zip(figure.subplots(1, 3), measures.items(), strict=True):
+        for number, (name, row) in enumerate(rows.items()):
+            if row["recall"] is not None or measure == "class_rate":
+                marker = "s" if name in PEERS else "o"
+                label = name if measure == "class_rate" else None
+                axes.plot(row["seconds_an_image"], row[measure], marker, color=f"C{number}", label=label)
+        axes.set(xscale="log", xlabel="seconds an image", title=title, ylim=(0, None), xlim=(0.1, 40))
+        axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center")
+    figure.savefig(path, dpi=100)
 
 
 def main(
-    cifar: Path, lossless: Path, n: int = 500, reference_n: int = 10, best_of_n_n: int = 50, seed: int = 2026
+    cifar: Path,
+    lossless: Path,
+    chart: Path = Path("quality-against-seconds.png"),
+    n: int = 500,
+    peer_n: int = 100,
+    reference_n: int = 10,
+    seed: int = 2026,
+    search: bool = False,
 ) -> None:
     """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""
     judge = Judge(dg.read_images(cifar).split("test"), dg.read_images(lossless))
-    report("judge on the real images", {"accuracy": judge.real_accuracy})
-    with TemporaryDirectory() as folder:
-        default = run("sample", "--class", "all", "-n", n, "--seed", seed, "--out", folder)
-        samples = read_samples(Path(folder))
-    pace = default["seconds"] / n
-    cost = {key: default[key] for key in ("network_calls", "peak_megabytes", "device")}
-    report("default", judge.score(samples) | cost | {"seconds_an_image": round(pace, 2)})
-
     model = dg.load("cifar10")
-    for title, generate in {
-        "reference recipe": lambda: reference_recipe(model, reference_n, seed),
-        f"best of {CANDIDATES}": lambda: best_of_n(model, best_of_n_n, default["network_calls"], seed),
-    }.items():
-        images, classes, seconds = generate()
-        each = seconds / len(images)
-        timing = {"seconds_an_image": round(each, 2), "times_the_default": round(each / pace, 1)}
-        report(title, judge.score(dg.ImageSet.from_tensor(images, classes)) | timing)
+    unet, rows = diffusers_unet().to(model.device), {}
+    if search:
+        for steps, scale in SEARCHED:
+            images, _ = sample_by_hand(model, unet, "dpmsolver++", steps, scale, 40, seed=1)
+            report(f"DPM-Solver++, {steps} steps, scale {scale:g}", judge.score(images))
+        return
+    report("judge on the real images", {"accuracy": judge.real_accuracy})
+    one_call(model, unet)
+    for quality, count in (("fast", n), ("balanced", n), ("best", peer_n)):
+        images, cost = ours(quality, count, seed)
+        report(quality, rows.setdefault(f"--quality {quality}", judge.score(images) | cost))
+    for name, (method, steps, scale) in PEERS.items():
+        count = reference_n if method == "ancestral" else peer_n
+        images, seconds = sample_by_hand(model, unet, method, steps, scale, count, seed)
+        report(
+            name, rows.setdefault(name, judge.score(images) | {"seconds_an_image": round(seconds / count, 3)})
+        )
+    pace = {name: row["seconds_an_image"] for name, row in rows.items()}
+    report(
+        "times the reference recipe",
+        {name: round(pace["reference recipe"] / own, 1) for name, own in pace.items()},
+    )
+    draw(rows, chart)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from driftguide.pipeline.image_model import ImageModel
 
 _DEFAULT_COUNT = 16
+_SLOW_BATCH, _QUICK_BATCH = 16, 2
 
 
 class Batch(NamedTuple):
@@ -37,6 +39,9 @@ class Job(ABC):
         if self.count < 1:
             raise InputError(f"The number of images must be at least 1, not {self.count}.")
         self.batch_size = model.batch_size(batch_size)
+        # Where a whole batch takes seconds, a small one goes first, so that there is soon something to see.
+        slow = batch_size is None and model.device.type == "cpu" and self.batch_size <= _SLOW_BATCH
+        self._first_batch = _QUICK_BATCH if slow else self.batch_size
         generator(seed, 0, Stream.SAMPLING)  # Refuses a bad seed before any folder is made.
         if self.count < len(classes):
             log.warning(f"{self.count} images reach only {self.count} of the {len(classes)} classes.")
@@ -53,9 +58,10 @@ class Job(ABC):
     def batches(self, world: World) -> Iterator[Batch]:
         """The images in order. Processes share the work, and every one of them gets every batch."""
         stride = self.batch_size * world.size
+        first = min(stride, self._first_batch * world.size)
         with progress_bar("Sampling", self.count) as advance:
-            for start in range(0, self.count, stride):
-                began, indices = time.perf_counter(), range(start, min(start + stride, self.count))
+            for start, stop in pairwise([0, *range(first, self.count, stride), self.count]):
+                began, indices = time.perf_counter(), range(start, stop)
                 part = None
                 if own := world.share(indices):
                     images = self.generate(own, lambda share: advance(share * len(indices)))  # noqa: B023

@@ -79,10 +79,12 @@ def write_run(
     archive = NpzWriter(job.model.classes, peak) if npz else None
 
     def write_images(batch: Batch) -> None:
+        shown = grid.shown
         for index, image, name in zip(*batch, strict=True):
             parent = folder / "images" / ("" if name is None else folder_name(name))
             write_bytes(parent / f"{index}.png", png_bytes(to_pil(image, peak)))
-        grid.add(batch.images, batch.classes)
+        if grid.add(batch.images, batch.classes).shown != shown:
+            write_bytes(folder / "grid.png", grid.png())
         if archive:
             archive.add(batch.images, batch.classes)
 

@@ -28,6 +28,10 @@ class Grid:
                     row.append(to_pil(image))
         return self
 
+    @property
+    def shown(self) -> int:
+        return sum(map(len, self._rows.values()))
+
     def picture(self) -> Image.Image:
         return sheet(self._arranged())
 

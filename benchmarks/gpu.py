@@ -1,0 +1,74 @@
+"""A guided step beside diffusers' eager one. It has random weights, so it needs no data and no network."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from tempfile import TemporaryDirectory
+
+import torch
+import typer
+from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+
+import driftguide as dg
+from benchmarks.commands import report
+from benchmarks.peers import class_gradient
+
+STEPS = 10
+
+
+def cifar_sized_unet() -> UNet2DModel:
+    return UNet2DModel(
+        sample_size=32,
+        block_out_channels=(128, 256, 256, 256),
+        down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
+        attention_head_dim=None,
+    ).eval()
+
+
+def seconds_a_step(batch: Callable[[], torch.Tensor], batches: int) -> float:
+    """Two batches come first, untimed: one warms up, and in the other graphs are recorded."""
+    for _ in range(2):
+        batch().cpu()
+    began = time.perf_counter()
+    for _ in range(batches):
+        batch().cpu()
+    return (time.perf_counter() - began) / (batches * STEPS)
+
+
+@torch.no_grad()
+def main(
+    device: str = "cuda", batch_size: int = 16, batches: int = 10, precisions: str = "float32,bfloat16"
+) -> None:
+    torch.manual_seed(0)
+    unet, scheduler = cifar_sized_unet(), DDPMScheduler()
+    with TemporaryDirectory() as folder:
+        DDPMPipeline(unet, scheduler).save_pretrained(folder)
+        model = dg.load(folder, classifier="cifar10", device=device)
+    unet, labels = unet.to(model.device), torch.zeros(batch_size, dtype=torch.long, device=model.device)
+    scheduler.set_timesteps(STEPS)
+
+    def by_hand(half: bool) -> torch.Tensor:
+        x = torch.randn(batch_size, *model.image.shape, device=model.device)
+        for timestep in scheduler.timesteps:
+            with torch.autocast(model.device.type, torch.bfloat16, enabled=half):
+                noise = unet(x, timestep).sample.float()
+            noise -= model.schedule.level(timestep).sigma * class_gradient(model, x, timestep, labels)
+            x = scheduler.step(noise, timestep, x).prev_sample
+        return x
+
+    for precision in precisions.split(","):
+        job = model.job(model.classes[0], batch_size, steps=STEPS, precision=precision)
+        ran = job.manifest()["precision"]
+        own = seconds_a_step(partial(job.generate, range(batch_size), lambda _: None), batches)
+        peer = seconds_a_step(partial(by_hand, ran == "bfloat16"), batches)
+        figures = {
+            "ms": round(1000 * own, 2),
+            "diffusers_ms": round(1000 * peer, 2),
+            "speed": round(peer / own, 2),
+        }
+        report(f"a guided step in {ran}", {"device": str(model.device), "batch_size": batch_size} | figures)
+
+
+if __name__ == "__main__":
+    typer.run(main)
