@@ -12,6 +12,7 @@ from driftguide.acceleration import choice, int8, tuned_unet
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.winograd import WinogradConv
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
+from driftguide.support.devices import without_tf32
 from tests.helpers import assert_same, bar_logits, last, randomised
 
 x86 = pytest.mark.skipif(not choice._runs_int8(torch.device("cpu")), reason="int8 needs an x86 processor")
@@ -26,13 +27,13 @@ def wide(trained, monkeypatch):
     return driftguide.load(trained, device="cpu")
 
 
-@given(sides, sides, st.sampled_from([(4, False), (8, False), (4, True)]), st.integers(1, 40))
+@given(sides, sides, st.booleans(), st.integers(1, 40))
 @torch.no_grad()
-def test_winograd_is_a_convolution_at_any_size(height, width, form, count):
+def test_winograd_is_a_convolution_at_any_size(height, width, doubles, count):
     torch.manual_seed(0)
-    (tile, doubles), layer, x = form, nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
+    layer, x = nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
     expected = layer(F.interpolate(x, scale_factor=2) if doubles else x)
-    assert_same(WinogradConv(layer, tile, doubles=doubles)(x), expected, atol=2e-5 if tile == 4 else 1e-3)
+    assert_same(WinogradConv(layer, doubles=doubles)(x), expected, atol=2e-5)
 
 
 @x86
@@ -57,19 +58,23 @@ def test_int8_does_not_saturate_on_the_largest_products():
     assert_same(found, F.conv2d(x, weight, padding=1), atol=0.01)
 
 
-@pytest.mark.parametrize("resample", ["convolution", "residual"])
+@pytest.mark.parametrize(
+    "options", [{}, {"downsample_padding": 0}, {"resample": "residual", "scale_shift": True}]
+)
 @torch.no_grad()
-def test_a_tuned_unet_is_the_same_function(resample, monkeypatch):
+def test_a_tuned_unet_is_the_same_function(options, monkeypatch):
     monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 8)
     config = UNetConfig(
-        channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, resample=resample, up_attention=(1,)
+        channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, up_attention=(1,), **options
     )
     unet, x, t, seen = randomised(UNet(config)), torch.randn(2, 1, 30, 37), torch.tensor([5, 700]), {}
     tuned = tuned_unet.TunedUNet(unet, (1, 30, 37), "float32")
+    half = tuned_unet.TunedUNet(unet, (1, 30, 37), "bfloat16")
     for name, layer in unet.named_modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out.shape[2:]}))
     assert_same(tuned(x, t), unet(x, t), atol=1e-4)
+    assert 0 < (half(x, t) - unet(x, t)).norm() < 0.05 * unet(x, t).norm()
     assert seen == {name: tuned_unet._output_size(config, name, (1, 30, 37)) for name in seen}
     assert sum(isinstance(layer, WinogradConv) for layer in tuned.modules()) > 20
 
@@ -91,7 +96,7 @@ def test_reused_features_give_the_whole_network_on_the_same_input(widths, blocks
     assert not torch.allclose(unet(other, t, None, cache), unet(other, t), atol=1e-3)
 
 
-@pytest.mark.parametrize("precision", ["near-float32", "bfloat16", pytest.param("int8", marks=x86)])
+@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("int8", marks=x86)])
 def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision):
     exact, lossy = (wide.sample("all", 6, precision=chosen, steps=6) for chosen in ("float32", precision))
     assert (exact.manifest["precision"], lossy.manifest["precision"]) == ("float32", precision)
@@ -109,29 +114,30 @@ def test_too_high_an_error_keeps_float32(wide, monkeypatch, caplog):
 
 @x86
 @pytest.mark.parametrize(
-    ("saturates", "half", "first"),
+    ("saturates", "capabilities", "tried"),
     [
-        (True, False, "near-float32"),
-        (False, False, "int8"),
-        (True, True, "bfloat16"),
-        (False, True, "int8+bfloat16"),
+        (True, [], []),
+        (False, [], ["int8"]),
+        (False, ["avx512_bf16"], ["int8", "bfloat16"]),
+        (False, ["avx512_bf16", "amx_bf16"], ["bfloat16", "int8"]),
     ],
 )
-def test_the_hardware_decides_what_is_tried(monkeypatch, saturates, half, first):
+def test_the_hardware_decides_what_is_tried(monkeypatch, saturates, capabilities, tried):
     monkeypatch.setattr(int8, "saturates", lambda: saturates)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": half})
-    assert choice.candidates(torch.device("cpu"))[0] == first
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
+    assert choice.candidates(torch.device("cpu")) == tried
 
 
-@x86
-def test_int8_and_bfloat16_work_together(wide):
-    calibration = Calibration.measure(wide.network, wide.image.shape, wide.schedule, "v")
-    both = tuned_unet.TunedUNet(wide.network, wide.image.shape, "int8+bfloat16", calibration.peaks)
-    assert 1e-4 < calibration.error_of(both) < 0.05
+def test_tf32_is_off_inside_and_as_it_was_after():
+    before = torch.backends.cudnn.conv.fp32_precision
+    with without_tf32(torch.device("cuda")):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee" != before
+    assert torch.backends.cudnn.conv.fp32_precision == before
 
 
 def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatch, tmp_path):
     monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path))
+    monkeypatch.setattr(choice, "candidates", lambda _: ["bfloat16"])
     runs, measure = [], Calibration.measure
     monkeypatch.setattr(Calibration, "measure", lambda *given: runs.append(1) or measure(*given))
     first = wide.sample(n=1, steps=2).images

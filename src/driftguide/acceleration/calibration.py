@@ -14,6 +14,7 @@ from driftguide.diffusion.prediction import Target, split_output, x0_from
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import CLEAN, Schedule
 from driftguide.networks.unet import UNet
+from driftguide.support.devices import without_tf32
 from driftguide.support.tensors import Tensors, prefixed, under
 
 _SHARES_OF_THE_SCHEDULE = (0.8, 0.5, 0.25, 0.1, 0.02)
@@ -43,7 +44,7 @@ class Calibration:
         device, noise = next(unet.parameters()).device, Noise(0, range(2), shape, Stream.CALIBRATION)
         levels = [schedule.level(int(share * len(schedule))) for share in _SHARES_OF_THE_SCHEDULE]
         x, kept = noise.start().to(device), []
-        with ExitStack() as hooks:
+        with without_tf32(device), ExitStack() as hooks:
             for name, layer in quantisable_layers(unet).items():
                 hooks.enter_context(layer.register_forward_pre_hook(partial(note_peaks, name)))
             for number, (level, lower) in enumerate(pairwise([*levels, CLEAN])):

@@ -26,14 +26,15 @@ MOST_ERROR = 0.025
 def candidates(device: torch.device) -> list[Precision]:
     """The lossy forms that are faster on this hardware, fastest first."""
     if device.type == "cuda":
-        return ["bfloat16"] if torch.cuda.is_bf16_supported(including_emulation=False) else []
+        return ["bfloat16"] if torch.cuda.get_device_capability(device) >= (8, 0) else []
     if device.type != "cpu":
         return []
     found = torch.cpu.get_capabilities()
-    half = bool(found.get("avx512_bf16") or found.get("amx_bf16"))
-    whole = _runs_int8(device) and not int8.saturates()
-    usable: dict[Precision, bool] = {"int8+bfloat16": whole and half, "int8": whole, "bfloat16": half}
-    return [*(precision for precision, fast in usable.items() if fast), "near-float32"]
+    whole: list[Precision] = ["int8"] if _runs_int8(device) and not int8.saturates() else []
+    if found.get("amx_bf16"):
+        # AMX multiplies so fast that quantising the inputs costs more than 8 bits save.
+        return ["bfloat16", *whole]
+    return [*whole, "bfloat16"] if found.get("avx512_bf16") else whole
 
 
 def _runs_int8(device: torch.device) -> bool:

@@ -28,8 +28,9 @@ class Graphed:
     A level's coefficients are numbers on the host, which a graph fixes. So each level has its own.
     """
 
-    def __init__(self, denoiser: Denoiser) -> None:
+    def __init__(self, denoiser: Denoiser, device: torch.device) -> None:
         self._denoiser, self._pool = denoiser, torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(device)
         self._seen: set[int] = set()
         self._recordings: dict[int, _Recording] = {}
         self._failed = False
@@ -51,7 +52,8 @@ class Graphed:
 
     def _record(self, x: Tensor, level: Level, expected: Prediction) -> _Recording:
         graph, held = torch.cuda.CUDAGraph(), torch.zeros_like(x)
-        with torch.cuda.device(x.device), torch.cuda.graph(graph, pool=self._pool):
+        # The outer context restores the stream even if the capture fails, which torch's own does not.
+        with torch.cuda.stream(self._stream), torch.cuda.graph(graph, self._pool, self._stream):
             recording = _Recording(graph, held, self._denoiser(held, level))
         wanted = expected.guided_x0(level)
         if not (_replay(recording, x).guided_x0(level) - wanted).norm() <= _MOST_DIFFERENCE * wanted.norm():

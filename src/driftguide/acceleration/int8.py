@@ -28,19 +28,14 @@ class Int8Conv(nn.Module):
         low = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True)
         high = (x.amax((2, 3), keepdim=True) * self.shrink).amax(1, keepdim=True)
         step = ((high - low) / 255).clamp(min=1e-12)
-        # The cast cuts off, so adding a half rounds.
-        whole = torch.addcmul(0.5 - low / step, x, self.shrink / step).to(torch.uint8)
+        # The cast cuts off, so adding a half rounds. torch vectorises it only by way of a signed type.
+        whole = torch.addcmul(0.5 - low / step, x, self.shrink / step).to(torch.int16).to(torch.uint8)
         padding = self.summed_taps.shape[2] // 2
         # A zero point would cost a fifth of the speed. What `low` adds is a fixed map, times `low`.
-        with torch.autocast("cpu", enabled=False):
-            of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
+        of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
         of_low = of_low.contiguous(memory_format=torch.channels_last)
-        return (
-            _convolve(whole, self.packed, self.steps, padding)
-            .mul_(step)
-            .addcmul_(of_low, low)
-            .add_(self.offset)
-        )
+        result = _convolve(whole, self.packed, self.steps, padding)
+        return torch.addcmul(self.offset, result, step, out=result).addcmul_(of_low, low)
 
 
 class Int8Linear(Int8Conv):

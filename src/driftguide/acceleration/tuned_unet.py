@@ -3,23 +3,25 @@
 import copy
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from driftguide.acceleration.bfloat16 import PackedConv, WideningNorm
+from driftguide.acceleration.in_place import InPlaceBlock
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
-from driftguide.acceleration.winograd import WinogradConv
-from driftguide.networks.layers import Upsample
+from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
+from driftguide.networks.layers import ResidualBlock, Upsample
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
+from driftguide.support.devices import without_tf32
 
-Precision = Literal["float32", "near-float32", "bfloat16", "int8", "int8+bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8"]
 # In narrower layers, the passes around the multiplication cost more than it saves.
 LEAST_WIDTH = 128
-# Winograd's kernels are 4 to 11 times the size, which only a large enough map pays for.
-_WEIGHTS_A_POSITION = {4: 2048, 8: 512}
+# Winograd's kernels are four times the size, which only a large enough map pays for.
+_WEIGHTS_A_POSITION = 2048
 _MOST_KERNEL_BYTES = 2**30
 
 
@@ -41,15 +43,13 @@ class TunedUNet(nn.Module):
         # The largest maps gain most, so they get the room first.
         sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
-            layer = unet.get_submodule(name)
-            if "int8" in precision and peaks and name in peaks:
-                assert isinstance(layer, nn.Conv2d | nn.Linear)
-                assert layer.bias is not None
-                weight = layer.weight if layer.weight.ndim == 4 else layer.weight[..., None, None]
-                kind = Int8Conv if layer.weight.ndim == 4 else Int8Linear
-                self.unet.set_submodule(name, kind(weight, layer.bias, peaks[name]))
-            elif "bfloat16" not in precision and (faster := self._winograd(layer, size)):
+            if faster := self._faster(unet.get_submodule(name), size, (peaks or {}).get(name)):
                 self.unet.set_submodule(name, faster)
+        for name, part in reversed(list(self.unet.named_modules())):
+            if isinstance(part, nn.GroupNorm) and precision == "bfloat16":
+                self.unet.set_submodule(name, WideningNorm(part))
+            elif isinstance(part, ResidualBlock):
+                self.unet.set_submodule(name, InPlaceBlock(part))
 
     def forward(
         self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
@@ -58,21 +58,28 @@ class TunedUNet(nn.Module):
             # x_0 would still depend on x, so a gradient would come out, wrong and with no error.
             raise RuntimeError("The tuned network has no gradient. Use `model.denoiser` under autograd.")
         half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
-        with torch.no_grad(), half() if "bfloat16" in self.precision else nullcontext():
+        with torch.no_grad(), half() if self.precision == "bfloat16" else without_tf32(x.device):
             return self.unet(x, timesteps, labels, cache).float()
 
-    def _winograd(self, layer: nn.Module, size: tuple[int, ...]) -> WinogradConv | None:
-        if not (isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3) and layer.stride == (1, 1)):
+    def _faster(self, layer: nn.Module, size: tuple[int, int], peaks: Tensor | None) -> nn.Module | None:
+        if self.precision == "int8" and peaks is not None:
+            assert isinstance(layer, nn.Conv2d | nn.Linear)
+            assert layer.bias is not None
+            if isinstance(layer, nn.Linear):
+                return Int8Linear(layer.weight[..., None, None], layer.bias, peaks)
+            return Int8Conv(layer.weight, layer.bias, peaks)
+        if not isinstance(layer, nn.Conv2d):
             return None
-        doubles, weights = isinstance(layer, Upsample), layer.in_channels * layer.out_channels
-        height, width = size
-        for tile in (4,) if self.precision == "float32" or doubles else (8, 4):
-            needed = 4 * weights * (tile + 2) ** 2
-            pays = min(height, width) >= 2 * tile and weights <= _WEIGHTS_A_POSITION[tile] * height * width
-            if pays and needed <= self._room:
-                self._room -= needed
-                return WinogradConv(layer, tile, doubles=doubles)
-        return None
+        if self.precision == "bfloat16":
+            native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+            return PackedConv(layer, size) if native else None
+        weights = layer.in_channels * layer.out_channels
+        needed = 4 * weights * POINTS**2
+        pays = min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
+        if not (layer.kernel_size == (3, 3) and layer.stride == (1, 1) and pays and needed <= self._room):
+            return None
+        self._room -= needed
+        return WinogradConv(layer, doubles=isinstance(layer, Upsample))
 
 
 def wide_layers(unet: UNet) -> dict[str, nn.Module]:

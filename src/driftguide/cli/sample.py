@@ -70,7 +70,7 @@ def sample(
     preset: shared.OpenAIPreset = None,
     flags: shared.OpenAIFlags = None,
     precision: Annotated[
-        str | None, option(help="auto (default), float32 (exact), near-float32, bfloat16 or int8.")
+        str | None, option(help="auto (default), float32 (exact), bfloat16 or int8.")
     ] = None,
     batch_size: shared.AtOnce = None,
     device: shared.Device = None,

@@ -101,7 +101,9 @@ class SampleJob(Job):
             # Users' networks and guides may have effects on the host, which a replay would skip.
             ours = self.steering.network and not (self.steering.own_guides or model.clean_classifier)
             graphed = ours and model.device.type == "cuda" and len(self.levels) <= MOST_LEVELS
-            self._latest = names, Graphed(denoiser) if graphed and self.settings.particles == 1 else denoiser
+            if graphed and self.settings.particles == 1:
+                denoiser = Graphed(denoiser, model.device)
+            self._latest = names, denoiser
         return self._latest[1]
 
     def generate(self, indices: range, advance: Callable[[float], None]) -> Tensor:

@@ -1,6 +1,8 @@
 """Choosing the device to compute on."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -11,7 +13,9 @@ _BYTES_AN_ACTIVATION = 4 * 128
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The device asked for, or else CUDA, Apple's MPS or the CPU, whichever is there."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    # The count alone includes cards whose driver is too old for this torch.
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, count in counts.items() if count]
     kind, _, number = (present[0] if name in (None, "auto") else str(name).lower()).partition(":")
     if kind == "cuda" and not number:
@@ -30,3 +34,17 @@ def images_at_once(activations: int, device: torch.device, *, training: bool) ->
         # A guided step holds some tens of such maps at its peak, more with a gradient through the U-Net.
         room = torch.cuda.mem_get_info(device)[0] // _BYTES_AN_ACTIVATION
     return max(1, min(room // max(1, activations), 64 if device.type == "cpu" else 256))
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """By default, cuDNN's float32 convolutions keep only 10 bits of each input."""
+    if device.type != "cuda":
+        yield
+        return
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

@@ -1,0 +1,48 @@
+"""Layers for bfloat16 on a CPU, where plain autocast leaves half of the speed unused."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from driftguide.networks.layers import Downsample, Upsample
+
+_USUAL_BATCH = 16
+# Below this many positions, torch's channels-last group norm is several times slower in 16 bits than in 32.
+_LARGE_MAP = 1024
+
+
+class PackedConv(nn.Module):
+    """Close to `layer`, whose output has that `size`. Its weights are cast and laid out for oneDNN once."""
+
+    def __init__(self, layer: nn.Conv2d, size: tuple[int, int]) -> None:
+        super().__init__()
+        assert layer.bias is not None
+        self.doubles = isinstance(layer, Upsample)
+        self.pads_far_sides = isinstance(layer, Downsample) and layer.padding == (0, 0)
+        self.geometry = (layer.padding, layer.stride, layer.dilation, 1)
+        sides = [side * layer.stride[0] + self.pads_far_sides for side in size]
+        self.packed = torch.ops.mkldnn._reorder_convolution_weight(
+            layer.weight.detach().bfloat16(), *self.geometry, [_USUAL_BATCH, layer.in_channels, *sides]
+        )
+        self.offset = layer.bias.detach().bfloat16()
+
+    def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+        if self.doubles:
+            x = F.interpolate(x, scale_factor=2)
+        if self.pads_far_sides:
+            x = F.pad(x, (0, 1, 0, 1))
+        x = x.to(torch.bfloat16, memory_format=torch.channels_last)
+        return torch.ops.mkldnn._convolution_pointwise(
+            x, self.packed, self.offset, *self.geometry, "none", [], ""
+        )
+
+
+class WideningNorm(nn.Module):
+    """Equals `norm`, and takes small maps through float32."""
+
+    def __init__(self, norm: nn.GroupNorm) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x if x.shape[2] * x.shape[3] >= _LARGE_MAP else x.float()).to(x.dtype)

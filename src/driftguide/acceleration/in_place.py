@@ -1,0 +1,25 @@
+"""A residual block for inference, whose activations and sums write over maps that are no longer needed."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from driftguide.networks.layers import ResidualBlock
+
+
+class InPlaceBlock(nn.Module):
+    """Equals `block` without its dropout."""
+
+    def __init__(self, block: ResidualBlock) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        block = self.block
+        h = block.conv1(block.resample(F.silu(block.norm1(x), inplace=True)))
+        condition = block.condition(embedding)[:, :, None, None]
+        if block.scale_shift:
+            scale, shift = condition.chunk(2, dim=1)
+            h = block.norm2(h).mul_(1 + scale).add_(shift)
+        else:
+            h = block.norm2(h.add_(condition))
+        return block.conv2(F.silu(h, inplace=True)).add_(block.shortcut(block.resample(x)))
