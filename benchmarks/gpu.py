@@ -12,6 +12,7 @@ from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 import driftguide as dg
 from benchmarks.commands import report
 from benchmarks.peers import class_gradient
+from driftguide.support.devices import without_tf32
 
 STEPS = 10
 
@@ -51,7 +52,7 @@ def main(
     def by_hand(half: bool) -> torch.Tensor:
         x = torch.randn(batch_size, *model.image.shape, device=model.device)
         for timestep in scheduler.timesteps:
-            with torch.autocast(model.device.type, torch.bfloat16, enabled=half):
+            with without_tf32(model.device), torch.autocast(model.device.type, torch.bfloat16, enabled=half):
                 noise = unet(x, timestep).sample.float()
             noise -= model.schedule.level(timestep).sigma * class_gradient(model, x, timestep, labels)
             x = scheduler.step(noise, timestep, x).prev_sample

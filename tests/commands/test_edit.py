@@ -60,6 +60,16 @@ def test_inpainting_continues_what_it_sees(model, bars, mask):
     assert (painted - originals).abs().mean() < (hidden - originals).abs().mean() / 2
 
 
+def test_python_takes_pil_images_and_boolean_masks(model, bars, mask):
+    path = bars / "down/0.png"
+    from_files = model.edit(path, mask="mask.png", steps=2)
+    assert (from_files.manifest["images"], from_files.manifest["mask"]) == ([str(path)], "mask.png")
+    assert_same(model.edit(Image.open(path), mask=torch.from_numpy(mask), steps=2).images, from_files.images)
+    for wrong, cause in ((torch.ones(1, 8, 8, dtype=torch.uint8), "floats"), (np.zeros((8, 8)), "ndarray")):
+        with pytest.raises(driftguide.InputError, match=cause):
+            model.edit(wrong, "down")
+
+
 def test_clear_messages(cli, trained, bars, mask):
     save_image(Path("wide.png"), np.eye(8, 9, dtype=np.uint8) * 255)
     save_image(Path("black.png"), flat(0))
@@ -69,6 +79,8 @@ def test_clear_messages(cli, trained, bars, mask):
         ("--class", "sideways"): "Unknown class 'sideways'",
         ("--class", "down", "--strength", 0): "above 0",
         ("--class", "down", "--method", "magic"): "Unknown method",
+        ("--class", "down", "--steps", 0): "steps",
+        ("--class", "down", "--steps", 1001): "steps",
         (): "nothing to change",
     }.items():
         assert cause in cli("edit", bars / "down/0.png", "--model", trained, *arguments, code=2).err

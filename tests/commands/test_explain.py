@@ -38,12 +38,25 @@ def test_unlabelled_points_have_no_guidance(cli):
         "label\ty\tx\ncat\t2\t1.5\ndog\t40\t−3\n",
         ",width,height,species\n0,1.5,2,cat\n1,-3,40,dog\n",
         "1.5 2 cat\n-3 40 dog\n",
+        "# x y label\n1.5 2 cat\n-3 40 dog\n",
+        '"x" "y" "label"\n"1" 1.5 2 "cat"\n"2" -3 40 "dog"\n',
+        "0,1,label\n1.5,2,cat\n-3,40,dog\n",
+        ",0,1,2\n0,1.5,2,cat\n1,-3,40,dog\n",
     ],
 )
 def test_tables_as_people_save_them(text):
     points = table(text)
     assert (points.xy.tolist(), points.labels.tolist()) == ([[1.5, 2], [-3, 40]], [0, 1])
     assert points.classes == ["cat", "dog"]
+
+
+def test_minus_one_is_a_class_only_beside_plus_one():
+    assert table("1,2,-1\n3,5,1\n4,4,1\n").classes == ["-1", "1"]
+    assert table("1,2,-1\n3,5,0\n4,4,1\n").labels.tolist() == [-1, 0, 1]
+
+
+def test_zero_and_one_are_a_point_among_whole_numbers():
+    assert [len(table(f"0,1\n{x},2\n3,5\n").xy) for x in ("1", "1.5")] == [3, 2]
 
 
 @pytest.mark.parametrize(

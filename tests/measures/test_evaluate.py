@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import driftguide
@@ -101,6 +102,7 @@ def test_clear_messages(cli, samples, bars, dino, monkeypatch):
     assert "no labels" in unlabelled.err
     assert unlabelled.json["class_rate"] is None
     assert run("out", bars / "down", "--judge", bars, "--json", code=0).json["class_rate"] > 0.8
+    assert "judge's data has no labels" in run("out", bars, "--judge", bars / "down").err
     assert "would be lost" in run("out", bars, "--out", "reports/eval/001").err
     assert "Unknown features" in run("out", bars, "--features", "vgg").err
     monkeypatch.setitem(sys.modules, "torch_fidelity", None)
@@ -131,3 +133,44 @@ def test_tune_refuses_before_it_works(cli, trained, bars):
     assert "lacks: t-shirt" in cli("tune", "fashion", "--reference", bars, code=2).err
     other = shutil.copytree(Path(driftguide.__file__).parent / "builtin/fashion", "other")
     assert "another model" in cli("tune", trained, "--reference", bars, "--save", other, code=2).err
+
+
+def test_an_uneven_reference_is_brought_to_the_samples_proportions(bars, dino):
+    real = driftguide.read_images(bars)
+    made, uneven = real.subset([*range(4), *range(20, 24)]), real.subset([*range(20), *range(20, 24)])
+    result = driftguide.evaluate(made, uneven, features=dino)
+    assert [own["reference_count"] for own in result["per_class"].values()] == [4, 4]
+    assert driftguide.evaluate(made, uneven, features=dino, ignore_classes=True)["reference_count"] == 24
+
+
+def test_samples_are_scored_again_at_the_counts_of_a_smaller_floor(bars, dino):
+    floor = driftguide.evaluate(bars, bars, features=dino, reference_count=30)["floor"]
+    assert [(row["count"], row["reference_count"]) for row in (floor, floor["samples"])] == [(15, 15)] * 2
+
+
+def test_copies_are_sought_in_the_training_split_whichever_is_scored(dino):
+    train, test = np.random.default_rng(0).integers(256, size=(2, 9, 8, 8), dtype=np.uint8)
+    np.savez("real.npz", x_train=train, x_test=test)
+    np.save("made.npy", train[:3])
+    result = driftguide.evaluate("made.npy", "real.npz", features=dino, split="test", out="out")
+    assert result["nearest_distance"]["median"] == 0
+
+
+def test_a_saved_run_keeps_class_names_that_no_folder_can_have(trained):
+    driftguide.convert(trained, "named", class_names=["T-shirt/top", "100%"])
+    driftguide.load("named").sample_to("out", "all", 2, steps=2)
+    assert set(driftguide.read_images("out").classes) == {"T-shirt/top", "100%"}
+
+
+def test_a_report_inside_the_data_is_no_class(cli, trained):
+    data = write_bars(Path("data"), each=2)
+    cli("likelihood", trained, data, "--terms", 1, "--out", data / "report")
+    assert driftguide.read_images(data).classes == ["across", "down"]
+
+
+def test_large_images_are_decoded_a_few_at_a_time(dino, monkeypatch):
+    seen, extract = [], Dinov2._extract
+    monkeypatch.setattr(Dinov2, "_extract", lambda self, x: seen.append(len(x)) or extract(self, x))
+    images = driftguide.ImageSet.from_tensor(torch.zeros(7, 3, 8, 8), [None] * 7).at_size(1024, 1024)
+    Dinov2(dino, torch.device("cpu"))(images)
+    assert seen == [5, 2]

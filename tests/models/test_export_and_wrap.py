@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, FlowMatchEulerDiscreteScheduler, UNet2DModel
 
 import driftguide
 from driftguide import InputError, Schedule
@@ -56,6 +56,12 @@ def test_what_diffusers_cannot_express_is_refused_by_name(cli):
     assert not Path("o").exists()
 
 
+def test_an_export_leaves_any_other_pipeline_alone(cli):
+    Path("other").mkdir()
+    Path("other/model_index.json").write_text("{}")
+    assert "would be lost" in cli("convert", "fashion", "--to", "diffusers", "--out", "other", code=2).err
+
+
 def test_a_wrapped_diffusers_unet_samples_as_the_loaded_one_does():
     blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
     unet = randomised(UNet2DModel(8, block_out_channels=(32, 32), layers_per_block=1, **blocks))
@@ -74,5 +80,7 @@ def test_a_plain_module_is_wrapped():
     assert_same(model.sample(n=1).images, torch.full((1, 1, 3, 5), 0.25))
     with pytest.raises(InputError, match="wrong guess"):
         driftguide.wrap(AlwaysGray(), Schedule.cosine(50))
+    with pytest.raises(InputError, match="no DDPM schedule"):
+        driftguide.wrap(AlwaysGray(), FlowMatchEulerDiscreteScheduler(), shape=(1, 3, 5))
     with pytest.raises(InputError, match="wrapped network"):
         driftguide.convert(model, "out")

@@ -154,3 +154,25 @@ def test_respacing():
     for bad in ("ddim999", "1001", "0", "ten"):
         with pytest.raises(InputError, match=bad):
             timesteps(bad)
+
+
+def test_a_model_that_needs_labels_has_a_conditional_bound_and_keeps_its_recipe():
+    torch.save(openai_state(32, 1, (1, 2), (1,), classes=2), "model.pt")
+    model = driftguide.load("model.pt", flags=FLAGS, device="cpu")
+    assert model.resolve_settings({"quality": "balanced"}) == model.resolve_settings({})
+    samples = model.sample(0, 2)
+    assert (samples.classes, samples.manifest["flags"]) == (["0", "0"], FLAGS)
+    bounds = [
+        driftguide.likelihood(model, driftguide.ImageSet.from_tensor(samples.images, [name] * 2), terms=2)
+        for name in "01"
+    ]
+    assert bounds[0]["conditional"]
+    assert bounds[0]["bits_per_dim"] != bounds[1]["bits_per_dim"]
+    with pytest.raises(InputError, match="needs the class of every image"):
+        driftguide.likelihood(model, driftguide.ImageSet.from_tensor(samples.images, [None] * 2))
+
+
+def test_sampling_flags_hold_without_a_respacing():
+    flags = Flags.from_text("--image_size 8 --classifier_scale 2")
+    recipe = flags.sampling(learned_variance=False)["recommended"]["ddpm"]
+    assert (recipe["scale"], recipe["respacing"], recipe["variance"]) == (2, "1000", "large")

@@ -41,6 +41,24 @@ def test_preprocessing_is_the_processors_own(processor):
     assert torch.autograd.grad(network(image[None]).sum(), image)[0].abs().sum() > 0
 
 
+def test_a_gray_classifier_guides(trained):
+    config = ResNetConfig(num_channels=1, embedding_size=8, hidden_sizes=[8], depths=[1], num_labels=2)
+    ResNetForImageClassification(config).save_pretrained("gray")
+    processor = PROCESSORS[1] | {"image_mean": [0.5], "image_std": [0.5]}
+    Path("gray/preprocessor_config.json").write_text(json.dumps(processor))
+    model = driftguide.load(trained, classifier="gray", device="cpu")
+    assert not torch.equal(*(model.sample(name, 1, steps=2).images for name in model.classes))
+    assert (model.batch_size(), driftguide.inspect(model)["classifier"]["kind"]) == (16, "ordinary")
+
+
+def test_running_out_of_memory_names_the_remedy(model):
+    def greedy(x, level):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(InputError, match="Lower --batch-size"):
+        model.sample(n=1, guide=greedy)
+
+
 def test_preprocessing_that_is_not_copied_is_refused():
     with pytest.raises(InputError, match="more than a resize"):
         read_hub_classifier(save_resnet("resnet", {"image_processor_type": "MobileViTImageProcessor"}))

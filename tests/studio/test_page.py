@@ -11,12 +11,14 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import gradio
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import driftguide
+from driftguide.studio.workspace import shown_errors
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -85,6 +87,7 @@ def repeated(cli, page, name, file):
 def test_two_tabs_generate_what_their_commands_repeat(open_tab, cli):
     tabs = [open_tab(), open_tab()]
     tabs[1].get_by_label("Seed").first.fill("7")
+    tabs[1].get_by_label("number input for Strength").first.fill("0.5")
     for tab in tabs:
         tab.get_by_label("fast").check()
         tab.get_by_role("button", name="Generate").click()
@@ -95,6 +98,7 @@ def test_two_tabs_generate_what_their_commands_repeat(open_tab, cli):
         images.append(download(tab, "files", "1.png"))
         assert abs(images[-1] - repeated(cli, tab, "command", "1.png")).max() <= 1
     assert abs(images[0] - images[1]).mean() > 5
+    assert "--scale 30 --cap 0.15" in box(tabs[1], "command").input_value()
     assert len({tabs[0].locator(f"#{name} img").get_attribute("src") for name in ("guided", "unguided")}) == 2
     assert f"--class '{MARKUP}'" in box(tabs[0], "command").input_value()
     expect(tabs[0].get_by_text(MARKUP, exact=True).first).to_be_visible()
@@ -112,7 +116,8 @@ def test_cancelling_stops_the_run_and_the_next_one_works(open_tab):
     expect(page.locator("#guided img")).to_be_visible()
     page.get_by_role("button", name="Cancel").click()
     expect(box(page, "status")).to_have_value("Cancelled.")
-    assert box(page, "command").input_value() == ""
+    page.wait_for_timeout(2000)  # A run that went on would write its next step over the status.
+    assert (box(page, "status").input_value(), box(page, "command").input_value()) == ("Cancelled.", "")
     page.get_by_label("number input for Images").fill("1")
     page.get_by_role("button", name="Generate").click()
     expect(box(page, "status")).to_have_value("Done.")
@@ -141,6 +146,8 @@ def test_editing_by_class_and_under_a_mask(open_tab, cli):
         abs(edited - repeated(cli, page, "edit-command", "0.png")).max() <= 1 < abs(edited - original).mean()
     )
 
+    page.get_by_label("Turn into").click()
+    page.get_by_role("option", name="(keep the class)").click()
     canvas = page.locator("#canvas canvas").first
     canvas.scroll_into_view_if_needed()
     area = canvas.bounding_box()
@@ -155,6 +162,11 @@ def test_editing_by_class_and_under_a_mask(open_tab, cli):
     assert mask[14, 16] > mask[2, 2]
     assert (painted == original)[mask == 0].all()
     assert (painted != original).any()
+
+
+def test_markup_in_an_error_stays_text():
+    with pytest.raises(gradio.Error, match="&lt;b&gt;cat"), shown_errors():
+        raise driftguide.InputError(MARKUP)
 
 
 def test_bad_uploads_give_a_message(open_tab):

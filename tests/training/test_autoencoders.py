@@ -52,6 +52,7 @@ def test_it_works_with_sample_likelihood_eval_and_inspect(cli, autoencoder, bars
     assert driftguide.read_images("out").format.shape == (1, 8, 8)
     bound = cli("likelihood", autoencoder, bars, "--json").json
     assert 0 < bound["bits_per_dim"] < 5.5  # An untrained one needs more than 8.
+    assert bound["prior"] > 0.001  # The top latent carries something.
     assert (bound["steps"] != 0) == (cli("inspect", autoencoder, "--json").json["family"] == "hvae")
     assert cli("eval", "out", "--reference", bars, "--features", dino, "--json").json["frechet"] > 0
     model = driftguide.load(autoencoder)

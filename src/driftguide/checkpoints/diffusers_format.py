@@ -21,7 +21,7 @@ from driftguide.support.tensors import read_tensors
 
 WEIGHTS = "diffusion_pytorch_model"
 TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
-_BETA_SCHEDULERS = re.compile(r"(DDPM|DDIM|PNDM|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2|RePaint|SASolver)")
+BETA_SCHEDULERS = re.compile(r"(DDPM|DDIM|PNDM|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2|RePaint|SASolver)")
 
 
 class _UNetFields(Record):
@@ -181,7 +181,7 @@ def read_pipeline(folder: Path) -> StoredDenoiser:
             f"{files.scheduler} is missing, so the schedule is unknown. Give the whole pipeline."
         )
     scheduler = SchedulerFields.parse(
-        _fields(files.scheduler, _BETA_SCHEDULERS), f"Unsupported {files.scheduler}"
+        _fields(files.scheduler, BETA_SCHEDULERS), f"Unsupported {files.scheduler}"
     )
     height, width = (unet.sample_size,) * 2 if isinstance(unet.sample_size, int) else unet.sample_size
     config = UNetConfig.parse(unet.translated(), f"Unsupported {files.config}")

@@ -53,13 +53,15 @@ class _Preprocessed(nn.Module):
     def __init__(self, network: nn.Module, processor: Any) -> None:
         super().__init__()
         self.network, self.processor = network, processor
+        self.channels = getattr(network.config, "num_channels", 3)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(pixel_values=self.preprocess(x)).logits
 
     def preprocess(self, x: Tensor) -> Tensor:
         processor = self.processor
-        x = (x.expand(-1, 3, -1, -1) + 1) * 127.5
+        x = x.mean(1, keepdim=True) if self.channels == 1 else x.expand(-1, 3, -1, -1)
+        x = (x + 1) * 127.5
         resized, cropped = self._sizes(x.shape[2], x.shape[3])
         mode = "bilinear" if processor.resample == _BILINEAR else "bicubic"
         # With antialiasing, torch's kernels are Pillow's.
@@ -79,8 +81,14 @@ class _Preprocessed(nn.Module):
         ramp = torch.linspace(-0.8, 0.8, 48)
         probe = torch.stack(
             [ramp.expand(48, -1), ramp[:, None].expand(-1, 48), 0.7 * (3 * ramp.outer(ramp)).sin()]
-        )
-        theirs = self.processor(images=quantise(probe), return_tensors="pt")["pixel_values"]
+        )[: self.channels]
+        try:
+            theirs = self.processor(images=quantise(probe), return_tensors="pt")["pixel_values"]
+        except ValueError as error:
+            raise InputError(
+                f"The image processor of '{name}' does not fit its network ({first_line(error)}). "
+                "Correct its preprocessor_config.json."
+            ) from error
         ours = self.preprocess(probe[None])
         if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _MOST_PROBE_ERROR * theirs.std():
             raise InputError(

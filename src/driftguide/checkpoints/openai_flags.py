@@ -17,6 +17,7 @@ _IRRELEVANT = re.compile(
     r"|(micro)?batch(_size)?|num_samples|weight_decay|ema_rate|schedule_sampler|iterations|noised"
     r"|anneal_lr|lr_anneal_steps|(log|save|eval)_interval|resume_checkpoint|\w+_(path|dir)"
 )
+_OF_SAMPLING = {"classifier_scale", "use_ddim", "clip_denoised"}
 _ONLY_IN_GUIDED_DIFFUSION = (
     "resblock_updown",
     "num_head_channels",
@@ -123,10 +124,13 @@ class Flags(Record):
             )
         return 1000 / self.diffusion_steps if self.rescale_timesteps else 1.0
 
-    def sampling(self) -> dict[str, Any]:
+    def sampling(self, *, learned_variance: bool) -> dict[str, Any]:
         """The model's defaults: the recipe that the flags describe, if they describe one."""
-        if not self.timestep_respacing:
+        if not (self.timestep_respacing or self.model_fields_set & _OF_SAMPLING):
             return {}
         sampler: SamplerName = "ddim" if self.use_ddim else "ddpm"
-        settings = {"respacing": self.timestep_respacing, "scale": self.classifier_scale, "cap": 0.0}
+        respacing = self.timestep_respacing or str(self.diffusion_steps)
+        settings = {"respacing": respacing, "scale": self.classifier_scale, "cap": 0.0}
+        if not (self.use_ddim or learned_variance):
+            settings["variance"] = "small" if self.sigma_small else "large"
         return {"sampler": sampler, "recommended": {sampler: settings | {"clip": self.clip_denoised}}}

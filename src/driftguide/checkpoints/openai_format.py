@@ -80,7 +80,7 @@ def _read_denoiser(tensors: Tensors, config: UNetConfig, flags: Flags, path: Pat
         "classes": _numbered(config.class_count) or None,
     }
     converted = dict(_convert(tensors, config, by_head=not flags.use_new_attention_order))
-    spec = DenoiserSpec.parse(described | flags.sampling(), str(path))
+    spec = DenoiserSpec.parse(described | flags.sampling(learned_variance=config.learned_variance), str(path))
     return StoredDenoiser(spec, with_weights(lambda: UNet(config), converted, path))
 
 

@@ -28,7 +28,7 @@ def infer_config(tensors: Mapping[str, Tensor], flags: Flags, origin: str) -> UN
     widths = [tensors[f"{first}.0.out_layers.3.weight"].shape[0] for first in firsts]
     attention = [level for level, first in enumerate(firsts) if f"{first}.1.qkv.weight" in tensors]
     outputs = channels if classifier else tensors["out.2.weight"].shape[0]
-    if outputs not in (channels, 2 * channels):
+    if channels == 6 or outputs not in (channels, 2 * channels):
         raise InputError(
             f"{origin} takes {channels} channels and gives {outputs}. Upsamplers are not supported."
         )

@@ -37,6 +37,9 @@ def likelihood(
     ] = None,
     per_image: Annotated[bool, option("--per-image", help="Also give each image's bound.")] = False,
     out: shared.Report = None,
+    prefix_labels: shared.PrefixLabels = False,
+    label_column: shared.LabelColumn = None,
+    class_names: shared.ClassNames = None,
     seed: shared.FixedSeed = 0,
     batch_size: shared.AtOnce = None,
     device: shared.Device = None,
@@ -45,8 +48,8 @@ def likelihood(
     """Bound the negative log-likelihood of images, in bits/dim."""
     with shared.report_folder(out, "likelihood") as folder:
         result = driftguide.likelihood(
-            model,
-            data,
+            driftguide.load(model, device=device),
+            driftguide.read_images(data, **reading_options(prefix_labels, label_column, class_names)),
             n=n,
             terms=terms,
             split=split,
@@ -55,7 +58,6 @@ def likelihood(
             out=folder,
             seed=seed,
             batch_size=batch_size,
-            device=device,
         )
     present(result, as_json, _show_likelihood)
 
@@ -158,17 +160,23 @@ def _show_likelihood(result: Result) -> None:
         rows = [(row["name"], f"{row['bits_per_dim']:.3f}") for row in result["per_image"]]
         show_table(("image", "bits/dim"), rows)
     error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.3f}"
-    say(f"{result['bits_per_dim']:.3f}{error} bits/dim on {result['count']:,} images")
+    given = ", given their classes" if result["conditional"] else ""
+    say(f"{result['bits_per_dim']:.3f}{error} bits/dim on {result['count']:,} images{given}")
     say("prior {prior:.3g} + steps {steps:.3f} + decoder {decoder:.3f}".format(**result))
     say(f"See {Path(result['out']) / 'likelihood.png'}")
 
 
 def _show_evaluation(result: Result) -> None:
-    floor = [("real (floor)", result["floor"])] if result["floor"] else []
-    _show_scores("", [("samples", result), *floor, *result["per_class"].items()])
+    floor = result["floor"] or {}
+    rows = [
+        ("samples", result),
+        ("samples, at floor's counts", floor.get("samples")),
+        ("real (floor)", floor),
+    ]
+    _show_scores("", [*((name, row) for name, row in rows if row), *result["per_class"].items()])
     if "inception_score" in result:
         say("Inception score {inception_score:.2f} ± {inception_score_deviation:.2f}".format(**result))
-    say("Features: {features}. Against {reference_count:,} real images. {comparability}".format(**result))
+    say("Features: {features}. {comparability}".format(**result))
     say(f"To check for copies, see {Path(result['out']) / 'nearest.png'}")
 
 
@@ -186,6 +194,14 @@ def _show_scores(heading: str, rows: list[tuple[str, Result]]) -> None:
         return value if error is None else f"{value}±{error:{style}}"
 
     show_table(
-        (heading, "images", *(title for title, _ in _COLUMNS.values())),
-        [(name, f"{row['count']:,}", *(cell(row, column) for column in _COLUMNS)) for name, row in rows],
+        (heading, "images", "against", *(title for title, _ in _COLUMNS.values())),
+        [
+            (
+                name,
+                f"{row['count']:,}",
+                f"{row['reference_count']:,}",
+                *(cell(row, column) for column in _COLUMNS),
+            )
+            for name, row in rows
+        ],
     )

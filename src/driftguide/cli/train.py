@@ -140,11 +140,12 @@ def distil(
     classes: Annotated[
         list[str] | None, option("--class", help="Keep only these of its classes. Repeat it.", metavar="NAME")
     ] = None,
-    n: Annotated[int, option("-n", help="Samples to learn from. Default: 1,500.")] = 1500,
+    n: Annotated[int | None, option("-n", help="Samples to learn from. Default: 1,500.")] = None,
     data: Annotated[Path | None, option(help="Learn from these images instead. They need no labels.")] = None,
     steps: shared.Steps = None,
     minutes: Annotated[float | None, option(help="Train this long, after sampling. Default: 10.")] = None,
     kind: Annotated[str | None, option(help="convolutional, or feature-head for a large teacher.")] = None,
+    label_column: shared.LabelColumn = None,
     flip: shared.Flip = False,
     seed: shared.Seed = None,
     device: shared.Device = None,
@@ -158,6 +159,7 @@ def distil(
         classes=classes,
         n=n,
         data=data,
+        label_column=label_column,
         steps=steps,
         minutes=minutes,
         kind=kind,

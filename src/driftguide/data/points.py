@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from driftguide.data.labels import LABEL_WORDS, number_classes
 from driftguide.data.tables import NO_LABEL, SEPARATORS, Row, split_rows, table_text, whole_number
 from driftguide.data.tree import Tree
 from driftguide.diffusion.mixture import GaussianMixture
+from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
 from driftguide.support.names import fold, listing
@@ -38,9 +40,9 @@ class Points(NamedTuple):
 def read_points(source: str | Path, seed: int) -> Points:
     """`source` is "swiss-roll", "mixture", or a table with two columns of numbers and perhaps labels."""
     path = Path(source).expanduser()
-    if exists(path):
-        return _read_table(path)
     built_in = {"swiss-roll": _swiss_roll, "mixture": _ring}.get(fold(str(source)))
+    if exists(path) and not (built_in and path.is_dir()):
+        return _read_table(path)
     if built_in is None:
         raise InputError(f"{source} does not exist. Give swiss-roll, mixture, or a CSV file of points.")
     mixture, classes = built_in()
@@ -64,6 +66,7 @@ def _ring() -> tuple[GaussianMixture, list[str]]:
 
 def _read_table(path: Path) -> Points:
     text = table_text(Tree(path.parent, {path.name: path.name}), path.name, MOST_BYTES)
+    text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
     try:
         # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
         separator = max(
@@ -80,10 +83,16 @@ def _read_table(path: Path) -> Points:
     # A first row with one broken number must not pass for the header.
     while first and any(_NUMBER.fullmatch(_plain(cell)) for cell in rows[first - 1][1]):
         first -= 1
-    rows = [(line, row + [""] * (width - len(row))) for line, row in rows]
+    first += _is_numbered_header([row for _, row in rows[first:]])
     header = next((row for _, row in reversed(rows[:first]) if sum(map(bool, row)) > 1), None)
-    body = [(line, row) for line, row in rows[first:] if row != header]
+    body = [(line, row + [""] * (width - len(row))) for line, row in rows[first:] if row != header]
+    if header:
+        # R leaves out the heading of its row names.
+        short = len(header) == width - 1 and all(row[0] == str(at) for at, (_, row) in enumerate(body, 1))
+        header = ["", *header] if short else header + [""] * (width - len(header))
     across, up, label = _columns(path, header, [row for _, row in body])
+    shown = [header[at] if header else str(at + 1) for at in (across, up)]
+    log.info(f"The points are in the columns {' and '.join(shown)}.")
 
     xy = torch.tensor(
         [[_number(path, line, row[at]) for at in (across, up)] for line, row in body], dtype=torch.float64
@@ -91,13 +100,24 @@ def _read_table(path: Path) -> Points:
     if not (len(xy) > 1 and (xy.std(0) > 0).all() and xy.std(0).isfinite().all()):
         raise InputError(f"The points in {path} do not spread out in both columns. Give more of them.")
     names = ["" if label is None else whole_number(row[label]) for _, row in body]
-    classes, labels = number_classes([None if fold(name) in NO_LABEL else name for name in names], [])
+    missing = NO_LABEL - {"-1"} if set(names) - {""} in ({"-1", "1"}, {"-1", "+1"}) else NO_LABEL
+    classes, labels = number_classes([None if fold(name) in missing else name for name in names], [])
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f"{path} has {len(classes):,} different labels, past the limit of {MOST_CLASSES}. "
             "Keep only the columns x and y, and one of a few classes."
         )
     return Points(xy, torch.tensor(labels.tolist()), classes)
+
+
+def _is_numbered_header(rows: Sequence[Row]) -> bool:
+    """pandas heads unnamed columns 0, 1 and so on. Among whole numbers, that could be a point."""
+    cells = list(dropwhile(lambda cell: not cell, rows[0]))
+    start, numbers = len(rows[0]) - len(cells), [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    if len(rows) < 2 or numbers != list(map(str, range(len(numbers)))) or cells[:2] != ["0", "1"]:
+        return False
+    whole = all(cell.lstrip("-").isdecimal() for row in rows[1:] for cell in row[start : start + 2])
+    return bool(start) or fold(cells[-1]) in LABEL_WORDS or not whole
 
 
 def _holds_a_point(row: Row) -> bool:

@@ -21,8 +21,8 @@ from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.data.tree import Tree, is_sample_run
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists
-from driftguide.support.names import listing
+from driftguide.support.files import exists, read_json
+from driftguide.support.names import folder_name, listing
 
 Size = int | tuple[int, int]
 _KINDS: tuple[Callable[[str], bool], ...] = (is_parquet, is_idx, is_cifar, is_numpy, is_image)
@@ -60,6 +60,8 @@ def read_images(
 
     kept = list(zip(parts, readable, strict=True))
     labels = [part.labels[index] for part, indices in kept for index in indices]
+    if path.is_dir() and is_sample_run(path):
+        labels = _as_in_manifest(labels, read_json(path / "manifest.json").get("classes"))
     splits = [part.splits[index] for part, indices in kept for index in indices]
     split_names = list(dict.fromkeys(splits))
     listed = class_names or [name for part in parts for name in part.classes]
@@ -83,6 +85,12 @@ def read_images(
         byte_range=image_format.intensity if set(survey.extremes) == {"byte"} else EIGHT_BIT,
         content_digest=survey.digest.hexdigest(),
     )
+
+
+def _as_in_manifest(labels: list[str | None], classes: object) -> list[str | None]:
+    """A run's folders have encoded names where a class has a character that a path cannot hold."""
+    names = {folder_name(str(name)): str(name) for name in classes} if isinstance(classes, list) else {}
+    return [label and names.get(label, label) for label in labels]
 
 
 def _read_parts(path: Path, prefix_labels: bool, label_column: str | None) -> list[Part]:

@@ -16,6 +16,12 @@ from driftguide.support.errors import InputError
 
 _JUNK = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 _RUN_RECORDS = ("denoiser-training", "classifier-training", "autoencoder-training")
+_REPORTS = (
+    ("eval.json", "nearest.png"),
+    ("likelihood.json", "likelihood.png"),
+    ("tune.json", "curve.png"),
+    ("drift.png", "reverse.gif"),
+)
 _UTF8_FLAG = 0x800
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 """What reading a damaged, encrypted or mislabelled file raises."""
@@ -78,6 +84,10 @@ def is_sample_run(folder: Path) -> bool:
     return (folder / "manifest.json").is_file() and (folder / "grid.png").is_file()
 
 
+def _is_report(folder: Path) -> bool:
+    return any(all((folder / name).is_file() for name in names) for names in _REPORTS)
+
+
 def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[str]:
     """Follow links to folders, as data sets are often assembled from them, but never in a circle."""
     with os.scandir(folder) as entries:
@@ -89,7 +99,7 @@ def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[st
             yield from [prefix + name] * is_file
         elif ancestors is None or (real := (folder / name).resolve()) in ancestors:
             continue
-        elif name in _RUN_RECORDS or is_sample_run(real):
+        elif name in _RUN_RECORDS or is_sample_run(real) or _is_report(real):
             # With --out inside the data, previews and samples would otherwise come back as a class.
             log.warning(f"Skipped {prefix}{name}, which driftguide wrote.")
         else:

@@ -1,5 +1,6 @@
 """The feature networks. Each sees 8-bit pixels, so a score is the same before and after saving."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from driftguide.support.tensors import Tensors, digest
 
 DEFAULT_FEATURES = "dinov2-small"
 _CACHED_TOGETHER = 100
+_DECODED_VALUES = 2**24
 
 
 class FeatureNetwork(ABC):
@@ -47,9 +49,9 @@ class FeatureNetwork(ABC):
 
     def __call__(self, images: ImageSet, *, keep: bool = False) -> Tensor:
         """With `keep`, the features are cached under the weights and the pixels that gave them."""
-        parts = []
+        parts, fitting = [], _DECODED_VALUES // math.prod(images.format.shape)
         with progress_bar("Extracting features", len(images)) as advance:
-            for indices, batch in images.batches(_CACHED_TOGETHER):
+            for indices, batch in images.batches(max(1, min(_CACHED_TOGETHER, fitting))):
                 pixels = ((batch + 1) * 127.5).round().to(torch.uint8)
                 key = f"{self._digest}-{'x'.join(map(str, pixels.shape))}-{digest({'pixels': pixels})}"
                 compute = partial(self._extract, pixels)

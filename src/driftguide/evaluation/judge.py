@@ -1,5 +1,7 @@
 """The judge of class rates: a logistic regression on features. No guide ever learns from it."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from driftguide.evaluation.metrics import Estimate, share
+from driftguide.evaluation.metrics import Estimate
 from driftguide.support.extras import import_extra
 
 _FOLDS = 5
@@ -24,7 +26,7 @@ class Judge:
         return torch.from_numpy(self._regression.predict(features.double().numpy()) == np.array(names))
 
     def held_out_accuracy(self, classes: Sequence[str | None]) -> Estimate | None:
-        """The class rate of real images of those classes, by cross-validation."""
+        """The class rate of real images of those classes in those proportions, by cross-validation."""
         folds = np.empty(len(self._names), dtype=int)
         folds[np.argsort(self._names, kind="stable")] = np.arange(len(folds)) % _FOLDS
         hits = np.zeros(len(folds), dtype=bool)
@@ -33,8 +35,11 @@ class Judge:
                 return None
             regression = _fit(self._features[~held], self._names[~held])
             hits[held] = regression.predict(self._features[held]) == self._names[held]
-        counted = np.isin(self._names, [name for name in set(classes) if name is not None] or self._names)
-        return share(torch.from_numpy(hits[counted]))
+        own = Counter(self._names.tolist())
+        wanted = Counter(name for name in classes if name in own) or own
+        weights = np.array([wanted[name] / own[name] for name in self._names.tolist()]) / wanted.total()
+        rate = float(np.average(hits, weights=weights))
+        return Estimate(rate, math.sqrt(rate * (1 - rate) * np.square(weights).sum()))
 
 
 def _fit(features: NDArray[Any], names: NDArray[Any]) -> Any:

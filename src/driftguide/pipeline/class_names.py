@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
 
-Classes = str | Sequence[str] | None
+Classes = str | int | Sequence[str | int] | None
 Blend = Mapping[str, float] | Sequence[str] | None
 _MOST_LISTED = 100
 
@@ -14,7 +14,7 @@ _MOST_LISTED = 100
 def find_classes(asked: Classes, known: Sequence[str]) -> list[int]:
     """The places in `known`. A name may be "all", or one synonym of a label such as "tabby, tabby cat"."""
     labels: list[int] = []
-    for name in [asked] if isinstance(asked, str) else map(str, asked or ()):
+    for name in map(str, [asked] if isinstance(asked, str | int) else asked or ()):
         everything = fold(name) == "all" and "all" not in map(fold, known)
         labels += range(len(known)) if everything else [_find(name, known)]
     return labels

@@ -15,6 +15,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import exists
 from driftguide.support.names import distinct_names
 
+_PIPELINE_PARTS = ("model_index.json", "unet", "scheduler")
 Part = TypeVar("Part", StoredDenoiser, StoredClassifier)
 
 
@@ -34,7 +35,7 @@ def convert(
     folder, to = Path(out).expanduser(), to.lower()
     if to not in ("driftguide", "diffusers"):
         raise InputError(f"Cannot convert to '{to}'. Choose driftguide or diffusers.")
-    if exists(folder) and (holds_model(folder) or exists(folder / "unet/config.json")):
+    if exists(folder) and (holds_model(folder) or any(exists(folder / part) for part in _PIPELINE_PARTS)):
         raise InputError(f"{folder} already holds a model, which would be lost. Choose another --out.")
     model = as_diffusion_model(model, None)
     denoiser, classifier = storable_parts(model)

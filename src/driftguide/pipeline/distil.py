@@ -29,6 +29,7 @@ from driftguide.training.run_folder import RunFolder
 
 DEFAULT_IMAGES = 1500
 DEFAULT_MINUTES = 10
+_KINDS = ("convolutional", "feature-head")
 _SAVED_TOGETHER = 100
 _TEACHER_BATCH = 16
 _LEAST_IMAGES_A_CLASS = 3
@@ -43,7 +44,7 @@ def distil(
     *,
     classes: Classes = None,
     data: Data | None = None,
-    n: int = DEFAULT_IMAGES,
+    n: int | None = None,
     kind: str | None = None,
     flip: bool | None = None,
     seed: int | None = None,
@@ -54,7 +55,7 @@ def distil(
 
     Args:
         classes: The teacher's classes to keep. The default is all that it finds among the samples.
-        data: Images to use in place of `n` fresh samples. Their labels are not read.
+        data: Images to use in place of `n` fresh samples (1,500). Their labels are not read.
         options: As for `train`.
     """
     reading, run_options = sort_options(options, DEFAULT_MINUTES)
@@ -63,11 +64,17 @@ def distil(
         raise InputError(f"{classifier} is noise-aware already. Give it to `sample` as --classifier.")
     teacher.prepare(chosen_device)
     kept = list(dict.fromkeys(find_classes(classes or "all", teacher.classes)))
+    if data is not None and n is not None:
+        raise InputError("-n counts the model's own samples, which --data replaces. Drop one of the two.")
+    if kind not in (None, *_KINDS):
+        raise InputError(f"Unknown kind '{kind}'. Choose {' or '.join(_KINDS)}.")
+    n = DEFAULT_IMAGES if n is None else n
     if len(kept) < 2 or n < 1:
         raise InputError("A classifier needs at least two classes to tell apart, and at least one sample.")
     folder = RunFolder(Path(out).expanduser(), "classifier", World.join(chosen_device))
+    asked = given({"teacher": teacher.digest or teacher.name, "kind": kind, "flip": flip, "seed": seed})
     if stored := folder.stored_recipe(ClassifierRecipe):
-        folder.refuse_changes(dict(stored), {"teacher": teacher.digest or teacher.name})
+        folder.refuse_changes(dict(stored), asked)
     else:
         folder.world.on_leader(lambda: check_free(folder.out, denoiser))
 
@@ -82,15 +89,14 @@ def distil(
     small = (
         not isinstance(teacher.network, torch.nn.Module) or parameter_count(teacher.network) < _SMALL_TEACHER
     )
-    asked = {"kind": kind or (stored.kind if stored else "convolutional" if small else "feature-head")}
-    asked |= given({"teacher": teacher.digest or teacher.name, "flip": flip, "seed": seed})
+    asked.setdefault("kind", stored.kind if stored else "convolutional" if small else "feature-head")
     taught = _restricted(teacher, kept, chosen_device)
     return fit_classifier(images, denoiser, asked, folder, run_options, chosen_device, taught)
 
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
     """Saved as they are made, so that a stopped run goes on from there."""
-    job, parts = model.job(None, count, seed=seed), []
+    job, parts = model.job("all" if model.needs_labels else None, count, seed=seed), []
     with progress_bar("Sampling", count) as advance:
         for start in range(0, count, _SAVED_TOGETHER):
             indices = range(start, min(start + _SAVED_TOGETHER, count))

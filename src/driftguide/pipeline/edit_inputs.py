@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
@@ -16,8 +17,10 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 
-Pictures = Data | Tensor
-"""Also a CHW or NCHW tensor in [−1, 1]."""
+Pictures = Data | Tensor | Image.Image
+"""A tensor is CHW or NCHW, and holds floats in [−1, 1]. A mask's is above 0, or True, where to paint."""
+# A sampler's own output may overshoot a little.
+_LARGEST_VALUE = 1.5
 
 
 class Originals:
@@ -25,7 +28,8 @@ class Originals:
 
     def __init__(self, given: Pictures | Sequence[Pictures], target: ImageFormat) -> None:
         parts = given if isinstance(given, list | tuple) else [given]
-        sets = [_read(part) for part in parts]  # type: ignore[arg-type]
+        sets = [_read(part, target.peak) for part in parts]  # type: ignore[arg-type]
+        self.sources = list(map(source_name, parts))
         if not sets:
             raise InputError("There is no image to edit. Give a file or a folder.")
         self.sizes = frozenset().union(*(images.stored_sizes for images in sets))
@@ -51,7 +55,9 @@ class Originals:
 
 def read_mask(given: Pictures, originals: Originals, target: ImageFormat) -> Tensor:
     """True where the mask is nearer white than black, which is where to paint."""
-    masks = _read(given)
+    if isinstance(given, Tensor):
+        given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
+    masks = _read(given, 255)
     if len(masks) != 1:
         raise InputError(f"Give one mask, not {len(masks):,}. It is used for every image.")
     if originals.sizes != masks.stored_sizes:
@@ -69,12 +75,25 @@ def read_mask(given: Pictures, originals: Originals, target: ImageFormat) -> Ten
     return mask
 
 
-def _read(given: Pictures) -> ImageSet:
+def source_name(given: object) -> str:
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"<{type(given).__name__}>"
+
+
+def _read(given: Pictures, peak: int) -> ImageSet:
     if isinstance(given, str | os.PathLike):
         return read_images(given)
-    if not isinstance(given, Tensor):
+    if isinstance(given, ImageSet | Samples):
         return given.as_data() if isinstance(given, Samples) else given
+    if isinstance(given, Image.Image):
+        if given.mode not in ("1", "L", "P", "RGB"):
+            raise InputError(f"A PIL image in the mode {given.mode} must be converted, or given as a file.")
+        pixels = np.atleast_3d(np.asarray(given.convert("L" if given.mode in ("1", "L") else "RGB")))
+        given = torch.tensor(pixels).permute(2, 0, 1) / 127.5 - 1
+    if not isinstance(given, Tensor):
+        raise InputError(f"Give images as paths, data sets, PIL images or tensors, not {source_name(given)}.")
     if given.ndim not in (3, 4) or not given.numel():
         raise InputError(f"A tensor of images must be CHW or NCHW, not of the shape {tuple(given.shape)}.")
-    images = given.reshape(-1, *given.shape[-3:])
-    return ImageSet.from_tensor(images, [None] * len(images))
+    if not (given.is_floating_point() and given.abs().max() <= _LARGEST_VALUE):
+        raise InputError("A tensor of images must hold floats in [−1, 1]. From 0 to 255, give x / 127.5 - 1.")
+    images = given.detach().reshape(-1, *given.shape[-3:])
+    return ImageSet.from_tensor(images, [None] * len(images), peak)

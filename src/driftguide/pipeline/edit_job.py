@@ -12,7 +12,7 @@ from driftguide.diffusion.noise import Noise
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.process import diffuse
 from driftguide.pipeline.class_names import Classes
-from driftguide.pipeline.edit_inputs import Originals, Pictures, read_mask
+from driftguide.pipeline.edit_inputs import Originals, Pictures, read_mask, source_name
 from driftguide.pipeline.job import Job
 from driftguide.pipeline.samples import Samples
 from driftguide.pipeline.steering import Steering
@@ -69,10 +69,12 @@ class EditJob(Job):
         self.steering = Steering(model, classes, EDIT_DEFAULTS, **asked)
         self._check(model, asked, masked=mask is not None)
         self.originals = Originals(images, model.image)
+        self.mask_name = None if mask is None else source_name(mask)
         self.mask = None if mask is None else read_mask(mask, self.originals, model.image).to(model.device)
         super().__init__(model, self.steering.classes, len(self.originals), seed, batch_size)
 
         settings, schedule = self.steering.settings, model.schedule
+        settings.levels(schedule)  # Refuses a number of steps that no grid has.
         reached = int(((1 - schedule.alpha_bars.sqrt()) <= self.strength).sum()) - 1
         top = min(max(1, reached), settings.span[1])
         self.levels = make_grid(schedule, min(max(2, settings.steps), top + 1), settings.grid, (0, top))
@@ -138,9 +140,12 @@ class EditJob(Job):
         manifest = super().manifest() | self.steering.manifest()
         for name in ("span", "respacing", "particles", "sketch_steps", "polish_steps"):
             del manifest["settings"][name]
+        manifest["settings"]["steps"] = len(self.levels) - 1
         return manifest | {
             "method": self.method,
             "strength": self.strength,
+            "images": self.originals.sources,
+            "mask": self.mask_name,
             "masked_share": None if self.mask is None else float(self.mask.float().mean()),
             "timesteps": [int(level.index) for level in self.levels[:-1]],
             "reconstruction_error": fmean(errors),

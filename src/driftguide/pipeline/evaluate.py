@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import to_pil
 from driftguide.evaluation.features import DEFAULT_FEATURES, FeatureNetwork, feature_network
@@ -21,7 +23,9 @@ from driftguide.support.files import report_folder, write_bytes, write_json
 DEFAULT_REFERENCE_COUNT = 2000
 MOST_IMAGES = 200_000
 _PAPERS_SAMPLES = 50_000
+_PAPERS_LEAST_REFERENCE = 10_000
 _SHEET_ROWS = 20
+_SHEET_SIDE = 192
 _RESULT, _SHEET, _NEAREST = "eval.json", "nearest.png", "nearest.json"
 
 
@@ -59,8 +63,9 @@ def evaluate(
         raise InputError(
             f"Give 2 to {MOST_IMAGES:,} samples and reference images, not {len(made):,} and {count:,}."
         )
-    classes = [name for name, members in made.class_counts.items() if members]
-    real = Reference.read(reference, split, judge, made.format, classes, "The samples have")
+    classes = {name: members for name, members in made.class_counts.items() if members}
+    whole = as_images(reference)
+    real = Reference.read(whole, split, judge, made.format, classes, "The samples have")
     if classes and not real.judged:
         log.warning(
             "The reference has no labels of two classes or more, so there is no class rate. Sort it into a "
@@ -73,11 +78,18 @@ def evaluate(
     scorer = real.scorer(features, count, seed)
     embedded = Embedded.of(real.named_alike(made), features, keep=False)
     result = scorer.overall(embedded) | features.extra_scores(embedded.features)
-    floor = real.floor(scorer, len(made), seed)
+    floor = real.floor(scorer, embedded, seed)
     result |= {"floor": floor, "per_class": scorer.per_class(embedded), "features": features.name}
-    result |= _comparability(features, len(made), len(scorer.real), real.images) | {"seed": seed}
+    result |= _comparability(features, len(made), len(scorer.real), real.images) | {
+        "seed": seed,
+        "split": split,
+    }
     if folder:
-        result["nearest_distance"] = _write_nearest(folder, made, real.images)
+        # A model copies from what it was trained on, whichever split it is scored against.
+        training = (
+            whole.split("train").as_format(real.images.format) if "train" in whole.splits else real.images
+        )
+        result["nearest_distance"] = _write_nearest(folder, made, training)
         write_json(folder / _RESULT, result)
     return result | {"out": folder and str(folder)}
 
@@ -86,12 +98,18 @@ def _comparability(network: FeatureNetwork, samples: int, used: int, reference: 
     obstacles = {
         "papers use inception or dinov2-large features": network.paper_metric is None,
         f"papers use {_PAPERS_SAMPLES:,} samples": samples != _PAPERS_SAMPLES,
-        "papers use the whole reference": used < len(reference),
+        "papers use the whole of a large reference": used < max(len(reference), _PAPERS_LEAST_REFERENCE),
     }
     if reasons := [reason for reason, holds in obstacles.items() if holds]:
         return {"comparable_with_papers": False, "comparability": f"Not comparable: {'; '.join(reasons)}."}
     note = f"Comparable with papers' {network.paper_metric}, if the reference holds their very pixels."
     return {"comparable_with_papers": True, "comparability": note}
+
+
+def _cell(images: ImageSet, index: int) -> Image.Image:
+    picture = to_pil(images[index][0])
+    picture.thumbnail((_SHEET_SIDE, _SHEET_SIDE))
+    return picture
 
 
 def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet) -> dict[str, float]:
@@ -100,7 +118,7 @@ def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet) -> dict[
     rows = [
         (
             f"{samples.name(row)[-18:]}  {distances[row, 0]:.1%}",
-            [to_pil(image) for image in (samples[row][0], *training.images(indices[row].tolist()))],
+            [_cell(samples, row), *(_cell(training, index) for index in indices[row].tolist())],
         )
         for row in order[:_SHEET_ROWS]
     ]

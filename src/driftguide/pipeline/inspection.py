@@ -55,7 +55,7 @@ def _describe_data(data: ImageSet) -> dict[str, Any]:
 
 def _describe_model(model: Model) -> dict[str, Any]:
     denoiser, classifier, spec = model.stored_denoiser, model.stored_classifier, model.spec
-    own = {}
+    own, clean = {}, model.clean_classifier and {"kind": "ordinary", "name": model.clean_classifier.name}
     if isinstance(spec, DenoiserSpec):
         own = {"learned_variance": spec.network.learned_variance} | dict(spec.training or {})
     return {
@@ -72,8 +72,9 @@ def _describe_model(model: Model) -> dict[str, Any]:
             "class_conditional": bool(spec.classes),
             **own,
         },
-        "classifier": classifier
-        and {
+        "classifier": clean
+        if classifier is None
+        else {
             "kind": classifier.spec.network.kind,
             "parameters": parameter_count(classifier.network),
             **(classifier.spec.training.model_dump() if classifier.spec.training else {}),

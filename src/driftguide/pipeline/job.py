@@ -64,7 +64,12 @@ class Job(ABC):
                 began, indices = time.perf_counter(), range(start, stop)
                 part = None
                 if own := world.share(indices):
-                    images = self.generate(own, lambda share: advance(share * len(indices)))  # noqa: B023
+                    try:
+                        images = self.generate(own, lambda share: advance(share * len(indices)))  # noqa: B023
+                    except torch.OutOfMemoryError as error:
+                        raise InputError(
+                            f"{self.model.device} has no memory for {len(own)} images. Lower --batch-size."
+                        ) from error
                     part = images.cpu(), self.network_calls
                 parts = list(filter(None, world.gather(part)))
                 self.network_calls = parts[0][1]

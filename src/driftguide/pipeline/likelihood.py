@@ -22,8 +22,10 @@ from driftguide.pipeline.loading import AnyModel, as_model
 from driftguide.pipeline.model import Model
 from driftguide.plots.curves import plot_bound
 from driftguide.support.console import log, progress_bar
+from driftguide.support.devices import without_tf32
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.files import report_folder, write_json
+from driftguide.support.names import listing
 
 DEFAULT_IMAGES = 200
 DEFAULT_TERMS = 8
@@ -61,7 +63,7 @@ def likelihood(
     split = split or next((name for name in ("test", "validation") if name in images.splits), None)
     images = _in_model_format((images.split(split) if split else images).at_random(n, seed), model.image)
     if isinstance(model, Model):
-        estimator: _Diffusion | _Latent = _Diffusion(model, variance, images.values, count, seed)
+        estimator: _Diffusion | _Latent = _Diffusion(model, variance, images, count, seed)
     elif variance or count is None:
         raise InputError("A VAE has no timesteps, so --variance and --terms all do not apply. Drop that.")
     else:
@@ -69,8 +71,9 @@ def likelihood(
     folder = None if out is None else report_folder(out, [_RESULT, _PLOT])
 
     began, batches = time.perf_counter(), []
-    for indices, x0 in _batches(images, size):
-        batches.append(estimator(x0.to(model.device), indices))
+    with without_tf32(model.device):
+        for indices, x0 in _batches(images, size):
+            batches.append(estimator(x0.to(model.device), indices))
     parts = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
     totals = torch.stack(list(parts.values())).sum(0)
     if not totals.isfinite().all():
@@ -83,6 +86,7 @@ def likelihood(
         **{name: float(part.mean()) for name, part in parts.items()},
         **{"count": len(images), "split": split, "terms": count or "all", "seed": seed},
         **{"dimensions": x0[0].numel(), "values": images.values},
+        "conditional": isinstance(model, Model) and model.needs_labels,
         "by_noise": estimator.by_noise(len(images)),
         "model": model.identity(),
         "seconds": round(time.perf_counter() - began, 3),
@@ -99,24 +103,37 @@ def likelihood(
 
 class _Diffusion:
     def __init__(
-        self, model: Model, variance: Variance | None, values: int, count: int | None, seed: int
+        self, model: Model, variance: Variance | None, images: ImageSet, count: int | None, seed: int
     ) -> None:
-        exact = model.conditional_denoiser(None, model.tuned_network("float32"))
-        denoiser = guided(exact, clip=model.resolve_settings({}).clip)
-        self.bound, self.count, self.seed = Bound(denoiser, model.schedule, values, variance), count, seed
+        self.model, self.variance, self.values, self.count, self.seed = (
+            model,
+            variance,
+            images.values,
+            count,
+            seed,
+        )
+        self.labels = images.with_classes(model.spec.classes or []).labels if model.needs_labels else None
+        if self.labels is not None and (self.labels < 0).any():
+            raise InputError(
+                f"{model.names['model']} needs the class of every image, as one of: "
+                f"{listing(model.spec.classes or [], 10)}. Label the data so, or see --class-names."
+            )
         self.by_timestep = torch.zeros(len(model.schedule), dtype=torch.float64)
 
     def __call__(self, x0: Tensor, indices: range) -> dict[str, Tensor]:
-        weighted = []
-        for term in self.bound.terms(x0, indices, self.count, self.seed):
+        model, labels = self.model, None if self.labels is None else self.labels[indices].tolist()
+        exact = model.conditional_denoiser(labels, model.tuned_network("float32"))
+        denoiser = guided(exact, clip=model.resolve_settings({}).clip)
+        bound, weighted = Bound(denoiser, model.schedule, self.values, self.variance), []
+        for term in bound.terms(x0, indices, self.count, self.seed):
             weighted.append(term.bits * term.weights)
             self.by_timestep.index_add_(0, term.timesteps, weighted[-1])
-        prior, steps = self.bound.prior(x0).cpu().double(), torch.stack(weighted[1:]).sum(0)
+        prior, steps = bound.prior(x0).cpu().double(), torch.stack(weighted[1:]).sum(0)
         return {"prior": prior, "steps": steps, "decoder": weighted[0]}
 
     def by_noise(self, images: int) -> list[dict[str, float]]:
         """The steps' share of the bound, in bands of timesteps that widen as the terms shrink."""
-        schedule = self.bound.schedule
+        schedule = self.model.schedule
         edges = (len(schedule) ** torch.linspace(0, 1, _BANDS + 1).double()).round().long().unique().tolist()
         return [
             {

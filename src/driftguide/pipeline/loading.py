@@ -26,6 +26,7 @@ from driftguide.pipeline.model import Model
 from driftguide.support.console import log
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
+from driftguide.support.records import given
 
 AnyModel = Source | Model | AutoencoderModel
 
@@ -50,6 +51,7 @@ def load(
     chosen, path = choose_device(device), Path(model).expanduser()
     described = _openai_flags(preset, flags, model, classifier)
     names = {"model": os.fspath(model), "classifier": _name(classifier)}
+    names |= given({"preset": preset, "flags": flags})
     if is_openai_file(path):
         denoiser, guide = read_openai_denoiser(path, described), None
     else:

@@ -26,6 +26,9 @@ from driftguide.support.errors import InputError
 from driftguide.support.records import given
 from driftguide.support.world import World
 
+# For its backward pass, a ResNet-50 keeps 86 MB an image, however small the model's images are.
+_MOST_WITH_A_CLEAN_CLASSIFIER = 16
+
 
 class Model(ImageModel):
     """`schedule`, `denoiser` and `classifier` are the pieces, for use with your own sampler or guide."""
@@ -69,6 +72,10 @@ class Model(ImageModel):
             "denoiser_digest": denoiser.digest,
             "classifier_digest": classifier and classifier.digest,
         }
+
+    def batch_size(self, asked: int | None = None) -> int:
+        size = super().batch_size(asked)
+        return min(size, _MOST_WITH_A_CLEAN_CLASSIFIER) if self.clean_classifier and not asked else size
 
     def resolve_settings(self, asked: Mapping[str, Any], *for_job: Recommendations) -> SamplingSettings:
         """The first of these wins: `asked`, the job's defaults, the classifier's, the denoiser's."""

@@ -48,7 +48,9 @@ class Steering:
         **asked: Any,
     ) -> None:
         self.model, self.own_guides = model, [] if guide is None else weighted_guides(guide)
-        if (classes and not model.classes) or ((blend or avoid) and not model.has_classifier):
+        if ((classes or classes == 0) and not model.classes) or (
+            (blend or avoid) and not model.has_classifier
+        ):
             raise InputError(
                 f"{model.names['model']} has no classifier, so it cannot steer by class. Give --classifier, "
                 "or make one with `driftguide train-classifier`."
@@ -169,7 +171,7 @@ class Steering:
             raise InputError("--cfg-scale needs a model that was trained with --conditional. Use --scale.")
         if "through_denoiser" in asked and not self.model.clean_classifier:
             raise InputError("--through-denoiser needs a --classifier that never saw noise. Drop it.")
-        if asked.get("scale") and self.classes and not self.guides:
+        if "scale" in asked and self.classes and not self.guides:
             raise InputError("--scale needs a classifier, and this model has none. Use --cfg-scale.")
         if asked.get("scale") and not self.steers:
             log.warning("No class was asked for, so the scale has no effect.")

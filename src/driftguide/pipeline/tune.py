@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import Any
 
 from driftguide.data.pixels import to_pil
@@ -10,7 +12,7 @@ from driftguide.evaluation.features import DEFAULT_FEATURES, FeatureNetwork, fea
 from driftguide.evaluation.recommendation import recommend
 from driftguide.evaluation.scorer import Embedded
 from driftguide.pipeline.class_names import Classes
-from driftguide.pipeline.inputs import Data
+from driftguide.pipeline.inputs import Data, as_images
 from driftguide.pipeline.loading import AnyModel, as_diffusion_model
 from driftguide.pipeline.reference import Reference
 from driftguide.pipeline.samples import Samples
@@ -69,14 +71,16 @@ def tune(
         scale: model.job(classes or "all", n, seed=seed, batch_size=batch_size, **settings | {swept: scale})
         for scale in sorted(set(scales))
     }
-    wanted = list(dict.fromkeys(jobs[max(jobs)].classes[:n]))
-    real = Reference.read(reference, split, None, model.image, wanted, "The model has")
+    wanted = Counter(islice(cycle(jobs[max(jobs)].classes), n))
+    real = Reference.read(as_images(reference), split, None, model.image, wanted, "The model has")
     if not real.judged:
         raise InputError(
             "The reference has no labels of two classes or more, so nothing can judge the class of a sample. "
             "Sort it into a folder for each class, add a labels CSV, or give --prefix-labels."
         )
     if save is not None:
+        if "quality" in settings:
+            raise InputError("A quality is chosen for each run, and is not stored. Drop it, or give steps.")
         check_destination(model, save)
     folder = None if out is None else report_folder(out, [_RESULT, _SHEET, _CURVE])
     if isinstance(features, str):
@@ -90,17 +94,22 @@ def tune(
         sweep.append({"scale": scale} | scores)
         rows.append((f"scale {scale:g}", [to_pil(image) for image in samples.images[:_SHEET_COLUMNS]]))
     best = recommend(sweep)
-    if best["scale"] == max(jobs) and len(jobs) > 1:
+    if best["class_rate"] <= 1 / len(real.judged.classes or wanted) + 2 * best["errors"]["class_rate"]:
+        log.warning(
+            "The class rate is no better than chance, so this scale means little. Check the classifier with "
+            "`driftguide inspect`, and the judge with `driftguide eval`."
+        )
+    elif best["scale"] == max(jobs) and len(jobs) > 1:
         log.info("The strongest scale won, so a stronger one, or a higher --cap, may do better still.")
     chosen = jobs[best["scale"]].settings
     result = {"recommended_scale": best["scale"], "setting": swept, "sweep": sweep}
     result |= {"settings": chosen.model_dump(mode="json"), "features": features.name, "seed": seed}
-    if save is not None:
-        save_model(model, save, chosen.sampler, chosen.model_dump(include={*settings, swept} - {"sampler"}))
-    result |= {"saved": save and os.fspath(save), "seconds": round(time.perf_counter() - began, 1)}
+    result["seconds"] = round(time.perf_counter() - began, 1)
     if folder:
         headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
         write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
         plot_sweep(folder / _CURVE, sweep, best["scale"])
         write_json(folder / _RESULT, result)
-    return result | {"out": folder and str(folder)}
+    if save is not None:
+        save_model(model, save, chosen.sampler, chosen.model_dump(include={*settings, swept} - {"sampler"}))
+    return result | {"saved": save and os.fspath(save), "out": folder and str(folder)}

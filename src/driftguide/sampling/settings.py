@@ -116,13 +116,15 @@ class SamplingSettings(Record):
         whole = sampler == DEFAULT_SAMPLER and not any(
             _SPACING & layer.keys() for layer in (*layers[2:], asked)
         )
+        whole = whole and asked.get("sketch_steps") != 0  # Its span needs the sketch above it.
         measured = (qualities or {}).get(quality or "balanced") if whole else None
         for layer in (*layers[:2], measured or {}, *layers[2:]):
             values |= layer
-        if quality and not measured:
+        if quality not in (None, "balanced") and not measured:
             usual = cls.parse(values, "Sampling settings")
             steps = len(usual.levels(schedule)) - 1 if usual.respacing else usual.steps
             asked["steps"] = min(len(schedule), math.ceil(steps * _STEPS_BY_QUALITY[quality]))
+            values |= {"grid": "uniform"} if usual.respacing else {}
         if spaced := sorted({"steps", "grid", "span"} & asked.keys()):
             if "respacing" in asked:
                 raise InputError(f"--respacing names the timesteps itself. Drop it or --{spaced[0]}.")

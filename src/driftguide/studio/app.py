@@ -31,6 +31,9 @@ def serving(model: driftguide.Model, port: int | None = None, *, browser: bool =
     with TemporaryDirectory(prefix="driftguide-studio-") as folder:
         # Gradio serves all of its cache, which by default it shares with every other Gradio program.
         os.environ["GRADIO_TEMP_DIR"] = folder
+        # At start, Gradio requests its own page, which must not go by way of a proxy.
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ["no_proxy"] = ",".join(filter(None, [direct, HOST]))
         page = _page(Workspace(model, Path(folder)))
         try:
             _, address, _ = page.launch(

@@ -20,6 +20,8 @@ def edit_tab(workspace: Workspace) -> None:
     zoom = max(1, _CANVAS // max(height, width))
 
     def enlarged(image: Image.Image) -> Image.Image:
+        if image.mode == "I;16":  # A browser shows 8 bits.
+            image = Image.fromarray((np.asarray(image) / model.image.peak * 255).round().astype(np.uint8))
         return image.resize((width * zoom, height * zoom), Image.Resampling.NEAREST)
 
     original = gr.State()
@@ -72,7 +74,7 @@ def edit_tab(workspace: Workspace) -> None:
                 raise driftguide.InputError(f"It holds {len(images):,} images. Upload one.")
         except driftguide.InputError as error:
             return None, None, f"Cannot use that file. {str(error).replace(path, Path(path).name)}"
-        image = driftguide.to_pil(images.as_format(model.image)[0][0])
+        image = driftguide.to_pil(images.as_format(model.image)[0][0], model.image.peak)
         return image, enlarged(image), "Choose a class, paint a mask, or both."
 
     def apply(
@@ -90,7 +92,9 @@ def edit_tab(workspace: Workspace) -> None:
             picture.save(folder / file_name)
         options: dict[str, Any] = {"seed": seed or 0, "strength": None if mask else float(strength)}
         with shown_errors():
-            edits = model.edit(folder / "original.png", name, mask=mask and folder / "mask.png", **options)
+            edits = model.edit(
+                folder / "original.png", name or None, mask=mask and folder / "mask.png", **options
+            )
         results = {"result.png": edits.to_pil()[0], "difference.png": edits.difference_maps()[0]}
         for file_name, picture in results.items():
             picture.save(folder / file_name)

@@ -12,8 +12,8 @@ _MOST_IMAGES = 16
 
 def generate_tab(workspace: Workspace) -> None:
     model = workspace.model
-    setting = "scale" if model.has_classifier else "cfg_scale"
-    usual = getattr(model.resolve_settings({}), setting)
+    # Where the cap binds, the scale alone changes nothing. Together they multiply the whole push.
+    multiplied = ("scale", "cap") if model.has_classifier else ("cfg_scale",)
     off: dict[str, Any] = {"scale": 0.0} if model.has_classifier else {}
     off |= {"cfg_scale": 0.0} if model.spec.classes and not model.needs_labels else {}
 
@@ -25,7 +25,9 @@ def generate_tab(workspace: Workspace) -> None:
             label="Classes",
             visible=bool(model.classes),
         )
-        strength = gr.Slider(0, 2 * usual or 1, usual, step=0.1, label="Strength", visible=bool(off))
+        strength = gr.Slider(
+            0, 3, 1, step=0.05, label="Strength", info="1 is the model's default.", visible=bool(off)
+        )
     with gr.Row():
         quality = gr.Radio(
             ["fast", "balanced", "best"], value="balanced", label="Quality", scale=2, min_width=290
@@ -46,7 +48,9 @@ def generate_tab(workspace: Workspace) -> None:
         names: list[str], strength: float, quality: str, count: int, seed: int | None
     ) -> Iterator[tuple[Any, ...]]:
         shared: dict[str, Any] = {"n": int(count), "seed": seed or 0, "quality": quality}
-        options: dict[str, Any] = shared | ({setting: float(strength)} if names and off else {})
+        usual, options = model.resolve_settings({"quality": quality}), dict(shared)
+        if names and off and strength != 1:
+            options |= {name: round(strength * getattr(usual, name), 4) for name in multiplied}
         with shown_errors():
             guided = model.watch(names, **options)
             unguided = model.watch(names, **shared | off) if names and off else None
