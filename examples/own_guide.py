@@ -15,6 +15,6 @@ def dark(x0):
 
 model = driftguide.load("fashion")
 plain = model.sample("t-shirt", n=4)
-steered = model.sample("t-shirt", n=4, guide=[(symmetric, 1.0), (driftguide.CleanGuide(dark), 0.5)])
+steered = model.sample("t-shirt", n=4, guide=[(symmetric, 1.0), (driftguide.CleanGuide(dark), 3.0)])
 print(f"Brightness {plain.images.mean():.2f} becomes {steered.images.mean():.2f}.")
 print("Saved in", steered.save("own-guide"))

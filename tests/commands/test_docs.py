@@ -60,7 +60,8 @@ def test_every_link_has_its_file_and_its_heading_or_function():
 
 def test_every_command_in_the_manual_has_its_options():
     commands = typer.main.get_command(app).commands
-    lines = [line for text in PAGES.values() for line in re.findall(r"^driftguide (\w.*)", text, re.M)]
+    shell = "".join(block for text in PAGES.values() for block in re.findall(r"```sh\n(.*?)```", text, re.S))
+    lines = re.findall(r"^driftguide (\w.*)", shell, re.M)
     assert {line.split()[0] for line in lines} == set(commands)
     for name, *words in (shlex.split(line, comments=True) for line in lines):
         known = {flag for option in commands[name].params for flag in option.opts}

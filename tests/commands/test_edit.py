@@ -79,8 +79,8 @@ def test_clear_messages(cli, trained, bars, mask):
         ("--class", "sideways"): "Unknown class 'sideways'",
         ("--class", "down", "--strength", 0): "above 0",
         ("--class", "down", "--method", "magic"): "Unknown method",
-        ("--class", "down", "--steps", 0): "steps",
-        ("--class", "down", "--steps", 1001): "steps",
+        ("--class", "down", "--steps", 0): "step count",
+        ("--class", "down", "--steps", 1001): "step count",
         (): "nothing to change",
     }.items():
         assert cause in cli("edit", bars / "down/0.png", "--model", trained, *arguments, code=2).err

@@ -51,7 +51,7 @@ def test_tables_as_people_save_them(text):
 
 
 def test_minus_one_is_a_class_only_beside_plus_one():
-    assert table("1,2,-1\n3,5,1\n4,4,1\n").classes == ["-1", "1"]
+    assert sorted(table("1,2,-1\n3,5,1\n4,4,1\n").classes) == ["-1", "1"]
     assert table("1,2,-1\n3,5,0\n4,4,1\n").labels.tolist() == [-1, 0, 1]
 
 

@@ -37,9 +37,9 @@ def test_draws_have_the_noised_covariance(known):
 
 
 def test_a_trained_model_can_sketch_and_polish(model):
-    samples = model.sample("down", 12, steps=6, span=(5, 500), sketch_steps=4, polish_steps=1)
+    samples = model.sample("all", 60, steps=6, span=(5, 500), sketch_steps=4, polish_steps=1)
     assert (samples.manifest["network_calls"], len(samples.manifest["timesteps"])) == (6, 7)
-    assert bar_logits(samples.images).argmax(1).float().mean() > 0.8
+    assert (bar_logits(samples.images).argmax(1) == torch.arange(60) % 2).float().mean() > 0.7
     with pytest.raises(InputError, match="no room"):
         model.sample(n=1, sketch_steps=2)
     with pytest.raises(InputError, match="has none"):

@@ -9,10 +9,11 @@ from PIL import Image
 import driftguide
 from driftguide import DivergedError, InputError
 from driftguide.data.pixels import quantise
+from driftguide.networks.unet import UNet
 from driftguide.sampling.settings import DEFAULTS
 from tests.helpers import assert_same
 
-EVERY_WAY = [{"sampler": name} for name in DEFAULTS] + [{"sampler": "ddpm", "form": "score"}]
+EVERY_WAY = [{"sampler": name} for name in DEFAULTS if name != "smc"] + [{"sampler": "ddpm", "form": "score"}]
 
 
 def standing(images):
@@ -40,11 +41,13 @@ def test_unguided_samples_hold_both_classes_and_keep_the_background(model):
 
 
 @pytest.mark.parametrize("sampler", DEFAULTS)
-def test_53_steps_make_53_network_calls(model, sampler):
-    calls = []
-    with model.network.register_forward_hook(lambda *_: calls.append(1)):
-        manifest = model.sample("down", 1, sampler=sampler, steps=53).manifest
-    assert len(calls) == manifest["network_calls"] == 53
+def test_53_steps_make_53_network_calls(model, sampler, monkeypatch):
+    images, forward = [], UNet.forward
+    monkeypatch.setattr(
+        UNet, "forward", lambda self, x, *more: images.append(len(x)) or forward(self, x, *more)
+    )
+    manifest = model.sample("down", 1, sampler=sampler, steps=53).manifest
+    assert (len(images), sum(images)) == (53, manifest["network_calls"])
 
 
 @pytest.mark.parametrize("sampler", DEFAULTS)

@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -60,7 +60,7 @@ class Job(ABC):
         stride = self.batch_size * world.size
         first = min(stride, self._first_batch * world.size)
         with progress_bar("Sampling", self.count) as advance:
-            for start, stop in pairwise([0, *range(first, self.count, stride), self.count]):
+            for start, stop in pairwise(chain([0], range(first, self.count, stride), [self.count])):
                 began, indices = time.perf_counter(), range(start, stop)
                 part = None
                 if own := world.share(indices):
