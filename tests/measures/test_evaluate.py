@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ import torch
 from PIL import Image
 
 import driftguide
-from driftguide.evaluation.features import Dinov2
+from driftguide.evaluation.features import Dinov2, Inception
 from driftguide.evaluation.scorer import MEASURES
-from tests.helpers import flat, save_image, write_bars
+from tests.helpers import bar_logits, flat, save_image, write_bars
 
 
 @pytest.fixture(scope="module")
@@ -174,3 +175,26 @@ def test_large_images_are_decoded_a_few_at_a_time(dino, monkeypatch):
     images = driftguide.ImageSet.from_tensor(torch.zeros(7, 3, 8, 8), [None] * 7).at_size(1024, 1024)
     Dinov2(dino, torch.device("cpu"))(images)
     assert seen == [5, 2]
+
+
+def test_inception_adds_its_score_and_can_be_comparable(bars, monkeypatch):
+    class Extractor(torch.nn.Module):
+        """Has the interface of torch-fidelity's, whose weights are a download."""
+
+        def __init__(self, name, features):
+            super().__init__()
+            self.fc = torch.nn.Linear(2, 2)
+            self.fc.weight.data, self.fc.bias.data = 100 * torch.eye(2), torch.tensor([1e6, 0])
+
+        def forward(self, pixels):
+            assert (pixels.dtype, pixels.shape[1]) == (torch.uint8, 3)
+            return (bar_logits(pixels[:, :1] / 127.5 - 1),)
+
+    monkeypatch.setitem(sys.modules, "torch_fidelity", SimpleNamespace(FeatureExtractorInceptionV3=Extractor))
+    monkeypatch.setattr(Inception, "SPLITS", 1)
+    result = driftguide.evaluate(bars, bars, features="inception")
+    assert result["inception_score"] == pytest.approx(2, abs=1e-3)  # Two even classes, each told for sure.
+    assert result["comparable_with_papers"] is False
+    for name in ("_PAPERS_SAMPLES", "_PAPERS_LEAST_REFERENCE"):
+        monkeypatch.setattr(sys.modules[driftguide.evaluate.__module__], name, 40)
+    assert driftguide.evaluate(bars, bars, features="inception")["comparable_with_papers"] is True

@@ -112,7 +112,7 @@ class Inception(FeatureNetwork):
         # The original score leaves out the last layer's bias. Splits of a sorted set would each hold one
         # class, so they take every tenth sample.
         splits = min(self.SPLITS, len(made) // 2)
-        weight = self.network.fc.weight.cpu()
+        weight = self.network.fc.weight.detach().cpu()
         scores = torch.tensor([inception_score(made[at::splits] @ weight.T) for at in range(splits)])
         spread = float(scores.std(correction=0))
         return {"inception_score": float(scores.mean()), "inception_score_deviation": spread}
