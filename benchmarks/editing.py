@@ -29,9 +29,8 @@ def main(cifar: Path, lossless: Path, n: int = 100, seed: int = 2026) -> None:
     edits = dg.load("cifar10").edit(originals, other_classes(originals, seed))
     scores = Judge(dg.read_images(cifar).split("test"), real).score(edits.as_data())
     figures = {key: edits.manifest[key] for key in ("reconstruction_psnr", "network_calls", "seconds")}
-    figures["worst_reconstruction_error"] = max(
-        row["reconstruction_error"] for row in edits.manifest["edits"]
-    )
+    decibels = -20 * np.log10([row["reconstruction_error"] for row in edits.manifest["edits"]])
+    figures |= {"worst_psnr": decibels.min(), "under_30_db": int((decibels < 30).sum())}
     figures["mean_change"] = np.mean([row["change"] for row in edits.manifest["edits"]])
     figures["closest_to_own_source"] = closest_to_own_source(edits.images, originals.images(range(n)))
     report("edits", {"class_rate": scores["class_rate"]} | figures)

@@ -38,7 +38,7 @@ CLEAN_GUIDE_DEFAULTS: Recommendations = {
     sampler: {"steps": 24, "scale": 60.0, "cap": 0.35} for sampler in ("dpmpp-sde", "dpmpp", "ddim")
 }
 EDIT_DEFAULTS: Recommendations = {
-    "dpmpp": {"steps": 12, "scale": 60.0, "cap": 0.6},
+    "dpmpp": {"steps": 20, "scale": 60.0, "cap": 0.6},
     "dpmpp-sde": {"steps": 20},
 }
 MOST_PARTICLES = 256
