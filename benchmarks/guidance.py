@@ -21,7 +21,7 @@ PEERS = {
     "DPM-Solver++, 12 steps": ("dpmsolver++", 12, 10.0),
 }
 """The method, the steps and the scale. `--search` shows how DPM-Solver++'s were chosen."""
-SEARCHED = [(6, 10.0), (9, 10.0), (12, 10.0), (12, 25.0), (20, 10.0)]
+SEARCHED = [(6, 4.0), (6, 10.0), (9, 4.0), (9, 10.0), (12, 4.0), (12, 10.0), (12, 25.0), (18, 10.0)]
 CALL_BATCH = 16
 
 
@@ -85,7 +85,7 @@ def main(
     unet, rows = diffusers_unet().to(model.device), {}
     if search:
         for steps, scale in SEARCHED:
-            images, _ = sample_by_hand(model, unet, "dpmsolver++", steps, scale, 40, seed=1)
+            images, _ = sample_by_hand(model, unet, "dpmsolver++", steps, scale, 60, seed=1)
             report(f"DPM-Solver++, {steps} steps, scale {scale:g}", judge.score(images))
         return
     report("judge on the real images", {"accuracy": judge.real_accuracy})
