@@ -24,7 +24,9 @@ def model_tab(workspace: Workspace) -> None:
     curves = driftguide.draw_training(model, workspace.new_folder())
     with gr.Row():
         for name, path in curves.items():
-            gr.Image(str(path), label=_TITLES[name], interactive=False, buttons=["download"], min_width=320)
+            with gr.Column(min_width=320):
+                gr.Markdown(f"**{_TITLES[name]}**")
+                gr.Image(str(path), show_label=False, interactive=False, buttons=[])
     if "denoiser-loss" not in curves:
         gr.Markdown("The denoiser came without a record of its training.")
 
