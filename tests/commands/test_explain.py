@@ -40,6 +40,8 @@ def test_unlabelled_points_have_no_guidance(cli):
         "1.5 2 cat\n-3 40 dog\n",
         "# x y label\n1.5 2 cat\n-3 40 dog\n",
         '"x" "y" "label"\n"1" 1.5 2 "cat"\n"2" -3 40 "dog"\n',
+        "y,x,label\nmm,mm,\n2,1.5,cat\n40,-3,dog\n",
+        "width,height,species\nmm,mm,\n1.5,2,cat\n-3,40,dog\n",
         "0,1,label\n1.5,2,cat\n-3,40,dog\n",
         ",0,1,2\n0,1.5,2,cat\n1,-3,40,dog\n",
     ],

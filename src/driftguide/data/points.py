@@ -25,7 +25,7 @@ MOST_CLASSES = 20
 _DRAWN = 20_000
 _PROBED_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_INDEX_HEADINGS = {"", "id", "index", "row", "unnamed: 0", "#"}
+_INDEX_HEADINGS = {"id", "index", "row", "unnamed: 0", "#"}
 
 
 class Points(NamedTuple):
@@ -84,7 +84,9 @@ def _read_table(path: Path) -> Points:
     while first and any(_NUMBER.fullmatch(_plain(cell)) for cell in rows[first - 1][1]):
         first -= 1
     first += _is_numbered_header([row for _, row in rows[first:]])
-    header = next((row for _, row in reversed(rows[:first]) if sum(map(bool, row)) > 1), None)
+    # A title may stand above the header, and a row of units below it.
+    above = [row for _, row in reversed(rows[:first]) if sum(map(bool, row)) > 1]
+    header = max(above, key=_known_headings, default=None)
     body = [(line, row + [""] * (width - len(row))) for line, row in rows[first:] if row != header]
     if header:
         # R leaves out the heading of its row names.
@@ -108,6 +110,10 @@ def _read_table(path: Path) -> Points:
             "Keep only the columns x and y, and one of a few classes."
         )
     return Points(xy, torch.tensor(labels.tolist()), classes)
+
+
+def _known_headings(row: Row) -> int:
+    return sum(fold(cell) in ("x", "y", *LABEL_WORDS) for cell in row)
 
 
 def _is_numbered_header(rows: Sequence[Row]) -> bool:
@@ -134,12 +140,14 @@ def _number(path: Path, line: int, cell: str) -> float:
     return float(_plain(cell).replace(",", "."))
 
 
+def _is_index(header: Row, at: int) -> bool:
+    return fold(header[at]) in _INDEX_HEADINGS if header[at] else at == 0
+
+
 def _columns(path: Path, header: Row | None, body: Sequence[Row]) -> tuple[int, int, int | None]:
     """The two coordinates and the label: by their headings, or else by their order."""
     filled = [at for at in range(len(body[0])) if any(row[at] for row in body)]
-    headings = (
-        {at: fold(header[at]) for at in filled if fold(header[at]) not in _INDEX_HEADINGS} if header else {}
-    )
+    headings = {at: fold(header[at]) for at in filled if not _is_index(header, at)} if header else {}
     filled = list(headings) if header else filled
     named = {heading: at for at, heading in headings.items()}
     label = next((at for heading, at in named.items() if heading in LABEL_WORDS and heading != "y"), None)
