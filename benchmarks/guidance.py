@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,10 +19,11 @@ from benchmarks.peers import diffusers_unet, sample_by_hand
 PEERS = {
     "reference recipe": ("ancestral", 250, 10.0),
     "DDIM, 25 steps": ("ddim", 25, 10.0),
-    "DPM-Solver++, 12 steps": ("dpmsolver++", 12, 10.0),
+    "DPM-Solver++, 9 steps": ("dpmsolver++", 9, 7.0),
+    "DPM-Solver++, 12 steps": ("dpmsolver++", 12, 7.0),
 }
 """The method, the steps and the scale. `--search` shows how DPM-Solver++'s were chosen."""
-SEARCHED = [(6, 4.0), (6, 10.0), (9, 4.0), (9, 10.0), (12, 4.0), (12, 10.0), (12, 25.0), (18, 10.0)]
+SEARCHED = [*product((6, 9, 12), (4.0, 7.0, 10.0)), (12, 25.0), (18, 10.0)]
 CALL_BATCH = 16
 
 
