@@ -143,7 +143,7 @@ def distil(
     n: Annotated[int | None, option("-n", help="Samples to learn from. Default: 1,500.")] = None,
     data: Annotated[Path | None, option(help="Learn from these images instead. They need no labels.")] = None,
     steps: shared.Steps = None,
-    minutes: Annotated[float | None, option(help="Train this long, after sampling. Default: 10.")] = None,
+    minutes: Annotated[float | None, option(help="Train this long, after sampling. Default: 15.")] = None,
     kind: Annotated[str | None, option(help="convolutional, or feature-head for a large teacher.")] = None,
     label_column: shared.LabelColumn = None,
     flip: shared.Flip = False,

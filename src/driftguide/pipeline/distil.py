@@ -28,7 +28,7 @@ from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run_folder import RunFolder
 
 DEFAULT_IMAGES = 1500
-DEFAULT_MINUTES = 10
+DEFAULT_MINUTES = 15
 _KINDS = ("convolutional", "feature-head")
 _SAVED_TOGETHER = 100
 _TEACHER_BATCH = 16
