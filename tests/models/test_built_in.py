@@ -45,11 +45,11 @@ def test_the_real_weights_and_their_steps_agree_with_diffusers(cifar10):
         assert_same(ours.x, scheduler.step(output, 500, x, **options).prev_sample, atol=1e-4)
 
 
-def test_cifar10_makes_the_class_asked_for_in_seven_calls(cifar10):
+def test_cifar10_makes_the_class_asked_for_in_five_calls(cifar10):
     samples = cifar10.sample(["horse", "ship"], 2)
     found = cifar10.classifier(samples.images, cifar10.schedule.level(0)).argmax(1)
     assert [cifar10.classes[label] for label in found] == ["horse", "ship"]
-    assert samples.manifest["network_calls"] == 7
+    assert samples.manifest["network_calls"] == 5
 
 
 def test_a_measured_quality_gives_way_when_its_sketch_is_turned_off(cifar10):
