@@ -9,12 +9,14 @@ import driftguide
 from tests.helpers import flat, save_image, write_bars
 
 
-def test_help_does_not_import_torch():
+def test_help_has_sections_and_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "driftguide", "sample", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Generate images" in result.stdout
     assert "typer" in result.stderr
     assert "torch" not in result.stderr
+    assert "rich" not in result.stderr
+    assert "--scale" in result.stdout.partition("\nGuidance:\n")[2].partition("\n\n")[0]
 
 
 def test_every_public_name_imports():

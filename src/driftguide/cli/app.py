@@ -12,6 +12,7 @@ from driftguide.cli import options
 from driftguide.cli.convert import convert
 from driftguide.cli.edit import edit
 from driftguide.cli.explain import explain
+from driftguide.cli.help import SectionedCommand, SectionedGroup
 from driftguide.cli.measure import evaluate, likelihood, tune
 from driftguide.cli.output import Notices, plain, present, show_facts
 from driftguide.cli.sample import sample
@@ -20,7 +21,13 @@ from driftguide.cli.train import distil, train, train_classifier
 from driftguide.support.console import log, speaks
 from driftguide.support.errors import DriftguideError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=SectionedGroup,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"max_content_width": 120},
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,7 +64,9 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command("eval" if command is evaluate else None, rich_help_panel=panel)(command)
+        app.command("eval" if command is evaluate else None, cls=SectionedCommand, rich_help_panel=panel)(
+            command
+        )
 
 
 def main(arguments: list[str] | None = None) -> None:

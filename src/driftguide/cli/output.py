@@ -1,4 +1,7 @@
-"""Results go to stdout, as JSON or for people. Notices go to stderr."""
+"""Results go to stdout, as JSON or for people. Notices go to stderr.
+
+rich is imported where it is used, as `--help` would wait for it.
+"""
 
 import json
 import logging
@@ -6,11 +9,6 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from driftguide.support.console import speaks
 from driftguide.support.names import listing
@@ -44,6 +42,10 @@ def say(text: str) -> None:
 
 
 def show_facts(facts: Result) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, show_header=False, pad_edge=False)
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -66,6 +68,11 @@ def show_accuracy(rows: Sequence[Result]) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]], caption: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, caption=caption, collapse_padding=True, pad_edge=False)
     for heading in headings:
         table.add_column(heading, justify="right", overflow="fold")

@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 log = logging.getLogger("driftguide")
 
 
@@ -24,6 +21,10 @@ class Advance(Protocol):
 @contextmanager
 def progress_bar(title: str, total: float) -> Iterator[Advance]:
     """Yield `advance(amount, detail)`. The bar is drawn in a terminal or a notebook, never in a log file."""
+    # Imported here, as `--help` would wait for it.
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True)
     with Progress(
         TextColumn(title, markup=False),
