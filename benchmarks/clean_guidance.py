@@ -36,8 +36,7 @@ def main(
     report("the clean classifier", {"accuracy": float((guesses.numpy() == test.labels).mean())})
     judge = Judge(data.split("test"), dg.read_images(lossless))
     for title, steered, count, settings in (
-        ("distilled", dg.load(work / "distilled"), distilled_n, {}),
-        ("distilled, ten calls", dg.load(work / "distilled"), distilled_n, TEN_CALLS),
+        ("distilled", dg.load(work / "distilled"), distilled_n, TEN_CALLS),
         ("as it is", model, n, {}),
     ):
         samples = steered.sample("all", count, seed=seed, **settings)
