@@ -36,6 +36,9 @@ def studio(tmp_path_factory):
         Path(driftguide.__file__).parent / "builtin/fashion/denoiser-training",
         folder / "model/denoiser-training",
     )
+    # `best` is long enough that no machine finishes it before the test can cancel it.
+    spec = folder / "model/denoiser.json"
+    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"qualities": {"best": {"steps": 1000}}}))
     command = [sys.executable, "-m", "driftguide", "studio", folder / "model", "--no-browser", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as server:
         try:
@@ -108,25 +111,42 @@ def test_two_tabs_generate_what_their_commands_repeat(open_tab, cli):
     assert tabs[0].locator("b", has_text="cat").count() == 0
 
 
-def test_cancelling_stops_the_run_and_the_next_one_works(open_tab):
-    page = open_tab()
+def start_a_long_run(page):
     page.get_by_label("best").check()
-    page.get_by_label("number input for Images").fill("16")
     page.get_by_role("button", name="Generate").click()
-    expect(page.locator("#guided img")).to_be_visible()
-    page.get_by_role("button", name="Cancel").click()
-    expect(box(page, "status")).to_have_value("Cancelled.")
-    page.wait_for_timeout(2000)  # A run that went on would write its next step over the status.
-    assert (box(page, "status").input_value(), box(page, "command").input_value()) == ("Cancelled.", "")
-    page.get_by_label("number input for Images").fill("1")
+    expect(box(page, "status")).to_have_value(re.compile("Step"))
+
+
+def finish_a_short_run(page):
+    page.get_by_label("fast").check()
     page.get_by_role("button", name="Generate").click()
     expect(box(page, "status")).to_have_value("Done.")
-    assert "-n 1 " in box(page, "command").input_value()
+    assert "--quality fast" in box(page, "command").input_value()
+
+
+def test_cancelling_stops_that_tabs_run_and_the_next_one_works(open_tab):
+    page, other = open_tab(), open_tab()
+    start_a_long_run(other)
+    page.bring_to_front()
+    page.get_by_role("button", name="Cancel").click()  # With no run of its own, it does nothing.
+    start_a_long_run(page)
+    page.get_by_role("button", name="Cancel").click()
+    expect(box(page, "status")).to_have_value("Cancelled.")
+
+    other.bring_to_front()
+    expect(box(other, "status")).not_to_have_value(box(other, "status").input_value())
+    assert box(other, "status").input_value().startswith("Step")
+    finish_a_short_run(other)  # It replaces the long one.
+
+    page.bring_to_front()
+    assert (box(page, "status").input_value(), box(page, "command").input_value()) == ("Cancelled.", "")
+    finish_a_short_run(page)
 
 
 def upload(page, path):
     if (clear := page.locator("#upload").get_by_label("Clear")).count():
         clear.click()
+        expect(box(page, "edit-status")).to_have_value("Upload an image.")
     page.locator("#upload input[type=file]").set_input_files(path)
 
 

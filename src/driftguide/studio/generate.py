@@ -1,6 +1,7 @@
 """The tab Generate: the same noise, unguided and guided, as it clears."""
 
 from collections.abc import Iterator
+from threading import Event
 from typing import Any
 
 import gradio as gr
@@ -45,7 +46,7 @@ def generate_tab(workspace: Workspace) -> None:
     files = gr.File(label="Download", file_count="multiple", interactive=False, height=170, elem_id="files")
 
     def generate(
-        names: list[str], strength: float, quality: str, count: int, seed: int | None
+        cancelled: Event, names: list[str], strength: float, quality: str, count: int, seed: int | None
     ) -> Iterator[tuple[Any, ...]]:
         shared: dict[str, Any] = {"n": int(count), "seed": seed or 0, "quality": quality}
         usual, options = model.resolve_settings({"quality": quality}), dict(shared)
@@ -55,6 +56,9 @@ def generate_tab(workspace: Workspace) -> None:
             guided = model.watch(names, **options)
             unguided = model.watch(names, **shared | off) if names and off else None
             for number, samples in enumerate(guided, 1):
+                if cancelled.is_set():
+                    yield "Cancelled.", gr.skip(), gr.skip(), "", None
+                    return
                 plain = next(unguided) if unguided else samples
                 grids = plain.grid(labelled=False), samples.grid(labelled=False)
                 yield f"Step {number}", *grids, "", None
@@ -63,6 +67,22 @@ def generate_tab(workspace: Workspace) -> None:
         images = sorted(folder.glob("images/**/*.png"), key=lambda path: int(path.stem))
         yield "Done.", gr.skip(), gr.skip(), line, [str(path) for path in (folder / "grid.png", *images)]
 
-    inputs, outputs = [classes, strength, quality, count, seed], [status, *pictures, command, files]
-    running = start.click(generate, inputs, outputs, show_progress="hidden", trigger_mode="always_last")
-    cancel.click(lambda: "Cancelled.", None, status, cancels=[running], show_progress="hidden")
+    # Only the run writes the status. With Gradio's `cancels`, a step in flight could overwrite "Cancelled."
+    cancelled = gr.State()
+    inputs, outputs = (
+        [cancelled, classes, strength, quality, count, seed],
+        [status, *pictures, command, files],
+    )
+    started = start.click(_replace_run, cancelled, cancelled, queue=False, trigger_mode="multiple")
+    started.then(generate, inputs, outputs, show_progress="hidden", trigger_mode="always_last")
+    cancel.click(_stop_run, cancelled, queue=False)
+
+
+def _stop_run(cancelled: Event | None) -> None:
+    if cancelled:
+        cancelled.set()
+
+
+def _replace_run(cancelled: Event | None) -> Event:
+    _stop_run(cancelled)
+    return Event()
