@@ -14,7 +14,7 @@ from driftguide.cli.edit import edit
 from driftguide.cli.explain import explain
 from driftguide.cli.help import SectionedCommand, SectionedGroup
 from driftguide.cli.measure import evaluate, likelihood, tune
-from driftguide.cli.output import Notices, plain, present, show_facts
+from driftguide.cli.output import Notices, plain, present
 from driftguide.cli.sample import sample
 from driftguide.cli.studio import studio
 from driftguide.cli.train import distil, train, train_classifier
@@ -53,6 +53,8 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Say what a data set or a model is."""
+    from driftguide.cli.tables import show_facts
+
     facts = driftguide.inspect(path, **options.reading_options(prefix_labels, label_column, class_names))
     present(facts, as_json, show_facts)
 

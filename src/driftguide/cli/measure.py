@@ -8,7 +8,7 @@ import typer
 import driftguide
 from driftguide.cli import options as shared
 from driftguide.cli.options import option, reading_options
-from driftguide.cli.output import Result, present, say, show_table
+from driftguide.cli.output import Result, present, say
 
 _Reference = Annotated[Path, option(help="Real images to compare with.", metavar="DATA")]
 _ReferenceSplit = Annotated[str | None, option(help="The reference's split. Default: its training images.")]
@@ -156,6 +156,8 @@ def tune(
 
 
 def _show_likelihood(result: Result) -> None:
+    from driftguide.cli.tables import show_table
+
     if "per_image" in result:
         rows = [(row["name"], f"{row['bits_per_dim']:.3f}") for row in result["per_image"]]
         show_table(("image", "bits/dim"), rows)
@@ -188,6 +190,8 @@ def _show_sweep(result: Result) -> None:
 
 
 def _show_scores(heading: str, rows: list[tuple[str, Result]]) -> None:
+    from driftguide.cli.tables import show_table
+
     def cell(scores: Result, name: str) -> str:
         style, error = _COLUMNS[name][1], scores["errors"].get(name)
         value = "" if scores[name] is None else format(scores[name], style)

@@ -7,7 +7,7 @@ from typing import Annotated
 import driftguide
 from driftguide.cli import options as shared
 from driftguide.cli.options import option, parse_size, reading_options
-from driftguide.cli.output import Result, present, say, show_accuracy
+from driftguide.cli.output import Result, present, say
 
 _MODEL = "Model"
 
@@ -171,6 +171,8 @@ def distil(
 
 
 def _show_run(result: Result) -> None:
+    from driftguide.cli.tables import show_accuracy
+
     show_accuracy(result.get("accuracy_by_noise", []))
     say(f"Saved step {result['step']:,}, with the loss {result['loss']:.4f}, in {result['out']}")
     say(

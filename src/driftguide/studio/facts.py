@@ -5,7 +5,7 @@ from typing import Any
 import gradio as gr
 
 import driftguide
-from driftguide.studio.workspace import Workspace
+from driftguide.studio.workspace import Workspace, titled_picture
 
 _TITLES = {
     "accuracy": "The classifier's accuracy at each noise level",
@@ -24,9 +24,7 @@ def model_tab(workspace: Workspace) -> None:
     curves = driftguide.draw_training(model, workspace.new_folder())
     with gr.Row():
         for name, path in curves.items():
-            with gr.Column(min_width=320):
-                gr.Markdown(f"**{_TITLES[name]}**")
-                gr.Image(str(path), show_label=False, interactive=False, buttons=[])
+            titled_picture(_TITLES[name], value=str(path))
     if "denoiser-loss" not in curves:
         gr.Markdown("The denoiser came without a record of its training.")
 

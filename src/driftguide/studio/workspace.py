@@ -46,13 +46,16 @@ def seed_box() -> gr.Number:
     return gr.Number(0, label="Seed", precision=0, min_width=100)
 
 
+def titled_picture(title: str, **options: Any) -> gr.Image:
+    """The title stands above, as Gradio's own label would cover a corner of the picture."""
+    with gr.Column(min_width=280):
+        gr.Markdown(f"**{title}**")
+        return gr.Image(show_label=False, interactive=False, buttons=[], **options)
+
+
 def picture_row(*titles: str) -> list[gr.Image]:
-    """Titles stand above, as Gradio's own labels would cover a corner of these small pictures."""
-    pictures = []
     with gr.Row():
-        for title in titles:
-            with gr.Column(min_width=280):
-                gr.Markdown(f"**{title}**")
-                options = {"elem_id": title.lower(), "elem_classes": "pixels", "show_label": False}
-                pictures.append(gr.Image(format="png", interactive=False, buttons=[], **options))  # type: ignore[arg-type]
-    return pictures
+        return [
+            titled_picture(title, format="png", elem_id=title.lower(), elem_classes="pixels")
+            for title in titles
+        ]
