@@ -10,17 +10,15 @@ from benchmarks.clean_classifier import train_clean_classifier
 from benchmarks.commands import report
 from benchmarks.judge import Judge
 
-TEN_CALLS = {"steps": 10, "span": (5, 560), "sketch_steps": 2, "scale": 25, "cap": 0.22}
-
 
 def main(
     cifar: Path,
     lossless: Path,
     work: Path = Path("runs/clean-guidance"),
     n: int = 100,
-    distilled_n: int = 200,
+    distilled_n: int = 500,
     steps: int = 2000,
-    seed: int = 2026,
+    seed: int = 2027,
 ) -> None:
     """CIFAR is CIFAR-10 with both splits. What is finished in WORK is not made again."""
     data, resnet, own_samples = dg.read_images(cifar), work / "resnet", work / "own-samples"
@@ -35,11 +33,11 @@ def main(
         guesses = torch.cat([model.clean_classifier(batch).argmax(1) for _, batch in test.batches(100)])
     report("the clean classifier", {"accuracy": float((guesses.numpy() == test.labels).mean())})
     judge = Judge(data.split("test"), dg.read_images(lossless))
-    for title, steered, count, settings in (
-        ("distilled", dg.load(work / "distilled"), distilled_n, TEN_CALLS),
-        ("as it is", model, n, {}),
+    for title, steered, count in (
+        ("distilled", dg.load(work / "distilled"), distilled_n),
+        ("as it is", model, n),
     ):
-        samples = steered.sample("all", count, seed=seed, **settings)
+        samples = steered.sample("all", count, seed=seed)
         report(title, judge.score(samples.as_data()) | {"network_calls": samples.manifest["network_calls"]})
 
 

@@ -9,6 +9,7 @@ import driftguide
 from driftguide import CleanClassifier, CleanGuide, InputError
 from driftguide.checkpoints.hub_classifier import read_hub_classifier
 from driftguide.data.pixels import quantise
+from driftguide.sampling.settings import SamplingSettings
 from tests.helpers import assert_same, bar_logits
 
 LABELS = ["tabby, tabby cat", "tiger cat", "crane", "crane", "red fox, cat"]
@@ -127,6 +128,10 @@ def test_distilling_needs_no_labels_and_resumes(trained):
     assert (result["classes"], saved.stat().st_mtime_ns) == (["across", "down"], written)
     student = driftguide.load("student", device="cpu")
     assert share_down(student.sample("across", 12)) < 0.2 < 0.8 < share_down(student.sample("down", 12))
+    recommended = [student.spec.recommended, student.stored_classifier.spec.recommended]
+    weaker = {"balanced": {"steps": 5, "scale": 25}}
+    settings = SamplingSettings.resolve(student.schedule, recommended, {}, weaker)
+    assert (settings.steps, settings.scale) == (5, 60)
     with pytest.raises(InputError, match="to distil has changed"):
         driftguide.distil(trained, CleanClassifier(bar_logits, ["a", "b"], "other"), "student", **options)
     with pytest.raises(InputError, match="noise-aware already"):

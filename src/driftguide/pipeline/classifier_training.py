@@ -29,6 +29,7 @@ from driftguide.pipeline.training_run import (
     with_learnable_classes,
 )
 from driftguide.plots.curves import plot_accuracy
+from driftguide.sampling.settings import Recommendations
 from driftguide.support.console import log
 from driftguide.support.devices import choose_device, images_at_once
 from driftguide.support.errors import InputError
@@ -187,7 +188,7 @@ class _Publisher:
             network=self.recipe.network,
             denoiser=self.denoiser.hub,
             denoiser_digest=self.recipe.denoiser,
-            recommended=presets.classifier_recommendations(self.recipe.kind, self.recipe.schedule.build()),
+            recommended=self._recommended(),
             training=summary(learner),
             accuracy_by_noise=self.accuracies if self.measured_at == learner.progress.step else [],
         )
@@ -206,6 +207,11 @@ class _Publisher:
         curve = ", ".join(f"{row['accuracy']:.0%} at {row['timestep']}" for row in self.accuracies)
         log.info(f"Step {self.measured_at:,}: held-out accuracy by timestep is {curve}.")
         self.publish(learner)
+
+    def _recommended(self) -> Recommendations:
+        if self.recipe.kind == "feature-head":
+            return presets.feature_head_recommendations(self.recipe.schedule.build())
+        return presets.student_recommendations() if self.recipe.teacher else {}
 
     def _held_out_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         activations = self.denoiser.spec.network.activations(*self.recipe.image.shape[1:])

@@ -9,7 +9,7 @@ from driftguide.networks.autoencoder import AutoencoderConfig, Family
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import DEFAULTS, Recommendations
+from driftguide.sampling.settings import DEFAULT_SAMPLER, DEFAULTS, Recommendations
 from driftguide.support.errors import InputError
 from driftguide.training.timesteps import TimestepDensity
 
@@ -112,13 +112,16 @@ def denoiser_recommendations() -> Recommendations:
     return {sampler: {"steps": max(values["steps"], SAMPLING_STEPS)} for sampler, values in DEFAULTS.items()}
 
 
-def classifier_recommendations(kind: str, schedule: Schedule) -> Recommendations:
+def student_recommendations() -> Recommendations:
+    """A student is less sure than a classifier that saw labels, so it keeps the full scale at any quality."""
+    return {DEFAULT_SAMPLER: {"scale": DEFAULTS[DEFAULT_SAMPLER]["scale"]}}
+
+
+def feature_head_recommendations(schedule: Schedule) -> Recommendations:
     """A gradient through the U-Net is rough, so it needs the cap and more steps under every sampler.
 
     It also costs as much as the denoiser, so it stops once the noise is too faint to change the class.
     """
-    if kind != "feature-head":
-        return {}
     interval = (int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1)
     return {
         sampler: {"steps": max(values["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
