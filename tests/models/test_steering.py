@@ -140,7 +140,7 @@ def test_distilling_needs_no_labels_and_resumes(trained):
 
 def test_a_feature_head_is_distilled_from_given_images(trained, bars):
     result = driftguide.distil(
-        trained, ORDINARY, "head", data=bars, kind="feature-head", steps=2, device="cpu"
+        trained, ORDINARY, "head", classes="down", data=bars, kind="feature-head", steps=2, device="cpu"
     )
-    assert result["kind"] == "feature-head"
+    assert (result["kind"], result["classes"]) == ("feature-head", ["down", "any other"])
     assert not Path("head/classifier-training/samples").exists()

@@ -138,7 +138,8 @@ def distil(
     classifier: Annotated[str, option(help="An image classifier's hub id or folder.", metavar="NAME")],
     out: Annotated[Path, option(help="The model folder to make, or to resume.", metavar="DIR")],
     classes: Annotated[
-        list[str] | None, option("--class", help="Keep only these of its classes. Repeat it.", metavar="NAME")
+        list[str] | None,
+        option("--class", help="Keep this class, and pool the rest. Repeat it.", metavar="NAME"),
     ] = None,
     n: Annotated[int | None, option("-n", help="Samples to learn from. Default: 1,500.")] = None,
     data: Annotated[Path | None, option(help="Learn from these images instead. They need no labels.")] = None,

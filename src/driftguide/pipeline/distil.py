@@ -1,12 +1,10 @@
 """`distil`: turn a classifier that never saw noise into a noise-aware one, with no labelled data."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from driftguide.checkpoints.sources import Source
 from driftguide.data.image_set import ImageSet
@@ -14,13 +12,13 @@ from driftguide.guidance.clean import CleanClassifier
 from driftguide.pipeline.class_names import Classes, find_classes
 from driftguide.pipeline.classifier_training import check_free, fit_classifier
 from driftguide.pipeline.inputs import Data, as_images
+from driftguide.pipeline.lessons import chosen_classes, every_class_found
 from driftguide.pipeline.loading import load_denoiser, read_guide
 from driftguide.pipeline.model import Model
 from driftguide.pipeline.training_run import sort_options
-from driftguide.support.console import log, progress_bar
+from driftguide.support.console import progress_bar
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
-from driftguide.support.names import listing
 from driftguide.support.records import given
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
 from driftguide.support.world import World
@@ -31,8 +29,6 @@ DEFAULT_IMAGES = 1500
 DEFAULT_MINUTES = 15
 _KINDS = ("convolutional", "feature-head")
 _SAVED_TOGETHER = 100
-_TEACHER_BATCH = 16
-_LEAST_IMAGES_A_CLASS = 3
 # A convolutional student asks the teacher about every example, which only a small teacher can keep up with.
 _SMALL_TEACHER = 5_000_000
 
@@ -54,7 +50,8 @@ def distil(
     """Train a noise-aware classifier into `out` on what `classifier` says of the model's own samples.
 
     Args:
-        classes: The teacher's classes to keep. The default is all that it finds among the samples.
+        classes: The teacher's classes to keep. The rest become the class "any other". The default is all
+            that it finds among the samples.
         data: Images to use in place of `n` fresh samples (1,500). Their labels are not read.
         options: As for `train`.
     """
@@ -69,7 +66,7 @@ def distil(
     if kind not in (None, *_KINDS):
         raise InputError(f"Unknown kind '{kind}'. Choose {' or '.join(_KINDS)}.")
     n = DEFAULT_IMAGES if n is None else n
-    if len(kept) < 2 or n < 1:
+    if len(teacher.classes) < 2 or n < 1:
         raise InputError("A classifier needs at least two classes to tell apart, and at least one sample.")
     folder = RunFolder(Path(out).expanduser(), "classifier", World.join(chosen_device))
     asked = given({"teacher": teacher.digest or teacher.name, "kind": kind, "flip": flip, "seed": seed})
@@ -84,14 +81,15 @@ def distil(
         images = folder.world.on_leader(lambda: _own_samples(sampler, folder.path / "samples", n, own_seed))
     else:
         images = as_images(data, **reading).training_images().as_format(denoiser.spec.image).resized_once()
-    images = _labelled(images, _restricted(teacher, kept, chosen_device), asked=bool(classes))
-    kept = [list(teacher.classes).index(name) for name in images.classes or []]
+    if len(kept) < len(teacher.classes):
+        lesson = chosen_classes(images, teacher, kept, chosen_device)
+    else:
+        lesson = every_class_found(images, teacher, chosen_device)
     small = (
         not isinstance(teacher.network, torch.nn.Module) or parameter_count(teacher.network) < _SMALL_TEACHER
     )
     asked.setdefault("kind", stored.kind if stored else "convolutional" if small else "feature-head")
-    taught = _restricted(teacher, kept, chosen_device)
-    return fit_classifier(images, denoiser, asked, folder, run_options, chosen_device, taught)
+    return fit_classifier(lesson.images, denoiser, asked, folder, run_options, chosen_device, lesson.teacher)
 
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
@@ -108,30 +106,3 @@ def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
             parts.append(read_tensors(path)["images"])
             advance(len(indices))
     return ImageSet.from_tensor(torch.cat(parts), [None] * count, model.image.peak)
-
-
-def _restricted(teacher: CleanClassifier, kept: list[int], device: torch.device) -> CleanClassifier:
-    def logits(x0: Tensor) -> Tensor:
-        return torch.cat([teacher(part.to(device))[:, kept].cpu() for part in x0.split(_TEACHER_BATCH)])
-
-    return CleanClassifier(logits, [teacher.classes[label] for label in kept])
-
-
-@torch.no_grad()
-def _labelled(images: ImageSet, teacher: CleanClassifier, *, asked: bool) -> ImageSet:
-    """The teacher's choices balance the classes in training, and are what accuracy is measured against."""
-    rows = images.rows.copy()
-    with progress_bar("Labelling", len(images)) as advance:
-        for indices, batch in images.batches(_SAVED_TOGETHER):
-            rows["label"][indices] = teacher(batch).argmax(1).numpy()
-            advance(len(indices))
-    labelled = replace(images, rows=rows, classes=list(teacher.classes))
-    rare = [name for name, count in labelled.class_counts.items() if count < _LEAST_IMAGES_A_CLASS]
-    if len(teacher.classes) - len(rare) < 2 or (asked and rare):
-        raise InputError(
-            f"The classifier finds fewer than {_LEAST_IMAGES_A_CLASS} images of: {listing(rare, 10)}. "
-            "Raise -n, or choose classes that the model can make."
-        )
-    if rare:
-        log.warning(f"Left out {len(rare):,} classes that hardly occur among the images: {listing(rare, 5)}.")
-    return labelled.with_classes([name for name in teacher.classes if name not in set(rare)])
