@@ -15,6 +15,7 @@ import driftguide as dg
 from benchmarks.commands import read_samples, report, run
 from benchmarks.judge import Judge
 from benchmarks.peers import diffusers_unet, sample_by_hand
+from driftguide.acceleration import processor
 
 PEERS = {
     "reference recipe": ("ancestral", 250, 10.0),
@@ -31,9 +32,10 @@ CALL_BATCH = 16
 def one_call(model: dg.Model, unet: torch.nn.Module) -> None:
     x = torch.randn(CALL_BATCH, *model.image.shape, device=model.device)
     timesteps = torch.full((CALL_BATCH,), 300, device=model.device)
-    networks = {"diffusers": unet} | {name: model.tuned_network(name) for name in ("auto", "float32", "int8")}
+    precisions = ["auto", "float32", "int8"] + ["bfloat16"] * processor.has_fast_bfloat16()
+    networks = {"diffusers": unet} | {name: model.tuned_network(name) for name in precisions}
     times: dict[str, list[float]] = {name: [] for name in networks}
-    for _ in range(6):
+    for _ in range(21):
         for name, network in networks.items():
             began = time.perf_counter()
             network(x, timesteps)
@@ -79,7 +81,7 @@ def main(
     n: int = 500,
     peer_n: int = 100,
     reference_n: int = 10,
-    seed: int = 2026,
+    seed: int = 2027,
     search: bool = False,
 ) -> None:
     """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""

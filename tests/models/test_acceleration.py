@@ -8,9 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import driftguide
 from driftguide import InputError, Schedule
-from driftguide.acceleration import choice, int8, tuned_unet
+from driftguide.acceleration import choice, int8, processor, tuned_unet
 from driftguide.acceleration.calibration import Calibration
+from driftguide.acceleration.products import GroupedWinogradConv, UnfusedAttention
 from driftguide.acceleration.winograd import WinogradConv
+from driftguide.networks.layers import Attention
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 from tests.helpers import assert_same, bar_logits, last, randomised
@@ -27,13 +29,39 @@ def wide(trained, monkeypatch):
     return driftguide.load(trained, device="cpu")
 
 
+@pytest.fixture(params=[False, pytest.param(True, marks=x86)], ids=["MKL", "oneDNN"])
+def either_library(request, monkeypatch):
+    monkeypatch.setattr(processor, "has_slow_products", lambda: request.param)
+
+
+@pytest.mark.parametrize("form", [WinogradConv, pytest.param(GroupedWinogradConv, marks=x86)])
 @given(sides, sides, st.booleans(), st.integers(1, 40))
 @torch.no_grad()
-def test_winograd_is_a_convolution_at_any_size(height, width, doubles, count):
+def test_winograd_is_a_convolution_at_any_size(form, height, width, doubles, count):
     torch.manual_seed(0)
     layer, x = nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
     expected = layer(F.interpolate(x, scale_factor=2) if doubles else x)
-    assert_same(WinogradConv(layer, doubles=doubles)(x), expected, atol=2e-5)
+    assert_same(form(layer, doubles=doubles)(x), expected, atol=2e-5)
+
+
+@given(sides, sides, st.sampled_from([1, 2, 4]))
+@torch.no_grad()
+def test_unfused_attention_equals_the_fused(height, width, heads):
+    torch.manual_seed(0)
+    layer, x = randomised(Attention(8, heads, nn.GroupNorm(2, 8))), torch.randn(2, 8, height, width)
+    assert_same(UnfusedAttention(layer)(x), layer(x), atol=1e-5)
+
+
+@x86
+@torch.no_grad()
+def test_int8_computes_in_float32_between_16_bit_maps():
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(32, 32, 3, padding=1), (torch.randn(2, 32, 6, 7) + 1).bfloat16()
+    whole, wide_x = int8.Int8Conv(layer.weight, layer.bias, torch.ones(32)), x.float()
+    expected = whole(wide_x).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(whole(x), expected)
+    assert torch.equal(wide_x, x.float())
 
 
 @x86
@@ -62,7 +90,7 @@ def test_int8_does_not_saturate_on_the_largest_products():
     "options", [{}, {"downsample_padding": 0}, {"resample": "residual", "scale_shift": True}]
 )
 @torch.no_grad()
-def test_a_tuned_unet_is_the_same_function(options, monkeypatch):
+def test_a_tuned_unet_is_the_same_function(options, monkeypatch, either_library):
     monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 8)
     config = UNetConfig(
         channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, up_attention=(1,), **options
@@ -96,8 +124,12 @@ def test_reused_features_give_the_whole_network_on_the_same_input(widths, blocks
     assert not torch.allclose(unet(other, t, None, cache), unet(other, t), atol=1e-3)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("int8", marks=x86)])
-def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision):
+@pytest.mark.parametrize(
+    ("precision", "fast_bfloat16"),
+    [("bfloat16", True), pytest.param("int8", False, marks=x86), pytest.param("int8", True, marks=x86)],
+)
+def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision, fast_bfloat16, monkeypatch):
+    monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: fast_bfloat16)
     exact, lossy = (wide.sample("all", 6, precision=chosen, steps=6) for chosen in ("float32", precision))
     assert (exact.manifest["precision"], lossy.manifest["precision"]) == ("float32", precision)
     assert (lossy.images - exact.images).abs().mean() < 0.03

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from driftguide.networks.layers import Downsample, Upsample
 
 _USUAL_BATCH = 16
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 # Below this many positions, torch's channels-last group norm is several times slower in 16 bits than in 32.
 _LARGE_MAP = 1024
 
@@ -17,7 +18,6 @@ class PackedConv(nn.Module):
     def __init__(self, layer: nn.Conv2d, size: tuple[int, int]) -> None:
         super().__init__()
         assert layer.bias is not None
-        self.doubles = isinstance(layer, Upsample)
         self.pads_far_sides = isinstance(layer, Downsample) and layer.padding == (0, 0)
         self.geometry = (layer.padding, layer.stride, layer.dilation, 1)
         sides = [side * layer.stride[0] + self.pads_far_sides for side in size]
@@ -27,14 +27,31 @@ class PackedConv(nn.Module):
         self.offset = layer.bias.detach().bfloat16()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        if self.doubles:
-            x = F.interpolate(x, scale_factor=2)
         if self.pads_far_sides:
             x = F.pad(x, (0, 1, 0, 1))
         x = x.to(torch.bfloat16, memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(
             x, self.packed, self.offset, *self.geometry, "none", [], ""
         )
+
+
+class PackedUpsample(nn.Module):
+    """Close to `layer`. Each of the four pixels that one turns into is a 2×2 convolution of the small map."""
+
+    def __init__(self, layer: Upsample, size: tuple[int, int]) -> None:
+        super().__init__()
+        taps, self.corners = layer.summed_taps().detach(), nn.ModuleList()
+        for row, column in _CORNERS:
+            corner = nn.Conv2d(layer.in_channels, layer.out_channels, 2, padding=1, device="meta")
+            corner.weight, corner.bias = nn.Parameter(taps[..., row::2, column::2].contiguous()), layer.bias
+            self.corners.append(PackedConv(corner, (size[0] // 2, size[1] // 2)))
+
+    def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+        count, channels, height, width = x.shape
+        doubled = x.new_empty(count, 2 * height, 2 * width, channels, dtype=torch.bfloat16).movedim(-1, 1)
+        for (row, column), corner in zip(_CORNERS, self.corners, strict=True):
+            doubled[..., row::2, column::2] = corner(x)[..., row : row + height, column : column + width]
+        return doubled
 
 
 class WideningNorm(nn.Module):

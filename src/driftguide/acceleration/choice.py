@@ -1,7 +1,6 @@
 """Choosing the fastest form of a network that this machine runs well and that passes its own check."""
 
 import hashlib
-import platform
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
@@ -9,7 +8,7 @@ from typing import get_args
 import torch
 
 from driftguide import __version__
-from driftguide.acceleration import int8
+from driftguide.acceleration import int8, processor
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.tuned_unet import Precision, TunedUNet, wide_layers
 from driftguide.diffusion.prediction import Target
@@ -38,8 +37,7 @@ def candidates(device: torch.device) -> list[Precision]:
 
 
 def _runs_int8(device: torch.device) -> bool:
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+    return device.type == "cpu" and processor.has_onednn()
 
 
 @dataclass

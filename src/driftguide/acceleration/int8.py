@@ -28,14 +28,18 @@ class Int8Conv(nn.Module):
         low = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True)
         high = (x.amax((2, 3), keepdim=True) * self.shrink).amax(1, keepdim=True)
         step = ((high - low) / 255).clamp(min=1e-12)
-        # The cast cuts off, so adding a half rounds. torch vectorises it only by way of a signed type.
-        whole = torch.addcmul(0.5 - low / step, x, self.shrink / step).to(torch.int16).to(torch.uint8)
+        scaled = x.float()
+        spare = None if scaled is x else scaled
+        scaled = torch.addcmul(0.5 - low / step, scaled, self.shrink / step, out=spare)
+        # The cast cuts off, so the added half rounds. torch vectorises it only by way of a signed type.
+        whole = scaled.to(torch.int16).to(torch.uint8)
         padding = self.summed_taps.shape[2] // 2
         # A zero point would cost a fifth of the speed. What `low` adds is a fixed map, times `low`.
-        of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
+        with torch.autocast("cpu", enabled=False):
+            of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
         of_low = of_low.contiguous(memory_format=torch.channels_last)
         result = _convolve(whole, self.packed, self.steps, padding)
-        return torch.addcmul(self.offset, result, step, out=result).addcmul_(of_low, low)
+        return torch.addcmul(self.offset, result, step, out=result).addcmul_(of_low, low).to(x.dtype)
 
 
 class Int8Linear(Int8Conv):

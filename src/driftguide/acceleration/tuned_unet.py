@@ -9,11 +9,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from driftguide.acceleration.bfloat16 import PackedConv, WideningNorm
+from driftguide.acceleration import processor
+from driftguide.acceleration.bfloat16 import PackedConv, PackedUpsample, WideningNorm
 from driftguide.acceleration.in_place import InPlaceBlock
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
+from driftguide.acceleration.products import GroupedWinogradConv, PackedLinear, UnfusedAttention
 from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
-from driftguide.networks.layers import ResidualBlock, Upsample
+from driftguide.networks.layers import Attention, ResidualBlock, Upsample
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 
@@ -37,6 +39,8 @@ class TunedUNet(nn.Module):
     ) -> None:
         super().__init__()
         self.precision, self._room = precision, _MOST_KERNEL_BYTES
+        # Around 8-bit convolutions, moving the maps is most of the work, and 16 bits halve it.
+        self._in_16_bits = precision == "bfloat16" or (precision == "int8" and processor.has_fast_bfloat16())
         self.unet = copy.deepcopy(unet, {id(weight): weight for weight in unet.parameters()})
         if next(unet.parameters()).device.type != "cpu":
             return
@@ -46,8 +50,10 @@ class TunedUNet(nn.Module):
             if faster := self._faster(unet.get_submodule(name), size, (peaks or {}).get(name)):
                 self.unet.set_submodule(name, faster)
         for name, part in reversed(list(self.unet.named_modules())):
-            if isinstance(part, nn.GroupNorm) and precision == "bfloat16":
+            if isinstance(part, nn.GroupNorm) and self._in_16_bits:
                 self.unet.set_submodule(name, WideningNorm(part))
+            elif isinstance(part, Attention) and self._in_16_bits and processor.has_slow_products():
+                self.unet.set_submodule(name, UnfusedAttention(part))
             elif isinstance(part, ResidualBlock):
                 self.unet.set_submodule(name, InPlaceBlock(part))
 
@@ -58,28 +64,36 @@ class TunedUNet(nn.Module):
             # x_0 would still depend on x, so a gradient would come out, wrong and with no error.
             raise RuntimeError("The tuned network has no gradient. Use `model.denoiser` under autograd.")
         half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
-        with torch.no_grad(), half() if self.precision == "bfloat16" else without_tf32(x.device):
+        with torch.no_grad(), half() if self._in_16_bits else without_tf32(x.device):
             return self.unet(x, timesteps, labels, cache).float()
 
     def _faster(self, layer: nn.Module, size: tuple[int, int], peaks: Tensor | None) -> nn.Module | None:
-        if self.precision == "int8" and peaks is not None:
-            assert isinstance(layer, nn.Conv2d | nn.Linear)
-            assert layer.bias is not None
-            if isinstance(layer, nn.Linear):
+        peaks = peaks if self.precision == "int8" else None
+        if isinstance(layer, nn.Linear):
+            if self._in_16_bits:
+                return None
+            if peaks is not None:
                 return Int8Linear(layer.weight[..., None, None], layer.bias, peaks)
+            return PackedLinear(layer) if processor.has_slow_products() else None
+        assert isinstance(layer, nn.Conv2d)
+        assert layer.bias is not None
+        if peaks is not None:
             return Int8Conv(layer.weight, layer.bias, peaks)
-        if not isinstance(layer, nn.Conv2d):
+        if not self._in_16_bits:
+            return self._winograd(layer, size)
+        if not processor.runs_bfloat16():
             return None
-        if self.precision == "bfloat16":
-            native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-            return PackedConv(layer, size) if native else None
+        return PackedUpsample(layer, size) if isinstance(layer, Upsample) else PackedConv(layer, size)
+
+    def _winograd(self, layer: nn.Conv2d, size: tuple[int, int]) -> nn.Module | None:
         weights = layer.in_channels * layer.out_channels
         needed = 4 * weights * POINTS**2
         pays = min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
         if not (layer.kernel_size == (3, 3) and layer.stride == (1, 1) and pays and needed <= self._room):
             return None
         self._room -= needed
-        return WinogradConv(layer, doubles=isinstance(layer, Upsample))
+        form = GroupedWinogradConv if processor.has_slow_products() else WinogradConv
+        return form(layer, doubles=isinstance(layer, Upsample))
 
 
 def wide_layers(unet: UNet) -> dict[str, nn.Module]:

@@ -14,12 +14,13 @@ TILE = 4
 POINTS = TILE + 2
 # Points close to 1 in size, with their negatives and inverses, keep the rounding small.
 _FINITE_POINTS = (0, 2 / 3, -2 / 3, 1.5, -1.5)
-# Images go through in groups: enough tiles to keep the multiplication busy, few enough to stay in the cache.
-_TILES_AT_ONCE = 256
 
 
 class WinogradConv(nn.Module):
     """Equals `convolution`, which has padding 1. With `doubles`, each pixel is first repeated 2×2."""
+
+    # Images go through in groups: enough tiles to keep the product busy, few enough to stay in the cache.
+    TILES_AT_ONCE = 256
 
     def __init__(self, convolution: nn.Conv2d, *, doubles: bool = False) -> None:
         super().__init__()
@@ -31,25 +32,26 @@ class WinogradConv(nn.Module):
         self.offset = torch.zeros(taps.shape[3]) if convolution.bias is None else convolution.bias.detach()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        (count, channels, height, width), stride = x.shape, self.stride
+        (count, _, height, width), stride = x.shape, self.stride
         window, outputs = self.to_points.shape[1], len(self.offset)
         rows, columns = -(-height // stride), -(-width // stride)
         padding = (0, 0, 1, 1 + -width % stride, 1, 1 + -height % stride)
         result = x.new_empty(count, rows, TILE, columns, TILE, outputs)
-        size = max(1, _TILES_AT_ONCE // (rows * columns))
+        size = max(1, self.TILES_AT_ONCE // (rows * columns))
         for part, out in zip(x.permute(0, 2, 3, 1).split(size), result.split(size), strict=True):
             tiles = F.pad(part, padding).unfold(1, window, stride).unfold(2, window, stride)
-            values = self.to_points @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(window, -1)
-            values = self.to_points @ values.view(POINTS, window, -1)
-            values = self.from_points @ (values.view(POINTS**2, -1, channels) @ self.kernels).view(POINTS, -1)
-            values = self.from_points @ values.view(TILE, POINTS, -1)
-            torch.add(
-                values.view(TILE, TILE, -1, rows, columns, outputs).permute(2, 3, 0, 4, 1, 5),
-                self.offset,
-                out=out,
-            )
+            torch.add(self._convolve(tiles), self.offset, out=out)
         image = result.view(count, rows * TILE, columns * TILE, outputs).permute(0, 3, 1, 2)
         return image[..., : height * TILE // stride, : width * TILE // stride]
+
+    def _convolve(self, tiles: Tensor) -> Tensor:
+        """(images, rows, columns, channels, y, x) -> (images, rows, y, columns, x, outputs)."""
+        _, rows, columns, channels, window, _ = tiles.shape
+        values = self.to_points @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(window, -1)
+        values = self.to_points @ values.view(POINTS, window, -1)
+        values = self.from_points @ (values.view(POINTS**2, -1, channels) @ self.kernels).view(POINTS, -1)
+        values = self.from_points @ values.view(TILE, POINTS, -1)
+        return values.view(TILE, TILE, -1, rows, columns, len(self.offset)).permute(2, 3, 0, 4, 1, 5)
 
 
 @cache

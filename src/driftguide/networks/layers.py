@@ -122,8 +122,11 @@ class Upsample(nn.Conv2d):
     def __init__(self, width: int) -> None:
         super().__init__(width, width, 3, padding=1)
 
-    def forward(self, input: Tensor, embedding: Tensor | None = None) -> Tensor:
+    def summed_taps(self) -> Tensor:
         padded = F.pad(self.weight, (1, 1, 1, 1))
         rows = padded[:, :, 1:] + padded[:, :, :-1]
-        taps = rows[..., 1:] + rows[..., :-1]
+        return rows[..., 1:] + rows[..., :-1]
+
+    def forward(self, input: Tensor, embedding: Tensor | None = None) -> Tensor:
+        taps = self.summed_taps()
         return F.conv_transpose2d(input, taps.flip(2, 3).transpose(0, 1), self.bias, stride=2, padding=1)

@@ -1,0 +1,70 @@
+"""Layers that send their matrix products to oneDNN, for processors on which torch's own are slow."""
+
+import torch
+from torch import Tensor, nn
+
+from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
+from driftguide.networks.layers import Attention
+
+_USUAL_TOKENS = 4096
+# The scores are held whole, and grow as the square of this.
+_MOST_POSITIONS = 256
+
+
+class GroupedWinogradConv(WinogradConv):
+    """The products at all the points are one 1×1 convolution, with a group for each point."""
+
+    TILES_AT_ONCE = 128
+    GEOMETRY = ((0, 0), (1, 1), (1, 1), POINTS**2)
+
+    def __init__(self, convolution: nn.Conv2d, *, doubles: bool = False) -> None:
+        super().__init__(convolution, doubles=doubles)
+        self.kernels = torch.ops.mkldnn._reorder_convolution_weight(
+            self.kernels.mT.flatten(0, 1)[..., None, None],
+            *self.GEOMETRY,
+            [1, POINTS**2 * convolution.in_channels, self.TILES_AT_ONCE, 1],
+        )
+
+    def _convolve(self, tiles: Tensor) -> Tensor:
+        (_, rows, columns, channels, window, _), outputs = tiles.shape, len(self.offset)
+        values = self.to_points @ tiles.movedim(3, -1).reshape(-1, window, window * channels)
+        values = self.to_points @ values.view(-1, window, channels)
+        values = values.view(1, -1, 1, POINTS**2 * channels).movedim(-1, 1)
+        values = torch.ops.mkldnn._convolution_pointwise(
+            values, self.kernels, None, *self.GEOMETRY, "none", [], ""
+        )
+        values = self.from_points @ values.movedim(1, -1).reshape(-1, POINTS, POINTS * outputs)
+        values = self.from_points @ values.view(-1, POINTS, outputs)
+        return values.view(-1, rows, columns, TILE, TILE, outputs).transpose(2, 3)
+
+
+class PackedLinear(nn.Module):
+    """Equals `layer`, in float32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_TOKENS)
+        self.offset = layer.bias.detach()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+
+
+class UnfusedAttention(nn.Module):
+    """Equals `attention`. In bfloat16, torch gives plain products to oneDNN, and fused attention to MKL."""
+
+    def __init__(self, attention: Attention) -> None:
+        super().__init__()
+        self.attention = attention
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer = self.attention
+        if x.shape[2] * x.shape[3] > _MOST_POSITIONS:
+            return layer(x)
+        tokens = layer.norm(x).flatten(2).mT
+        query, key, value = (
+            project(tokens).unflatten(2, (layer.heads, -1)).transpose(1, 2)
+            for project in (layer.query, layer.key, layer.value)
+        )
+        mixed = (query @ key.mT).mul_(query.shape[-1] ** -0.5).softmax(-1) @ value
+        return x + layer.out(mixed.transpose(1, 2).flatten(2)).mT.unflatten(2, x.shape[2:])
