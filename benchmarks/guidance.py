@@ -67,7 +67,7 @@ def draw(rows: dict[str, dict[str, Any]], path: Path) -> None:
                 marker = "s" if name in PEERS else "o"
                 label = name if measure == "class_rate" else None
                 axes.plot(row["seconds_an_image"], row[measure], marker, color=f"C{number}", label=label)
-        axes.set(xscale="log", xlabel="seconds an image", title=title, xlim=(0.05, 40))
+        axes.set(xscale="log", xlabel="seconds an image", title=title)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
         axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")
