@@ -10,7 +10,7 @@ import driftguide
 from driftguide import InputError, Schedule
 from driftguide.acceleration import choice, int8, processor, tuned_unet
 from driftguide.acceleration.calibration import Calibration
-from driftguide.acceleration.products import GroupedWinogradConv, UnfusedAttention
+from driftguide.acceleration.products import GroupedWinogradConv, unfused_attention
 from driftguide.acceleration.winograd import WinogradConv
 from driftguide.networks.layers import Attention
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
@@ -49,7 +49,9 @@ def test_winograd_is_a_convolution_at_any_size(form, height, width, doubles, cou
 def test_unfused_attention_equals_the_fused(height, width, heads):
     torch.manual_seed(0)
     layer, x = randomised(Attention(8, heads, nn.GroupNorm(2, 8))), torch.randn(2, 8, height, width)
-    assert_same(UnfusedAttention(layer)(x), layer(x), atol=1e-5)
+    fused = layer(x)
+    layer.kernel = unfused_attention
+    assert_same(layer(x), fused, atol=1e-5)
 
 
 @x86

@@ -1,10 +1,10 @@
 """Layers that send their matrix products to oneDNN, for processors on which torch's own are slow."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
-from driftguide.networks.layers import Attention
 
 _USUAL_TOKENS = 4096
 # The scores are held whole, and grow as the square of this.
@@ -50,21 +50,8 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
 
 
-class UnfusedAttention(nn.Module):
-    """Equals `attention`. In bfloat16, torch gives plain products to oneDNN, and fused attention to MKL."""
-
-    def __init__(self, attention: Attention) -> None:
-        super().__init__()
-        self.attention = attention
-
-    def forward(self, x: Tensor) -> Tensor:
-        layer = self.attention
-        if x.shape[2] * x.shape[3] > _MOST_POSITIONS:
-            return layer(x)
-        tokens = layer.norm(x).flatten(2).mT
-        query, key, value = (
-            project(tokens).unflatten(2, (layer.heads, -1)).transpose(1, 2)
-            for project in (layer.query, layer.key, layer.value)
-        )
-        mixed = (query @ key.mT).mul_(query.shape[-1] ** -0.5).softmax(-1) @ value
-        return x + layer.out(mixed.transpose(1, 2).flatten(2)).mT.unflatten(2, x.shape[2:])
+def unfused_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """In bfloat16, torch gives plain products to oneDNN, and fused attention to MKL."""
+    if query.shape[-2] > _MOST_POSITIONS:
+        return F.scaled_dot_product_attention(query, key, value)
+    return (query @ key.mT).mul_(query.shape[-1] ** -0.5).softmax(-1) @ value

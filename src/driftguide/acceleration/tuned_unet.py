@@ -13,7 +13,7 @@ from driftguide.acceleration import processor
 from driftguide.acceleration.bfloat16 import PackedConv, PackedUpsample, WideningNorm
 from driftguide.acceleration.in_place import InPlaceBlock
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
-from driftguide.acceleration.products import GroupedWinogradConv, PackedLinear, UnfusedAttention
+from driftguide.acceleration.products import GroupedWinogradConv, PackedLinear, unfused_attention
 from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
 from driftguide.networks.layers import Attention, ResidualBlock, Upsample
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
@@ -53,7 +53,7 @@ class TunedUNet(nn.Module):
             if isinstance(part, nn.GroupNorm) and self._in_16_bits:
                 self.unet.set_submodule(name, WideningNorm(part))
             elif isinstance(part, Attention) and self._in_16_bits and processor.has_slow_products():
-                self.unet.set_submodule(name, UnfusedAttention(part))
+                part.kernel = unfused_attention
             elif isinstance(part, ResidualBlock):
                 self.unet.set_submodule(name, InPlaceBlock(part))
 

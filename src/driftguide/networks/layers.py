@@ -1,12 +1,15 @@
 """The layers that the networks share."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.diffusion.schedule import Level, onto
+
+AttentionKernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def sinusoids(timesteps: Tensor, width: int, *, cosines_first: bool, shift: float) -> Tensor:
@@ -25,10 +28,16 @@ def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
     return layer
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    heads: int,
+    kernel: AttentionKernel = F.scaled_dot_product_attention,
+) -> Tensor:
     """Tokens are (batch, positions, channels), with each head's channels together."""
     query, key, value = (tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    return kernel(query, key, value).transpose(1, 2).flatten(2)
 
 
 class NoiseEmbedding(nn.Module):
@@ -90,6 +99,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, norm: nn.Module) -> None:
         super().__init__()
         self.heads = heads
+        self.kernel: AttentionKernel = F.scaled_dot_product_attention
         self.norm = norm
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(width, width)
@@ -98,7 +108,7 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.norm(x).flatten(2).transpose(1, 2)
-        mixed = attend(self.query(tokens), self.key(tokens), self.value(tokens), self.heads)
+        mixed = attend(self.query(tokens), self.key(tokens), self.value(tokens), self.heads, self.kernel)
         return x + self.out(mixed).transpose(1, 2).unflatten(2, x.shape[2:])
 
 
