@@ -14,7 +14,6 @@ from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.settings import Qualities, Recommendations, SamplerName
-from driftguide.support.names import fold
 from driftguide.support.records import Record, Versioned
 
 ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
@@ -102,5 +101,5 @@ class AutoencoderSpec(Versioned):
 
 
 def _check_classes(classes: list[str], count: int) -> None:
-    if len(classes) != count or len({fold(name) for name in classes} - {""}) != count:
+    if len(classes) != count or len({name.strip() for name in classes} - {""}) != count:
         raise ValueError(f"'classes' must hold {count} distinct names, one for each class of the network")

@@ -14,7 +14,7 @@ from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.judge import Judge
 from driftguide.evaluation.metrics import NEIGHBOURS, Estimate
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, listing
 
 Scores = dict[str, Any]
 MEASURES = ("frechet", "kid", "precision", "recall", "class_rate")
@@ -94,8 +94,7 @@ def fit_judge(labelled: ImageSet, network: FeatureNetwork, most: int, seed: int)
 def check_classes(asked: Sequence[str], owner: str, known: ImageSet, title: str) -> None:
     """Classes are matched by name, never by their order."""
     present = [name for name, count in known.class_counts.items() if count]
-    folded = {fold(name) for name in present}
-    if unknown := [name for name in asked if fold(name) not in folded]:
+    if unknown := [name for name in asked if find_name(name, present) is None]:
         raise InputError(
             f"{owner} classes that {title} lacks: {listing(unknown, 10)}. That has: {listing(present, 20)}. "
             "Give both the same names; --class-names names the labels 0, 1, 2 of the reference."

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, fold, listing
 
 Classes = str | int | Sequence[str | int] | None
 Blend = Mapping[str, float] | Sequence[str] | None
@@ -44,8 +44,8 @@ def _weighted(text: str, known: Sequence[str]) -> tuple[str, float]:
 
 
 def _find(name: str, known: Sequence[str]) -> int:
-    if name in known and known.count(name) == 1:
-        return known.index(name)
+    if (place := find_name(name, known)) is not None:
+        return place
     wanted, synonyms = fold(name), [list(map(fold, label.split(","))) for label in known]
     found = [at for at, label in enumerate(known) if fold(label) == wanted]
     found = found or [at for at, words in enumerate(synonyms) if wanted in words]

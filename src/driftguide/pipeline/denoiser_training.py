@@ -27,7 +27,7 @@ from driftguide.pipeline.training_run import (
 )
 from driftguide.plots.grid import Grid
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold
+from driftguide.support.names import find_name
 from driftguide.support.records import given
 from driftguide.training import presets
 from driftguide.training.denoising import Denoising
@@ -127,8 +127,8 @@ def _new_recipe(
 def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None, classes: list[str] | None) -> UNet:
     if base is None:
         return UNet(recipe.network)
-    known = {fold(name): row for row, name in enumerate(base.spec.classes or [])}
-    return transplant(base.network, recipe.network, [known.get(fold(name)) for name in classes or []])
+    rows = [find_name(name, base.spec.classes or []) for name in classes or []]
+    return transplant(base.network, recipe.network, rows)
 
 
 def _describe(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.process import diffuse
 from driftguide.pipeline.class_names import Classes
 from driftguide.pipeline.edit_inputs import Originals, Pictures, read_mask, source_name
-from driftguide.pipeline.job import Job
+from driftguide.pipeline.job import Job, Progress
 from driftguide.pipeline.samples import Samples
 from driftguide.pipeline.steering import Steering
 from driftguide.plots.edits import EditSheet, difference_map
@@ -56,6 +57,7 @@ class EditJob(Job):
         strength: float | None = None,
         seed: int = 0,
         batch_size: int | None = None,
+        progress: Progress | None = None,
         **steering: Any,
     ) -> None:
         self.method = method or ("invert" if mask is None else "noise")
@@ -71,7 +73,7 @@ class EditJob(Job):
         self.originals = Originals(images, model.image)
         self.mask_name = None if mask is None else source_name(mask)
         self.mask = None if mask is None else read_mask(mask, self.originals, model.image).to(model.device)
-        super().__init__(model, self.steering.classes, len(self.originals), seed, batch_size)
+        super().__init__(model, self.steering.classes, len(self.originals), seed, batch_size, progress)
 
         settings, schedule = self.steering.settings, model.schedule
         settings.levels(schedule)  # Refuses a number of steps that no grid has.
@@ -103,10 +105,12 @@ class EditJob(Job):
         steering, originals = self.steering, self.originals.images(indices).to(self.model.device)
         noise, steering.calls = Noise(self.seed, indices, self.model.image.shape), 0
         passes = 1 + steering.steers + (self.method == "invert")
+        total, numbers = passes * (len(self.levels) - 1) - (self.method == "invert"), count(1)
 
         def end_of(steps: Iterator[Step]) -> Tensor:
             for step in steps:
-                advance(1 / (passes * (len(self.levels) - 1)))
+                advance(1 / total)
+                self.progress(next(numbers), total)
                 x = step.x
             return x
 

@@ -22,7 +22,7 @@ from driftguide.sampling.samplers import ddpm
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import report_folder
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, listing
 from driftguide.training.points import fit_points
 
 DEFAULT_STEPS = 2400
@@ -138,15 +138,15 @@ def _draw_process(folder: Path, toy: _Toy, data: Panel, walk: dict[int, Tensor])
 
 
 def _choose_class(points: Points, label: str | None) -> int | None:
-    names = [fold(name) for name in points.classes]
-    if label is not None and (fold(label) not in names or len(names) < 2):
+    names = points.classes
+    if label is not None and (find_name(label, names) is None or len(names) < 2):
         raise InputError(
             f"Cannot guide towards '{label}'. The classes are: {listing(points.classes) or 'none'}."
         )
     if len(names) < 2:
         log.warning("The points have no labels of two classes or more, so guidance is not drawn.")
         return None
-    return 1 if label is None else names.index(fold(label))
+    return 1 if label is None else find_name(label, names)
 
 
 def _class_rate(samples: Tensor, xy: Tensor, labels: Tensor, target: int) -> float:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_COUNT = 16
 _SLOW_BATCH, _QUICK_BATCH = 16, 2
+Progress = Callable[[int, int], None]
+"""Told the number of each step of a batch, and how many there are. Raise in it to cancel."""
 
 
 class Batch(NamedTuple):
@@ -31,8 +33,15 @@ class Batch(NamedTuple):
 
 class Job(ABC):
     def __init__(
-        self, model: "ImageModel", classes: Sequence[str], n: int | None, seed: int, batch_size: int | None
+        self,
+        model: "ImageModel",
+        classes: Sequence[str],
+        n: int | None,
+        seed: int,
+        batch_size: int | None,
+        progress: Progress | None = None,
     ) -> None:
+        self.progress: Progress = progress or (lambda step, steps: None)
         self.model, self.classes, self.seed = model, list(classes), seed
         cycle = len(classes) or 1
         self.count = cycle * math.ceil(_DEFAULT_COUNT / cycle) if n is None else n

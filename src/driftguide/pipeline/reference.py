@@ -14,7 +14,7 @@ from driftguide.evaluation.scorer import Embedded, Scorer, Scores, check_classes
 from driftguide.pipeline.inputs import Data, as_images
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, listing
 
 # The share of images that may be of another class than the samples' proportions call for.
 _MIX_TOLERANCE = 0.05
@@ -116,5 +116,6 @@ def _in_proportion(images: ImageSet, counts: Mapping[str, int]) -> ImageSet:
 
 
 def _spelled_as(images: ImageSet, model: ImageSet) -> ImageSet:
-    spellings = {fold(name): name for name in model.classes or []}
-    return images.with_classes([spellings.get(fold(name), name) for name in images.classes or []])
+    known = model.classes or []
+    places = {name: find_name(name, known) for name in images.classes or []}
+    return images.with_classes([name if place is None else known[place] for name, place in places.items()])

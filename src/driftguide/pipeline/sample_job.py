@@ -13,7 +13,7 @@ from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import CLEAN
 from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.pipeline.class_names import Classes
-from driftguide.pipeline.job import Job
+from driftguide.pipeline.job import Job, Progress
 from driftguide.pipeline.steering import Steering
 from driftguide.plots.trajectory import Trajectory
 from driftguide.sampling.samplers import Step
@@ -40,11 +40,12 @@ class SampleJob(Job):
         seed: int = 0,
         batch_size: int | None = None,
         trajectory: bool | None = None,
+        progress: Progress | None = None,
         **steering: Any,
     ) -> None:
         self.steering = Steering(model, classes, **steering)
         self.settings = self.steering.settings
-        super().__init__(model, self.steering.classes, n, seed, batch_size)
+        super().__init__(model, self.steering.classes, n, seed, batch_size, progress)
         self.batch_size = max(1, self.batch_size // self.settings.particles)
         if batch_size is None and model.device.type == "cuda" and self.batch_size > len(self.classes) > 0:
             self.batch_size -= self.batch_size % len(self.classes)  # Equal batches can share their graphs.
@@ -72,6 +73,7 @@ class SampleJob(Job):
             # A replayed graph makes the first batch's calls again, without passing the counter.
             self.network_calls = self.steering.calls * each if first else self.network_calls
             x = step.x
+            self.progress(number + 1, len(self.visited))
             yield step._replace(x=x[::each], x0=step.x0[::each])
         if sizes:
             self.least_effective_sizes += torch.stack(sizes).amin(0).tolist()

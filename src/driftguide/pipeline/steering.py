@@ -17,7 +17,7 @@ from driftguide.pipeline.class_names import Blend, Classes, find_blend, find_cla
 from driftguide.sampling.settings import CLEAN_GUIDE_DEFAULTS, Recommendations
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, listing
 from driftguide.support.records import given
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Steering:
         self.calls = 0
         """Of the network, since it was last set to 0."""
         self._labels = {name: label for label, name in enumerate(model.classes)}
-        self._conditions = {fold(name): row for row, name in enumerate(model.spec.classes or [])}
+        self._conditions = model.spec.classes or []
         self._check_classes()
         self._refuse_idle_settings(given(asked))
         self.network = self._choose_network(precision or "auto")
@@ -86,7 +86,8 @@ class Steering:
         model, settings, classifier_free = self.model, self.settings, None
         wanted = [name for name in names if name is not None]
         if wanted and self._conditions and not stand_in:
-            rows = [self._conditions.get(fold(name), len(self._conditions)) for name in wanted]
+            found = [find_name(name, self._conditions) for name in wanted]
+            rows = [len(self._conditions) if row is None else row for row in found]
             classifier_free = ClassifierFree(self._counted(rows), settings.cfg_scale)
         guides = list(self.own_guides)
         if self.by_classifier:
@@ -156,7 +157,7 @@ class Steering:
         if self.avoid and len(self.avoid) == len(model.classes):
             raise InputError("Every class is avoided, which leaves nothing. Avoid fewer.")
         if model.needs_labels and not (
-            self.classes and all(fold(c) in self._conditions for c in self.classes)
+            self.classes and all(find_name(c, self._conditions) is not None for c in self.classes)
         ):
             raise InputError(
                 f"{model.names['model']} was trained with a label on every image, so it needs a --class of "

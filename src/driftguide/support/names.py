@@ -5,16 +5,33 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from urllib.parse import quote
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*%]|^[. ]|[. ]$')
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _MOST_BYTES = 200
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d{1,3})?", re.ASCII)
 
 
 def fold(name: str) -> str:
     """The form under which two spellings are one name: no letter case, outer space or Unicode variant."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def name_key(name: str) -> str | Decimal:
+    """Equal for two spellings of one name or of one number: `Cat` and `cat`, or `01`, `1` and `1.0`."""
+    folded = fold(name)
+    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
+
+
+def find_name(name: str, known: Sequence[str]) -> int | None:
+    """The place of `name` in `known`: as it is spelled, or else as the only other spelling of it there."""
+    if name in known:
+        return known.index(name)
+    key = name_key(name)
+    alike = [place for place, other in enumerate(known) if name_key(other) == key]
+    return alike[0] if len(alike) == 1 else None
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:
