@@ -85,3 +85,14 @@ def test_clear_messages(cli, trained, bars, mask):
     }.items():
         assert cause in cli("edit", bars / "down/0.png", "--model", trained, *arguments, code=2).err
     assert not Path("samples").exists()
+
+
+def test_variations_need_no_class_and_do_not_reuse_the_noise_that_made_a_sample():
+    model = driftguide.load("fashion", device="cpu")
+    originals = model.sample(n=4, steps=4).images
+    start = driftguide.Noise(0, range(4), originals.shape[1:]).start()
+    seen = []
+    model.edit(originals, method="noise", steps=2, guide=lambda x, _: seen.append(x) or x.sum((1, 2, 3)))
+    assert abs(torch.corrcoef(torch.stack([seen[0].detach().flatten(), start.flatten()]))[0, 1]) < 0.15
+    first, second = (model.edit(originals, method="noise", steps=2, seed=seed).images for seed in (0, 1))
+    assert (first - second).abs().mean() > 0.05

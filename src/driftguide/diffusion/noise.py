@@ -28,6 +28,8 @@ class Stream(IntEnum):
     BOUND_NOISE = 8
     BOUND_TIMESTEPS = 9
     CALIBRATION = 10
+    EDITING = 11
+    """Not SAMPLING: adding the very noise that made an image would overdo its contrast."""
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:

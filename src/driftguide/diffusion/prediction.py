@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import Tensor
 
 from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Level, onto, spread
-from driftguide.support.errors import InputError
+from driftguide.support.errors import InputError, check_choice
 
 Target = Literal["epsilon", "x0", "v"]
 
@@ -38,10 +38,9 @@ class Prediction:
     def choose_variance(self, asked: Variance | None, fixed: Variance) -> Tensor | str:
         """What `reverse_kernel` takes: the variance asked for, or else the learned one, or else `fixed`."""
         chosen = asked or (fixed if self.variance is None else "learned")
-        if chosen in ("small", "large"):
-            return chosen
+        check_choice("variance", chosen, get_args(Variance))
         if chosen != "learned":
-            raise InputError(f"Unknown variance '{chosen}'. Choose small, large or learned.")
+            return chosen
         if self.variance is None:
             raise InputError("This model has no learned variance. Choose the variance 'small' or 'large'.")
         return self.variance
@@ -64,6 +63,7 @@ def score_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
 
 def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
     """The clean data that a network's `output` stands for."""
+    check_choice("target", target, get_args(Target))
     alpha, sigma = spread(level.alpha, x), spread(level.sigma, x)
     if target == "epsilon":
         return (x - sigma * output) / alpha
@@ -72,6 +72,7 @@ def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
 
 def training_target(target: Target, x0: Tensor, noise: Tensor, level: Level) -> Tensor:
     """What a network should output: ε, x_0, or v = α·ε − σ·x_0 (Salimans and Ho 2022)."""
+    check_choice("target", target, get_args(Target))
     if target == "v":
         return spread(level.alpha, x0) * noise - spread(level.sigma, x0) * x0
     return noise if target == "epsilon" else x0

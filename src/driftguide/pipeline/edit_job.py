@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 from torch import Tensor
 
-from driftguide.diffusion.noise import Noise
+from driftguide.diffusion.noise import Noise, Stream
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.process import diffuse
 from driftguide.pipeline.class_names import Classes
@@ -88,7 +88,7 @@ class EditJob(Job):
             raise InputError(f"Unknown method '{self.method}'. Choose invert or noise.")
         if not 0 < self.strength <= 1:
             raise InputError(f"The strength must be above 0 and at most 1, not {self.strength}.")
-        if not (self.steering.steers or masked):
+        if not (self.steering.steers or masked or self.method == "noise"):
             raise InputError("There is nothing to change. Give a --class to turn into, or a --mask to paint.")
         if asked["sampler"] == "smc" or (self.method == "invert" and asked["sampler"] != "dpmpp"):
             raise InputError(
@@ -103,9 +103,9 @@ class EditJob(Job):
 
     def generate(self, indices: range, advance: Callable[[float], None]) -> Tensor:
         steering, originals = self.steering, self.originals.images(indices).to(self.model.device)
-        noise, steering.calls = Noise(self.seed, indices, self.model.image.shape), 0
+        noise, steering.calls = Noise(self.seed, indices, self.model.image.shape, Stream.EDITING), 0
         passes = 1 + steering.steers + (self.method == "invert")
-        total, numbers = passes * (len(self.levels) - 1) - (self.method == "invert"), count(1)
+        total, numbers = passes * (len(self.levels) - 1), count(1)
 
         def end_of(steps: Iterator[Step]) -> Tensor:
             for step in steps:

@@ -6,15 +6,24 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from driftguide.diffusion.prediction import Denoiser, Prediction
+from driftguide.diffusion.prediction import Denoiser, Prediction, noise_from
+from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Level, spread
 from driftguide.sampling.samplers import Step, dpmpp
 
 
 def invert(denoiser: Denoiser, x0: Tensor, levels: Sequence[Level]) -> Iterator[Step]:
-    """DDIM inversion, to second order: up to the x_t from which `dpmpp` comes down `levels` to x_0."""
+    """DDIM inversion, to second order: up to the x_t from which `dpmpp` comes down `levels` to x_0.
+
+    Clean data has no ε to predict, so the first step takes the one that the lowest level sees in α·x_0.
+    """
     rising = levels[-2::-1]
-    return dpmpp(denoiser, spread(rising[0].alpha, x0) * x0, rising, lambda _: torch.zeros_like(x0))
+    lowest = rising[0]
+    scaled = spread(lowest.alpha, x0) * x0
+    epsilon = noise_from(denoiser(scaled, lowest).guided_x0(lowest), scaled, lowest)
+    x = diffuse(x0, lowest, epsilon)
+    yield Step(x, lowest, x0)
+    yield from dpmpp(denoiser, x, rising, lambda _: torch.zeros_like(x0))
 
 
 def inpainting(denoiser: Denoiser, known: Tensor, mask: Tensor) -> Denoiser:

@@ -1,7 +1,7 @@
 """Samplers. Each walks x down a list of levels with one denoiser call a step, and yields every step."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from driftguide.diffusion.prediction import Denoiser, noise_from
 from driftguide.diffusion.process import Transition, Variance, diffuse, reverse_kernel
 from driftguide.diffusion.schedule import Level, spread
-from driftguide.support.errors import InputError
+from driftguide.support.errors import InputError, check_choice
 
 
 class Step(NamedTuple):
@@ -42,6 +42,7 @@ def ddpm(
     The mean shift draws from N(μ + Σ·s·g, Σ) (Dhariwal and Nichol 2021). The score form takes μ at the
     guided x_0. Σ defaults to the learned variance if there is one, and else to β̃.
     """
+    check_choice("form", form, get_args(Form))
     for number, step in enumerate(Transition.along(levels)):
         prediction = denoiser(x, step.noisier)
         x0 = prediction.guided_x0(step.noisier) if form == "score" else prediction.x0
@@ -77,6 +78,8 @@ def dpmpp(
     primes mark the step before. The first step, and the last, whose h is infinite, use D = x_0.
     `stochastic` is η, from 0 for the ODE to 1 for the SDE: a step keeps exp(−η·h) of the old noise.
     """
+    if not 0 <= stochastic <= 1:
+        raise InputError(f"`stochastic` must be from 0 to 1, not {stochastic}.")
     before: tuple[Tensor, Tensor] | None = None
     for number, step in enumerate(Transition.along(levels)):
         x0 = aim = denoiser(x, step.noisier).guided_x0(step.noisier)

@@ -1,5 +1,7 @@
 """The errors that driftguide raises on purpose. Each message names the cause and the remedy."""
 
+from collections.abc import Sequence
+
 
 class DriftguideError(Exception):
     """The base of them all."""
@@ -28,3 +30,9 @@ class StoppedError(DriftguideError):
 def first_line(error: Exception) -> str:
     """Another library's error, short enough to quote."""
     return str(error).strip().partition("\n")[0][:200]
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    """A misspelt choice must not fall through to another branch."""
+    if value not in choices:
+        raise InputError(f"`{name}` cannot be {value!r}. Choose from: {', '.join(map(str, choices))}.")
