@@ -6,6 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
+from driftguide import InputError
+from driftguide.checkpoints import hub
 from driftguide.support.tensors import read_tensors
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -16,6 +18,13 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs ../shared/{name}, which is not part of the repository")
     return SHARED / name
+
+
+def needs_cifar10():
+    try:
+        hub.download(hub.CIFAR10.repository)
+    except InputError as error:
+        pytest.skip(f"needs the hub once: {error}")
 
 
 def last(steps):

@@ -9,17 +9,14 @@ from diffusers import DDIMScheduler, DDPMScheduler, UNet2DModel
 
 import driftguide
 from driftguide.checkpoints import hub
-from tests.helpers import assert_same
+from tests.helpers import assert_same, needs_cifar10
 
 BUILT_IN = Path(driftguide.__file__).parent / "builtin"
 
 
 @pytest.fixture(scope="module")
 def cifar10():
-    try:
-        hub.download(hub.CIFAR10.repository)
-    except driftguide.InputError as error:
-        pytest.skip(f"needs the hub once: {error}")
+    needs_cifar10()
     return driftguide.load("cifar10", device="cpu")
 
 
