@@ -71,7 +71,7 @@ def test_loose_arrays_with_one_hot_labels_and_given_names(tmp_path):
     ("arrays", "cause"),
     [
         ({"images": GRAY, "labels": LABELS[:4]}, "labels"),
-        ({"images": np.zeros((5, 784))}, "not a set of images"),
+        ({"images": np.zeros((5, 144))}, "not a set of images"),
         ({"images": GRAY * np.nan}, "NaN"),
         ({"images": np.array([{}, {}])}, "could run code"),
         ({"first": GRAY, "second": GRAY}, "Cannot tell which array"),
@@ -153,3 +153,61 @@ def test_parquet(tmp_path, column):
     assert data.classes == ["ship", "cat", "dog"]
     assert_holds(data.split("train"), COLOUR, LABELS)
     assert_holds(data.split("test"), COLOUR)
+
+
+def test_signed_labels_are_two_classes_and_other_negative_ones_are_none():
+    np.savez("signed.npz", GRAY, [1, -1, -1, 1, 1])
+    assert read_images("signed.npz").class_counts == {"1": 3, "-1": 2}
+    np.savez("partly.npz", GRAY, [1, -1, 0, np.nan, 1])
+    assert read_images("partly.npz").class_names == ["1", None, "0", None, "1"]
+
+
+def test_wrong_labels_do_not_stop_a_job_that_needs_none():
+    np.savez("data.npz", images=GRAY, labels=LABELS[:4])
+    assert_holds(read_images("data.npz", need_labels=False), GRAY)
+
+
+SMOOTH = (np.indices((5, 32, 32, 3)).T @ [9, 2, 3, 30]).T.astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (PLANES.reshape(5, -1), COLOUR),
+        (SMOOTH.transpose(0, 3, 1, 2).reshape(5, -1), SMOOTH),
+        (SMOOTH.reshape(5, -1), SMOOTH),
+        (np.asfortranarray(GRAY[:, :28, :28].reshape(5, -1) / 255), GRAY[:, :28, :28]),
+    ],
+)
+def test_flat_rows(rows, expected):
+    np.savez("data.npz", data=rows, labels=LABELS, mean=rows.mean(0))
+    assert_holds(read_images("data.npz"), expected, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "expected"), [(GRAY, GRAY), (GRAY[..., None], GRAY), (COLOUR, COLOUR), (PLANES, COLOUR)]
+)
+def test_one_array_for_each_image(tmp_path, arrays, expected):
+    for index, folder in enumerate(["test/ill", "train/ill", "train/ill", "train/well", "train/well"]):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        np.save(f"{folder}/case{index}.npy", arrays[index])
+    data = read_images(tmp_path)
+    assert_holds(data, expected, [0, 0, 0, 1, 1])
+    assert data.splits == {"test": 1, "train": 4}
+
+
+def test_the_format_with_the_most_images_is_the_data(tmp_path):
+    np.savez("data.npz", COLOUR, LABELS)
+    np.savez("statistics.npz", mu=np.zeros(3), sigma=np.eye(3))
+    for index in range(4):
+        Image.fromarray(GRAY[index]).save(f"preview{index}.png")
+    assert_holds(read_images(tmp_path), COLOUR, LABELS)
+    Image.fromarray(GRAY[4]).save("preview4.png")
+    assert_holds(read_images(tmp_path), GRAY)
+
+
+def test_damaged_data_does_not_give_way_to_a_preview(tmp_path):
+    (tmp_path / "data.npz").write_bytes(COLOUR.tobytes())
+    Image.fromarray(GRAY[0]).save("preview.png")
+    with pytest.raises(InputError, match=r"data\.npz"):
+        read_images(tmp_path)

@@ -32,3 +32,24 @@ def test_case(name, caplog):
     for pixel in case["pixels"]:
         found = by_name[pixel["image"]][0][:, pixel["y"], pixel["x"]].tolist()
         assert found == pytest.approx(pixel["value"], abs=pixel.get("tolerance", case["tolerance"])), pixel
+
+
+@pytest.mark.parametrize(
+    ("path", "column", "counts", "splits"),
+    [
+        ("table-for-one-split", None, [5, 5, 5], {"train": 9, "validation": 6}),
+        ("part-folders", "dx", [3, 3, 3], {}),
+        ("shards/set-16x16.zip", None, [4, 4, 4], {}),
+        ("signed-attributes", "Smiling", [4, 4], {"train": 6, "validation": 1, "test": 1}),
+        ("signed-attributes/list_attr_celeba.csv", "Smiling", [4, 4], {}),
+        ("captions", None, [], {}),
+        ("json-lines", None, [3, 3], {"train": 6}),
+        ("one-hot", None, [4, 4, 4], {"test": 3, "train": 6, "validation": 3}),
+        ("array-per-image", None, [4, 4], {"test": 2, "train": 6}),
+        ("flat-rows", None, [3, 3, 3], {"train": 6, "validation": 3}),
+        ("statistics/VIRTUAL_ref.npz", None, [], {}),
+    ],
+)
+def test_reported_layouts(path, column, counts, splits):
+    data = read_images(shared(f"fixtures/reports/{path}"), label_column=column)
+    assert (list(data.class_counts.values()), data.splits) == (counts, splits)

@@ -35,6 +35,12 @@ def labels(data):
             {"train": 2, "validation": 1},
         ),
         ("test/a.png train/cat/a.png train/dog/a.png", [None, "cat", "dog"], {"test": 1, "train": 2}),
+        ("boot/a.png shoe/a.png shoe/training/a.png", ["boot", "shoe", "shoe"], {}),
+        ("boot/a.png shoe/test/a.png shoe/training/a.png", ["boot", "shoe", "shoe"], {}),
+        ("a.png b.png training/a.png", [None] * 3, {}),
+        (".22_cal/a.png .NET/a.png .git/a.png 9mm/._a.png 9mm/a.png", [".22_cal", ".NET", "9mm"], {}),
+        ("00000/img00000000.png 00001/img00001000.png", [None, None], {}),
+        ("00000/00000_00001.png 00001/00000_00001.png", ["00000", "00001"], {}),
     ],
 )
 @pytest.mark.parametrize("zipped", [False, True])
@@ -138,3 +144,44 @@ def test_what_cannot_be_read_is_named(tmp_path, name):
         (tmp_path / name).write_bytes(b"PK\x03\x04 not whole")
     with pytest.raises(InputError, match=name):
         read_images(name)
+
+
+def test_sibling_folders_that_differ_in_letter_case_are_two_classes(tmp_path):
+    content = save_image(tmp_path / "a.png", flat(0)).read_bytes()
+    with zipfile.ZipFile("letters.zip", "w") as archive:
+        for name in ("A", "a", "b"):
+            archive.writestr(f"{name}/1.png", content)
+    data = read_images("letters.zip")
+    assert labels(data) == ["A", "a", "b"]
+    assert data.with_classes(["B", "a", "A"]).labels.tolist() == [2, 1, 0]
+
+
+def test_one_bad_file_does_not_refuse_the_set(tmp_path, caplog):
+    lay_out(tmp_path, "data/cat/a.png data/dog/a.png outside/a.png")
+    (tmp_path / "data/cat/self.png").symlink_to("self.png")
+    (tmp_path / "data/cat/up").symlink_to(tmp_path)
+    (tmp_path / "data/dog/huge.pgm").write_bytes(b"P5 10000 10000 255\n")
+    assert labels(read_images("data")) == ["cat", "dog"]
+    assert "self.png" in caplog.text
+    assert "huge.pgm (10000×10000) is past the limit" in caplog.text
+
+
+def test_fingerprints_are_those_that_stored_runs_hold(tmp_path):
+    for number, name in enumerate(["train/10/a", "train/9/a", "train/Cat/a", "val/cat/a", "val/9/b"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.pgm").write_bytes(b"P5 2 2 255\n" + bytes([number, 9, 99, 199]))
+    by_folder = read_images(tmp_path)
+    (tmp_path / "train/labels.csv").write_text("file,label\n10/a.pgm,0\n9/a.pgm,1.0\nCat/a.pgm,2\n")
+    by_table = read_images(tmp_path / "train")
+    found = [data.fingerprint for data in (by_folder, by_folder.at_size(1, 1).resized_once(), by_table)]
+    assert found == ["36d0ed5d0305bad4", "f78ca53e26276683", "dfabaf0610ed7f56"]
+
+
+def test_the_pixel_fingerprint_ignores_labels_but_not_pixels_or_order(tmp_path):
+    lay_out(tmp_path, "cat_1.png dog_1.png")
+    plain, named = (read_images(tmp_path, size=4, prefix_labels=asked) for asked in (False, True))
+    assert plain.fingerprint != named.fingerprint
+    assert plain.pixel_fingerprint == named.pixel_fingerprint != plain.subset([1, 0]).pixel_fingerprint
+    assert plain.resized_once().pixel_fingerprint == named.resized_once().pixel_fingerprint
+    save_image(tmp_path / "cat_1.png", flat(9))
+    assert read_images(tmp_path).pixel_fingerprint != plain.pixel_fingerprint

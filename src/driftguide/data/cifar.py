@@ -4,6 +4,7 @@ import io
 import pickle
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from driftguide.support.errors import InputError
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 _NAME_FILES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")
 _PIXELS = 3 * 32 * 32
-_MOST_BATCH_BYTES = 2**30
 
 
 def is_cifar(name: str) -> bool:
@@ -29,10 +29,10 @@ def read_cifar(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
     for name in names:
         file_name = name.rpartition("/")[2]
         folder = name.removesuffix(file_name)
-        listed = [folder + other for other in _NAME_FILES if folder + other in tree.names]
+        listed = [folder + other for other in _NAME_FILES if folder + other in tree]
         classes = _class_names(tree, listed[0]) if listed else []
         with reading(tree.describe(name), "a CIFAR batch"):
-            content = _content(tree, name)
+            content = tree.read(name)
             # CIFAR-100's files are `train` and `test`, and its records start with a coarse label.
             pixels, numbers = (
                 _records(content, 1 if "batch" in file_name else 2)
@@ -43,15 +43,8 @@ def read_cifar(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
                 raise ValueError(f"its pixels are not those of {len(numbers)} colour images of 32×32")
             array = DiskArray.spooled(io.BytesIO(pixels), np.dtype(np.uint8), (len(numbers), 3, 32, 32))
         split = "test" if file_name.startswith("test") else "train"
-        labels = labels_from_array(numbers, name, classes)
-        yield Part(ArrayImages(file_name, array), [split] * len(labels), labels, classes)
-
-
-def _content(tree: Tree, name: str) -> bytes:
-    if tree.size(name) > _MOST_BATCH_BYTES:
-        raise InputError(f"{tree.describe(name)} is past the limit of {_MOST_BATCH_BYTES:,} bytes a batch.")
-    with tree.open(name) as file:
-        return file.read()
+        read_labels = partial(labels_from_array, numbers, name, classes)
+        yield Part(ArrayImages(file_name, array), [split] * len(numbers), read_labels)
 
 
 def _records(content: bytes, label_bytes: int) -> tuple[bytes, NDArray[Any]]:
@@ -74,8 +67,8 @@ def _batch(content: bytes, name: str) -> tuple[bytes, NDArray[Any]]:
 def _class_names(tree: Tree, name: str) -> list[str]:
     with reading(tree.describe(name), "CIFAR's class names"):
         if name.endswith(".txt"):
-            return _content(tree, name).decode("utf-8-sig").split()
-        meta = _unpickle(_content(tree, name), name)
+            return tree.read(name).decode("utf-8-sig").split()
+        meta = _unpickle(tree.read(name), name)
         return [_text(text) for text in meta.get("label_names", meta.get("fine_label_names", []))]
 
 

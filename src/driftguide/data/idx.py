@@ -4,11 +4,12 @@ import gzip
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import IO, cast
 
 import numpy as np
 
-from driftguide.data.labels import labels_from_array, split_of_file
+from driftguide.data.labels import Labels, labels_from_array, split_of_file
 from driftguide.data.limits import check_expansion
 from driftguide.data.parts import ArrayImages, Part
 from driftguide.data.spool import DiskArray
@@ -27,15 +28,20 @@ def read_idx(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
     label_files = _by_stem(tree.names, labels=True)
     for stem, name in _by_stem(names, labels=False).items():
         images = ArrayImages(stem or "images", _load(tree, name))
-        labels: list[str | None] = [None] * len(images)
-        if stem in label_files:
-            labels = labels_from_array(_load(tree, label_files[stem])[:], label_files[stem])
-            if len(labels) != len(images):
-                raise InputError(
-                    f"{tree.describe(name)} holds {len(images)} images, but {label_files[stem]} holds "
-                    f"{len(labels)} labels. Download both again."
-                )
-        yield Part(images, [split_of_file(name)] * len(images), labels)
+        read_labels = partial(_labels, tree, label_files.get(stem), name, len(images))
+        yield Part(images, [split_of_file(name)] * len(images), read_labels)
+
+
+def _labels(tree: Tree, name: str | None, images: str, count: int) -> Labels:
+    if name is None:
+        return Labels([None] * count)
+    labels = labels_from_array(_load(tree, name)[:], name)
+    if len(labels.values) != count:
+        raise InputError(
+            f"{tree.describe(images)} holds {count} images, but {name} holds {len(labels.values)} labels. "
+            "Download both again."
+        )
+    return labels
 
 
 def _by_stem(names: Sequence[str], *, labels: bool) -> dict[str, str]:

@@ -1,49 +1,122 @@
-"""Image files in folders or in a zip archive."""
+"""Image files in folders or in a zip archive, with the files beside them that name them."""
 
+import posixpath
+import zipfile
+import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from driftguide.data.label_tables import read_label_tables
+from driftguide.data.image_finder import ImageFinder
+from driftguide.data.label_columns import named_split, table_splits
+from driftguide.data.label_sources import FOLDERS, LabelSources
+from driftguide.data.label_tables import CSV_SUFFIXES, LABEL_FILE_SUFFIXES, LabelTable, read_label_table
+from driftguide.data.labels import LabelOptions, Labels, words
 from driftguide.data.layout import prefix_label, splits_and_classes
+from driftguide.data.parquet import is_parquet
 from driftguide.data.parts import EncodedImages, Part
-from driftguide.data.pixels import IMAGE_SUFFIXES
 from driftguide.data.spool import Spool
 from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
+from driftguide.support.files import exists
+from driftguide.support.names import listing
 
-_MOST_FILE_BYTES = 2**30
+# Kaggle's example answers are made up, and the others are for people to read.
+_NOT_LABELS = {"submission", "readme", "license", "licence", "licenses", "credits", "attribution", "notes"}
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) -> tuple[Part, list[str]]:
+    """The images, and the names of the files in `tree` that say something of them."""
+    splits, folders = splits_and_classes(names)
+    tables = _read_tables(tree, names, options.source)
+    labels = partial(_labels, tree, names, folders, tables, options)
+    part = Part(encoded_images(tree, names), _with_tables(splits, tables), labels)
+    return part, [table.name for table in tables]
 
 
-def read_image_files(
-    tree: Tree, names: Sequence[str], tables: Sequence[str], *, prefix_labels: bool, label_column: str | None
-) -> Part:
-    """Labels come from the prefixes if asked, else from a table if there is one, else from the folders."""
-    splits, labels = splits_and_classes(names)
-    if prefix_labels:
-        labels = [prefix_label(name) for name in names]
-    elif tables:
-        in_class_folders = len(set(labels) - {None}) > 1
-        found = read_label_tables(tree, tables, names, label_column, optional=in_class_folders)
-        if found.labels:
-            labels = [found.labels.get(index) for index in range(len(names))]
-        splits = [found.splits.get(index, split) for index, split in enumerate(splits)]
-    elif label_column:
-        raise InputError(f"--label-column needs a CSV file, and there is none in {tree.root}.")
-
-    def content(index: int) -> bytes:
-        if tree.size(names[index]) > _MOST_FILE_BYTES:
-            raise InputError(f"{names[index]} is past the limit of {_MOST_FILE_BYTES:,} bytes. Remove it.")
-        with tree.open(names[index]) as file:
-            return file.read()
-
-    if isinstance(tree.path(names[0]), Path):
-        return Part(EncodedImages(names, content), splits, labels)
+def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
+    if tree.path(names[0]):
+        return EncodedImages(names, lambda index: tree.read(names[index]))
     spool = Spool()
-    for index, name in enumerate(names):
+    for name in names:
         with reading(tree.describe(name), "a member of a zip archive"):
-            spool.append(content(index))
-    return Part(EncodedImages(names, spool.__getitem__), splits, labels)
+            try:
+                spool.append(tree.read(name))
+            except (zipfile.BadZipFile, zlib.error):
+                spool.append(b"")  # It is then named and skipped, like any damaged image.
+    return EncodedImages(names, spool.__getitem__)
+
+
+def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[LabelTable]:
+    files = [name for name in tree.names if name.lower().endswith(LABEL_FILE_SUFFIXES) or is_parquet(name)]
+    chosen = _chosen_files(tree, source)
+    if not files and source in (None, FOLDERS):
+        return []
+    # Captions and boxes come as one small file for each image.
+    stems = {_stem(name) for name in images}
+    sidecars = {name for name in files if _stem(name) in stems and not name.lower().endswith(CSV_SUFFIXES)}
+    files = [name for name in files if len(sidecars) < 2 or name not in sidecars]
+    files = [name for name in files if _NOT_LABELS.isdisjoint(words(_stem(name)))]
+    located = [(tree, name) for name in sorted({*files, *chosen})]
+    if source not in (None, FOLDERS) and not chosen and exists(Path(source).expanduser()):
+        located.append((Tree(Path(), {source: str(Path(source).expanduser())}), source))
+    finder = ImageFinder(images) if located else ImageFinder([])
+    return [table for place, name in located if (table := read_label_table(place, name, finder))]
+
+
+def _chosen_files(tree: Tree, source: str | None) -> list[str]:
+    """The files that `--labels-from` names. One name may stand for a file in each split's folder."""
+    if source is None or source == FOLDERS:
+        return []
+    if source in tree:
+        return [source]
+    path, ending = Path(source).expanduser().resolve(), f"/{Path(source).as_posix()}"
+    alike = [name for name in tree.names if posixpath.basename(name) == Path(source).name]
+    at_path = [name for name in alike if (found := tree.path(name)) and found.resolve() == path]
+    return at_path or [name for name in alike if f"/{name}".endswith(ending)]
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def _with_tables(folders: Sequence[str | None], tables: Sequence[LabelTable]) -> list[str | None]:
+    """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
+    splits = list(folders)
+    by_name = [(split, table) for table in tables if table.images and (split := named_split(table))]
+    # A lone `train.csv` divides nothing. An image that any table holds out is not trained on.
+    if {split for split, _ in by_name} != {"train"}:
+        with_folders = set(folders) - {None}
+        for split, table in by_name:
+            open_to_it = (None,) if split in with_folders else (None, "train")
+            for image in table.images:
+                splits[image] = split if splits[image] in open_to_it else splits[image]
+    for table in tables:
+        for image, split in table_splits(table).items():
+            splits[image] = split
+    return splits
+
+
+def _labels(
+    tree: Tree, names: Sequence[str], folders: Labels, tables: Sequence[LabelTable], options: LabelOptions
+) -> Labels:
+    if options.prefixes:
+        return Labels([prefix_label(name) for name in names])
+    if options.source == FOLDERS:
+        return folders
+    if options.source is not None:
+        chosen = _chosen_files(tree, options.source) or [options.source]
+        if not any(table.name in chosen for table in tables):
+            found = options.source in tree or chosen[0] in tree or exists(options.source)
+            problem = "has no column that names the images" if found else "does not exist"
+            others = listing([FOLDERS, *(table.name for table in tables)], 10)
+            raise InputError(f"{options.source} {problem}. --labels-from can be: {others}.")
+        tables = [table for table in tables if table.name in chosen]
+    elif not tables and len(set(folders.values) - {None}) < 2:
+        for name in tree.names:
+            if name.lower().endswith(CSV_SUFFIXES) and LabelTable(name).is_called_labels:
+                raise InputError(
+                    f"{tree.describe(name)} has no column that names the images beside it. Correct it, or "
+                    "give --labels-from folders to do without it."
+                )
+    return LabelSources(names, folders, options).labels(tables)

@@ -18,7 +18,7 @@ from driftguide.data.spool import DiskArray, Spool
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import progress_bar
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import find_name, listing
 
 ROW = np.dtype([("source", np.int32), ("index", np.int64), ("label", np.int32), ("split", np.int16)])
 
@@ -35,7 +35,10 @@ class ImageSet:
     stored_sizes: frozenset[tuple[int, int]]
     byte_range: tuple[float, float]
     """The range of 8-bit images. Deeper ones span `format.intensity`."""
+    value_range: tuple[float, float]
+    """The lowest and highest stored value."""
     content_digest: str
+    resized_from: "ImageSet | None" = None
 
     @classmethod
     def from_tensor(cls, images: Tensor, classes: Sequence[str | None], peak: int = 255) -> "ImageSet":
@@ -55,6 +58,7 @@ class ImageSet:
             split_names=[None],
             stored_sizes=frozenset({(height, width)}),
             byte_range=EIGHT_BIT,
+            value_range=(float(pixels.min()), float(pixels.max())),
             content_digest=hashlib.sha256(pixels.tobytes()).hexdigest(),
         )
 
@@ -64,9 +68,10 @@ class ImageSet:
     def __getitem__(self, index: int) -> tuple[Tensor, int | None]:
         source, at, label, _ = self.rows[index].item()
         # Twice the size leaves the resize, not the JPEG decoder's coarser one, in charge of the result.
-        pixels = self.sources[source].pixels(at, 2 * max(self.format.height, self.format.width))
-        stored = self.byte_range if pixels.dtype == np.uint8 else self.format.intensity
-        return conform(pixels, stored, self.format), None if label < 0 else label
+        picture = self.sources[source].picture(at, 2 * max(self.format.height, self.format.width))
+        stored = self.byte_range if picture.pixels.dtype == np.uint8 else self.format.intensity
+        image = conform(picture.pixels, stored, self.format)
+        return -image if picture.white_is_zero else image, None if label < 0 else label
 
     def __iter__(self) -> Iterator[tuple[Tensor, int | None]]:
         return (self[index] for index in range(len(self)))
@@ -123,6 +128,13 @@ class ImageSet:
         described = json.dumps([self.content_digest, self.classes])
         return hashlib.sha256(described.encode() + self.rows.tobytes()).hexdigest()[:16]
 
+    @property
+    def pixel_fingerprint(self) -> str:
+        """Changes with the stored pixels and their order, but not with labels or where the files are kept."""
+        content = self.content_digest if self.resized_from is None else self.resized_from.pixel_fingerprint
+        order = self.rows["source"].tobytes() + self.rows["index"].tobytes()
+        return hashlib.sha256(content.encode() + order).hexdigest()[:16]
+
     def subset(self, indices: Sequence[int] | NDArray[Any]) -> "ImageSet":
         """Those images, with the same class list."""
         return replace(self, rows=self.rows[np.asarray(indices, dtype=np.int64)])
@@ -136,11 +148,9 @@ class ImageSet:
 
     def with_classes(self, names: Sequence[str]) -> "ImageSet":
         """Number the labels by their place in `names`. Images of other classes lose their label."""
-        places = {fold(name): place for place, name in enumerate(names)}
+        places = [find_name(name, names) for name in self.classes or []]
         rows = self.rows.copy()
-        rows["label"] = np.array([*(places.get(fold(name), -1) for name in self.classes or []), -1])[
-            self.labels
-        ]
+        rows["label"] = np.array([-1 if place is None else place for place in [*places, None]])[self.labels]
         return replace(self, rows=rows, classes=list(names))
 
     def split(self, name: str) -> "ImageSet":
@@ -165,9 +175,13 @@ class ImageSet:
         return self
 
     def as_format(self, target: ImageFormat) -> "ImageSet":
-        """The same images at another size or channel count. Deep data also takes a deep target's range."""
+        """The same images at another size or channel count.
+
+        Deep data also takes a deep target's range, unless that would clip it.
+        """
         both_deep = self.format.peak > 255 and target.peak > 255
-        intensity = target.intensity if both_deep else self.format.intensity
+        fits = target.intensity[0] <= self.value_range[0] and self.value_range[1] <= target.intensity[1]
+        intensity = target.intensity if both_deep and fits else self.format.intensity
         return replace(self, format=target.model_copy(update={"intensity": intensity}))
 
     def at_size(self, height: int, width: int) -> "ImageSet":
@@ -200,4 +214,5 @@ class ImageSet:
             rows=rows,
             stored_sizes=frozenset({(height, width)}),
             content_digest=self.fingerprint,
+            resized_from=self,
         )

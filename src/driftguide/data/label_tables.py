@@ -1,192 +1,212 @@
-"""Labels from a CSV or TSV file beside the images.
+"""Files beside the images that name them, each read as a table.
 
 The column of file names is found by its content, so titles, notes and a missing header do no harm.
 """
 
 import csv
 import posixpath
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from driftguide.data.labels import LABEL_WORDS, split_in, words
-from driftguide.data.pixels import IMAGE_SUFFIXES
-from driftguide.data.tables import NO_LABEL, SEPARATORS, Row, split_rows, table_text, whole_number
+from driftguide.data.decoding import IMAGE_SUFFIXES, is_image
+from driftguide.data.image_finder import ImageFinder
+from driftguide.data.json_tables import json_table, records_table
+from driftguide.data.labels import split_in, words
+from driftguide.data.parquet import is_parquet, parquet_records
+from driftguide.data.tables import SEPARATORS, Row, split_rows, table_text, whole_number
 from driftguide.data.tree import Tree
-from driftguide.support.console import log
-from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.errors import InputError, first_line
+from driftguide.support.names import listing
 
-TABLE_SUFFIXES = (".csv", ".tsv")
+CSV_SUFFIXES = (".csv", ".tsv")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+LABEL_FILE_SUFFIXES = (*CSV_SUFFIXES, *_JSON_SUFFIXES, ".txt", ".lst", ".xml")
 _PROBED_ROWS = 2000
-_FILE_WORDS = {"file", "filename", "filepath", "path", "image", "img", "id", "name"}
-_SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
-_SPREADSHEET_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_FILE_WORDS = {"file", "filename", "filepath", "fname", "path", "image", "img", "id", "name"}
+_IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 
 
-@dataclass
-class TableLabels:
-    """Labels and splits by the image's place in the list of images."""
+class Column(NamedTuple):
+    number: int
+    """Its place in the file, from 1."""
+    heading: str
+    cells: list[str]
 
-    labels: dict[int, str] = field(default_factory=dict)
-    splits: dict[int, str] = field(default_factory=dict)
-
-
-class ImageFinder:
-    """Finds the image that a cell names: by a path, by its end, or without the suffix, in any letter case."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-        self._by_file_name: dict[str, list[int]] = defaultdict(list)
-        self._by_path: dict[str, list[int]] = defaultdict(list)
-        for index, name in enumerate(names):
-            parts = fold(name).split("/")
-            for key in {parts[-1], _stem_key(posixpath.splitext(parts[-1])[0])}:
-                self._by_file_name[key].append(index)
-            for start in range(len(parts) - 1):
-                self._by_path["/".join(parts[start:])].append(index)
-
-    def find(self, cell: str, table: str) -> list[int]:
-        parts = fold(cell).replace("\\", "/").split("/")
-        tails = ("/".join(parts[start:]) for start in range(len(parts) - 1))
-        found = next(filter(None, map(self._by_path.get, tails)), None)
-        found = found or self._by_file_name.get(_stem_key(parts[-1]), [])
-        found = found or self._by_file_name.get(whole_number(parts[-1]), [])
-        folder = table[: table.rfind("/") + 1]
-        split = split_in(table[len(folder) :])
-        for fits in (
-            lambda name: name == folder + cell,
-            lambda name: name.startswith(folder),
-            lambda name: split is not None and split in map(split_in, name.split("/")[:-1]),
-        ):
-            if len(found) > 1:
-                found = [index for index in found if fits(self.names[index])] or found
-        return found
+    def __str__(self) -> str:
+        return self.heading or f"{self.number} (such as '{next(filter(None, self.cells), '')[:30]}')"
 
 
-def read_label_tables(
-    tree: Tree, tables: Sequence[str], images: Sequence[str], column: str | None, *, optional: bool
-) -> TableLabels:
-    """Read every table. If labels are `optional`, a table that is about something else is passed over."""
-    finder, result = ImageFinder(images), TableLabels()
-    for table in tables:
-        file_name = posixpath.basename(table)
-        meant = column is not None or not {"label", "labels"}.isdisjoint(words(file_name))
-        try:
-            if "submission" in words(file_name):  # Kaggle's example answers are made up.
-                raise _NotLabels("is an example of a submission")
-            _read_table(tree, table, finder, column, result, guess=meant or not optional)
-        except _NotLabels as reason:
-            if meant and len(tables) == 1:
-                raise InputError(f"{tree.describe(table)} {reason}. Correct it, or remove it.") from reason
-            log.warning(f"Ignored {table}: it {reason}.")
-    return result
+@dataclass(frozen=True)
+class LabelTable:
+    """The rows that name an image, by column, without the column of names."""
+
+    name: str
+    images: Sequence[int] = ()
+    lines: Sequence[int] = ()
+    columns: Sequence[Column] = ()
+    missing: Sequence[str] = ()
+    """Names in the table that no image has."""
+    trouble: str | None = None
+    """Why labels cannot be taken from it, as the rest of a sentence about the file."""
+
+    @property
+    def name_words(self) -> set[str]:
+        return set(words(posixpath.splitext(posixpath.basename(self.name))[0]))
+
+    @property
+    def is_called_labels(self) -> bool:
+        return not self.name_words.isdisjoint(("label", "labels"))
 
 
-class _NotLabels(Exception):
-    pass
+def read_label_table(tree: Tree, name: str, finder: ImageFinder) -> LabelTable | None:
+    """The file as a table, or None if it does not name the images."""
+    try:
+        text = "" if is_parquet(name) else table_text(tree, name)
+        records = parquet_records(tree, name) if is_parquet(name) else None
+    except InputError as error:
+        unread = LabelTable(name, trouble=f"cannot be read ({error})")
+        return unread if unread.is_called_labels or name.lower().endswith(CSV_SUFFIXES) else None
+    reason = "it is no table"
+    try:
+        if records is not None:
+            table = _of_records(name, records_table(records), finder)
+        elif name.lower().endswith(_JSON_SUFFIXES):
+            table = _of_records(name, json_table(text, lambda cell: bool(finder.find(cell, name))), finder)
+        else:
+            table = _of_text(name, text, finder)
+    except (ValueError, RecursionError, csv.Error) as error:
+        table = None
+        reason = first_line(error)
+    if table is None and _IMAGE_SUFFIX.search(text) and finder.count_mentions(text) > 1:
+        return LabelTable(name, trouble=f"names the images, but is not understood: {reason}")
+    return table
 
 
-def _read_table(
-    tree: Tree, table: str, finder: ImageFinder, column: str | None, result: TableLabels, *, guess: bool
-) -> None:
-    title = tree.describe(table)
-    rows, file_column = _parse(table_text(tree, table), table, finder)
+def _of_records(name: str, rows: list[Row], finder: ImageFinder) -> LabelTable | None:
+    header, *body = rows
+    scores = _file_scores(body[:_PROBED_ROWS], name, finder) or _file_scores(body, name, finder)
+    if not scores:
+        return None
+    file_column = max(scores, key=lambda at: (scores[at], _is_file_heading(header[at])))
+    return _table(name, header, list(enumerate(body, 1)), file_column, finder)
+
+
+def _of_text(name: str, text: str, finder: ImageFinder) -> LabelTable | None:
+    text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
+    if (layout := _find_layout(name, text, finder)) is None:
+        return None
+    separator, file_column = layout
+    rows = split_rows(text, separator)
+    named = [(line, row) for line, row in enumerate(rows, 1) if len(row) > file_column and row[file_column]]
     first = next(
-        number
-        for number, row in enumerate(rows)
-        if finder.find(row[file_column], table) or fold(row[file_column]).endswith(IMAGE_SUFFIXES)
+        at
+        for at, (_, row) in enumerate(named)
+        if is_image(row[file_column]) or finder.find(row[file_column], name)
     )
-    header = _header(rows[:first], file_column) or [""] * len(rows[first])
-    body = [(line, row) for line, row in enumerate(rows[first:], first + 1) if row[file_column]]
-    body = [(line, row) for line, row in body if row != header]
-    split_column = next((at for at, name in enumerate(header) if fold(name) in _SPLIT_HEADINGS), None)
-    others = [at for at in range(len(header)) if at not in (file_column, split_column)]
-    label_column = _label_column(title, header, others, [row for _, row in body], column, guess=guess)
+    heading_row = _header(rows[: named[first][0] - 1], file_column)
+    body = [(line, row) for line, row in named[first:] if row != heading_row]
+    widths = Counter(_width(row) for _, row in body)
+    if separator == " " and widths.most_common(1)[0][1] < 0.9 * len(body):
+        raise ValueError("its lines have different numbers of words")
+    header = heading_row[: _width(heading_row)]
+    # CelebA has no heading above its file names, nor R above its row names.
+    unheaded_files = separator == " " and file_column == 0 and not (header and _is_file_heading(header[0]))
+    row_names = 0 < file_column <= len(header) and _is_file_heading(header[file_column - 1])
+    if header and set(widths) == {len(header) + 1} and (unheaded_files or row_names):
+        header = ["", *header]
+    return _table(name, header + [""] * (max(widths) - len(header)), body, file_column, finder)
 
-    missing = []
+
+def _find_layout(name: str, text: str, finder: ImageFinder) -> tuple[str, int] | None:
+    """The separator and the column under which the most images are named."""
+    separators = [separator for separator in f"{SEPARATORS} " if separator in text] or [","]
+    worth_all_rows = name.lower().endswith(CSV_SUFFIXES) or _IMAGE_SUFFIX.search(text)
+    for max_rows in (_PROBED_ROWS, None) if worth_all_rows else (_PROBED_ROWS,):
+        ranks = {}
+        for separator in separators:
+            with suppress(csv.Error):
+                rows = split_rows(text, separator, max_rows)
+                for at, score in _file_scores(rows, name, finder).items():
+                    # A row number, as pandas writes it, can tie with a column of ids; the heading decides.
+                    headed = any(len(row) > at and _is_file_heading(row[at]) for row in rows[:20])
+                    divided = 2 * sum(len(row) > 1 for row in rows) > sum(map(bool, rows))
+                    ranks[separator, at] = score, divided, headed
+        if ranks:
+            return max(ranks, key=ranks.__getitem__)
+    return None
+
+
+def _file_scores(rows: Sequence[Row], name: str, finder: ImageFinder) -> Counter[int]:
+    """How well each column names images. Each counts once, as class numbers can look like file numbers."""
+    named = {
+        (at, found[0]): cell
+        for row in rows
+        for at, cell in enumerate(row)
+        if cell and (found := finder.find(cell, name))
+    }
+    scores = Counter(at for at, _ in named)
+    with_suffix = [(at, index, cell) for (at, index), cell in named.items() if is_image(cell)]
+    scores.update(at for at, _, _ in with_suffix)
+    scores.update(at for at, index, cell in with_suffix if f"/{finder.names[index]}".endswith(f"/{cell}"))
+    return scores
+
+
+def _table(
+    name: str, header: Row, body: list[tuple[int, Row]], file_column: int, finder: ImageFinder
+) -> LabelTable | None:
+    images, lines, rows, missing = [], [], [], []
+    trouble = None
     for line, row in body:
-        found = finder.find(row[file_column], table)
-        if len(found) > 1:
-            choices = listing([finder.names[index] for index in found], 5)
-            raise InputError(f"{title}, row {line}: '{row[file_column]}' could be {choices}. Give its path.")
+        found = finder.find(row[file_column], name, row)
         if not found:
             missing.append(row[file_column])
-            continue
-        if split_column is not None and row[split_column]:
-            result.splits[found[0]] = split_in(row[split_column]) or fold(row[split_column])
-        label = whole_number(row[label_column])
-        if label in _SPREADSHEET_ERRORS:
-            raise InputError(f"{title}, row {line}: the label is the spreadsheet error {label}. Correct it.")
-        if fold(label) not in NO_LABEL and fold(result.labels.setdefault(found[0], label)) != fold(label):
-            raise InputError(
-                f"{title}, row {line}: {finder.names[found[0]]} is labelled both "
-                f"'{result.labels[found[0]]}' and '{label}'. Keep one label for each image."
-            )
-    if missing:
-        log.warning(f"Skipped {len(missing)} rows of {table} that name no image: {listing(missing, 5)}.")
+        elif len(found) == 1:
+            images.append(found[0])
+            lines.append(line)
+            rows.append(row)
+        elif trouble is None:
+            choices = listing([finder.names[index] for index in found], 5)
+            trouble = f"names '{row[file_column]}' in row {line}, which could be {choices}; give its path"
+    columns = [
+        Column(at + 1, heading, [row[at] if at < len(row) else "" for row in rows])
+        for at, heading in enumerate(header)
+        if at != file_column
+    ]
+    table = LabelTable(name, images, lines, columns, missing, trouble)
+    ids = [row[file_column] for _, row in body]
+    few_numbers = 2 * len(ids) < len(finder.names) and all(whole_number(cell).isdecimal() for cell in ids)
+    return None if few_numbers and _numbers_something_else(table, header[file_column], ids) else table
 
 
-def _parse(text: str, table: str, finder: ImageFinder) -> tuple[list[Row], int]:
-    """Split the text with the separator under which some column names the most images."""
-
-    def hits(separator: str, most: int | None) -> Counter[tuple[str, int]]:
-        # Distinct images are counted, as a column of class numbers can look like one of file numbers.
-        named = {
-            (at, found[0]): 1 + fold(cell).endswith(IMAGE_SUFFIXES)
-            for row in split_rows(text, separator, most)
-            for at, cell in enumerate(row)
-            if len(row) > 1 and cell and (found := finder.find(cell, table))
-        }
-        return Counter((separator, at) for (at, _), weight in named.items() for _ in range(weight))
-
-    try:
-        for most in (_PROBED_ROWS, None):
-            if scores := sum((hits(separator, most) for separator in SEPARATORS), Counter()):
-                # A row number, as pandas writes it, can tie with a column of ids; the heading decides.
-                separator, column = max(
-                    scores, key=lambda key: (scores[key], _file_heading(split_rows(text, key[0], 20), key[1]))
-                )
-                rows = split_rows(text, separator)
-                width = max(map(len, rows))
-                return [row + [""] * (width - len(row)) for row in rows], column
-    except csv.Error as error:
-        raise _NotLabels(f"cannot be read as a table ({error})") from error
-    raise _NotLabels("has no column that names the images beside it")
+def _numbers_something_else(table: LabelTable, heading: str, ids: Sequence[str]) -> bool:
+    """Beside `0.png` and `1.png`, the rows 0 and 1 may as well be those of a log or a list of classes."""
+    if split_in(posixpath.basename(table.name)):
+        return False
+    counted = len(ids) > 1 and any(
+        ids == [str(at) for at in range(start, start + len(ids))] for start in (0, 1)
+    )
+    lists_classes = counted and all(len(set(column.cells)) == len(column.cells) for column in table.columns)
+    return lists_classes or not (_is_file_heading(heading) or table.is_called_labels)
 
 
-def _file_heading(rows: list[Row], column: int) -> bool:
-    return any(len(row) > column and not _FILE_WORDS.isdisjoint(words(row[column])) for row in rows)
+def _is_file_heading(cell: str) -> bool:
+    return not is_image(cell) and not _FILE_WORDS.isdisjoint(words(cell))
 
 
-def _header(above: list[Row], file_column: int) -> Row | None:
+def _width(row: Row) -> int:
+    """The number of cells up to the last that is filled."""
+    width = len(row)
+    while width and not row[width - 1]:
+        width -= 1
+    return width
+
+
+def _header(above: list[Row], file_column: int) -> Row:
     """The row above the data that names the columns. A title fills one cell and is not it."""
     full = [row for row in above if sum(map(bool, row)) > 1]
-    named = [row for row in full if _file_heading([row], file_column)]
-    return (named or full or [None])[-1]  # type: ignore[list-item]
-
-
-def _label_column(
-    title: str, header: Row, others: list[int], body: list[Row], asked: str | None, *, guess: bool
-) -> int:
-    filled = [at for at in others if any(row[at] for row in body)]
-    shown = listing([header[at] or f"(column {at + 1})" for at in filled])
-    if asked is not None:
-        for at in others:
-            if fold(header[at]) == fold(asked):
-                return at
-        raise InputError(f"{title} has no column '{asked}'. Its columns besides the file's are: {shown}.")
-    exact = [at for at in filled if fold(header[at]) in LABEL_WORDS and fold(header[at]) != "y"]
-    close = [at for at in filled if set(words(header[at])) & (set(LABEL_WORDS) - {"y"})]
-    if not filled or not (exact or close or guess):
-        raise _NotLabels("has no column of labels")
-    headed = [at for at in filled if header[at]]
-    candidates = exact or close or headed or filled
-    if len(candidates) > 1:
-        raise InputError(f"{title} could have its labels in any of: {shown}. Choose with --label-column.")
-    return candidates[0]
-
-
-def _stem_key(stem: str) -> str:
-    """Spreadsheets strip the zeros from an id such as 007."""
-    return str(int(stem)) if stem.isdecimal() else stem
+    named = [row for row in full if len(row) > file_column and _is_file_heading(row[file_column])]
+    return (named or full or [[]])[-1]

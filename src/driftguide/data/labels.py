@@ -3,15 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
+from driftguide.support.names import fold, listing, name_key
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -19,6 +21,27 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "testset", "t10k"), "test"),
 }
 LABEL_WORDS = ("label", "labels", "class", "classes", "category", "target", "targets", "y")
+_MISSING = {"", "-1", "nan", "n/a", "#n/a", "<na>", "null"}
+
+
+class Labels(NamedTuple):
+    values: Sequence[str | None]
+    """Each image's class, or None."""
+    classes: Sequence[str] = ()
+    """The class names in the file's own order, if it lists them."""
+    case_sensitive: bool = False
+    """Whether the data itself keeps names such as `A` and `a` apart."""
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """What the user said of the labels. See `read_images`."""
+
+    prefixes: bool = False
+    column: str | None = None
+    source: str | None = None
+    class_names: Sequence[str] = ()
+    case_sensitive: bool = False
 
 
 def words(name: str) -> list[str]:
@@ -37,12 +60,43 @@ def split_of_file(path: str) -> str | None:
     return next(filter(None, map(split_in, reversed(path.split("/")))), None)
 
 
-def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = ()) -> list[str | None]:
-    """Labels from numbers (negative for none), one-hot rows or text. `names` names the numbers."""
+def differ_only_in_case(names: Iterable[str]) -> bool:
+    distinct = set(names)
+    return len({name_key(name, True) for name in distinct}) > len(set(map(name_key, distinct)))
+
+
+def is_number(name: str) -> bool:
+    return isinstance(name_key(name), Decimal)
+
+
+def missing_marks(values: Iterable[str], classes: Collection[str] = ()) -> set[str]:
+    """Those of a table's labels that stand for "no label", unless they are known as `classes`.
+
+    A mark that continues the series of the other labels is a class: −1 beside 1 alone or beside −2, and
+    NA among codes such as EU and AS.
+    """
+    distinct = set(values)
+    marks = {value for value in distinct if fold(value) in _MISSING or value in ("NA", "na")}
+    others = distinct - marks
+    numbers = set(map(name_key, others))
+    if numbers == {1} or -2 in numbers:
+        marks.discard("-1")
+    for mark, in_same_case in (("NA", str.isupper), ("na", str.islower)):
+        codes = [other for other in others if len(other) == 2 and other.isalpha() and in_same_case(other)]
+        if codes and 2 * len(codes) >= len(others):
+            marks.discard(mark)
+    return marks.difference(classes)
+
+
+def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = ()) -> Labels:
+    """Labels from numbers, one-hot rows or text. `names` names the numbers.
+
+    NaN is no label. Nor is a negative number, unless it is one of a series of classes such as −1 and 1.
+    """
     if values.ndim == 2 and values.shape[1] > 1:
         if not (np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()):
             log.warning(f"Ignored {title}: it does not give exactly one class to each image.")
-            return [None] * len(values)
+            return Labels([None] * len(values))
         values = values.argmax(1)
     distinct, positions = np.unique(values.reshape(-1), return_inverse=True)
     if values.dtype.kind in "US":
@@ -50,53 +104,64 @@ def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = (
             text.decode(errors="replace") if isinstance(text, bytes) else text for text in distinct.tolist()
         ]
         table = [text.strip() or None for text in texts]
-    elif values.dtype.kind not in "buif" or not (np.isfinite(distinct).all() and (distinct % 1 == 0).all()):
+    elif values.dtype.kind not in "buif" or not all(
+        np.isnan(at) or float(at).is_integer() for at in distinct
+    ):
         log.warning(f"Ignored {title}: its values are not whole class numbers.")
-        return [None] * len(values)
+        return Labels([None] * len(values))
     else:
-        numbers = [int(number) for number in distinct]
+        numbers = [int(number) for number in distinct if not np.isnan(number)]
         if names and numbers and numbers[-1] >= len(names):
             raise InputError(
                 f"{title} holds the label {numbers[-1]}, but only {len(names)} classes are named."
             )
-        table = [None if number < 0 else names[number] if names else str(number) for number in numbers]
-    return [table[position] for position in positions.tolist()]
+        signed = not names and -1 in numbers and not missing_marks(map(str, numbers))
+        table = [None if at < 0 and not signed else names[at] if names else str(at) for at in numbers]
+        table.append(None)  # NaN sorts last.
+    return Labels([table[position] for position in positions.tolist()], names, differ_only_in_case(names))
 
 
 def number_classes(
-    labels: Sequence[str | None], listed: Sequence[str]
+    labels: Sequence[str | None], listed: Sequence[str], case_sensitive: bool = False
 ) -> tuple[list[str], NDArray[np.int32]]:
     """One class list for all splits, and each label's place in it (−1 for none).
 
-    Listed classes keep their order, and the others are sorted. Spellings that differ only in letter case
-    are one class, under the commonest of them.
+    Listed classes keep their order, and the others are sorted. Spellings of one name or number are one
+    class, under the commonest of them.
     """
     counts = Counter(label for label in labels if label is not None)
-    spelling: dict[str, str] = {}
+    keys = {name: name_key(name, case_sensitive) for name in [*listed, *counts]}
+    spelling: dict[str | Decimal, str] = {}
     for name in [*listed, *sorted(counts, key=lambda name: (-counts[name], name.swapcase()))]:
-        spelling.setdefault(fold(name), unicodedata.normalize("NFC", name).strip())
-    if merged := [name for name in counts if name.strip() != spelling[fold(name)]]:
-        pairs = [f"'{name}' as '{spelling[fold(name)]}'" for name in merged]
-        log.warning(f"Read class names that differ only in their spelling as one: {listing(pairs)}.")
-    first = list(dict.fromkeys(map(fold, listed)))
-    rest = sorted(
-        spelling.keys() - set(first), key=lambda key: (int(key) if key.isdecimal() else np.inf, key)
-    )
+        spelling.setdefault(keys[name], unicodedata.normalize("NFC", name).strip())
+    if merged := [name for name in counts if name.strip() != spelling[keys[name]]]:
+        pairs = [f"'{name}' as '{spelling[keys[name]]}'" for name in merged]
+        remedy = " --case-sensitive keeps letter cases apart." if differ_only_in_case(counts) else ""
+        log.warning(f"Read class names that differ only in their spelling as one: {listing(pairs)}.{remedy}")
+    first = list(dict.fromkeys(keys[name] for name in listed))
+    rest = sorted(spelling.keys() - set(first), key=lambda key: _sort_key(spelling[key]))
     places = {key: place for place, key in enumerate(first + rest)}
-    numbers: dict[str | None, int] = {None: -1} | {name: places[fold(name)] for name in counts}
+    numbers: dict[str | None, int] = {None: -1} | {name: places[keys[name]] for name in counts}
     return [spelling[key] for key in places], np.array([numbers[label] for label in labels], dtype=np.int32)
 
 
-def name_numbers(labels: Sequence[str | None], names: Sequence[str]) -> list[str | None]:
-    """Replace the labels 0, 1, 2 … with `names`."""
-    if len(set(map(fold, names))) != len(names) or not all(map(fold, names)):
+def _sort_key(name: str) -> tuple[float, str, str]:
+    folded = fold(name)
+    return int(folded) if folded.isdecimal() else np.inf, folded, name
+
+
+def name_numbers(labels: Sequence[str | None], names: Sequence[str]) -> Sequence[str | None]:
+    """Replace the labels 0, 1, 2 … with `names`, unless the labels are those names already."""
+    if len({name_key(name, True) for name in names}) != len(names) or not all(map(fold, names)):
         raise InputError(f"Class names must be distinct and not empty, but they are: {listing(names)}.")
-    table: dict[str | None, str | None] = {None: None}
-    for label in sorted({label for label in labels if label is not None}):
-        if not label.isdecimal() or int(label) >= len(names):
-            raise InputError(
-                f"{len(names)} class names stand for the labels 0 to {len(names) - 1}, but the data has the "
-                f"label '{label}'. Give one name for each number, in order, or none."
-            )
-        table[label] = names[int(label)]
-    return [table[label] for label in labels]
+    distinct = sorted({label for label in labels if label is not None})
+    by_number: dict[object, str] = dict(enumerate(names))
+    if unnamed := [label for label in distinct if name_key(label) not in by_number]:
+        if set(distinct) <= set(names):
+            return labels
+        raise InputError(
+            f"{len(names)} class names stand for the labels 0 to {len(names) - 1}, but the data has the "
+            f"label '{unnamed[0]}'. Give --class-names one name for each number, in order, or drop it."
+        )
+    table = {label: by_number[name_key(label)] for label in distinct}
+    return [None if label is None else table[label] for label in labels]

@@ -1,23 +1,29 @@
 """What the folders and file names of a set of image files say about its splits and classes."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import compress
 from pathlib import PurePosixPath
 
-from driftguide.data.labels import split_in, words
+from driftguide.data.labels import Labels, differ_only_in_case, split_in, words
 from driftguide.support.errors import InputError
 
 _CONTAINERS = {"images", "image", "imgs", "img", "data", "dataset", "photos", "pictures", "files", "samples"}
 _SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x"}
+_PART_WORDS = _CONTAINERS | {"part", "batch", "shard", "chunk", "fold", "folder", "set", "vol", "volume"}
+# StyleGAN's `00001/img00001234.png` and FFHQ's `01000/01234.png`: the folder is part of the file's number.
+_SHARDED = re.compile(r"(.*/)?(\d\d)(\d{3})/(img\2\3|(img000)?\2)\d{3}\.\w+")
+_MAX_FOLDERS_BESIDE_SPLITS = 8
 UNUSED_SPLIT = "other"
 
 
-def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], list[str | None]]:
+def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], Labels]:
     """For each path, its split and the class folder that it is in, or None."""
-    folders = list(dict.fromkeys(name.rpartition("/")[0] for name in names))
+    folders = Counter(name.rpartition("/")[0] for name in names)
     trails = [folder.split("/") if folder else [] for folder in folders]
     _unwrap(trails)
-    splits = _take_splits(trails)
+    splits = _take_splits(trails, list(folders.values()))
     for split in set(splits):
         _unwrap([trail for trail, at in zip(trails, splits, strict=True) if at == split])
     labels = [trail[0] if trail else None for trail in trails]
@@ -28,9 +34,27 @@ def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], list[str
         if len(lone) == 1 and (name := str(lone.pop())) and (name.lower() in _CONTAINERS or _split(name)):
             for row in rows:
                 labels[row] = None
+    if all(map(_SHARDED.fullmatch, names)):
+        labels = [None] * len(labels)
     row_of = {folder: row for row, folder in enumerate(folders)}
     rows = [row_of[name.rpartition("/")[0]] for name in names]
-    return [splits[row] for row in rows], [labels[row] for row in rows]
+    siblings = (
+        {label for label, at in zip(labels, splits, strict=True) if label and at == split}
+        for split in {*splits}
+    )
+    case_sensitive = any(map(differ_only_in_case, siblings))
+    return [splits[row] for row in rows], Labels([labels[row] for row in rows], (), case_sensitive)
+
+
+def are_storage_folders(names: Collection[str]) -> bool:
+    """Whether folders are named like the pieces of a large set: `images`, `part_2`, or `00000` and on."""
+    shards = "00000" in names and all(map(str.isdecimal, names))
+    return shards or all(name.lower() in _CONTAINERS or _is_numbered_part(name) for name in names)
+
+
+def _is_numbered_part(name: str) -> bool:
+    found = words(name)
+    return any(map(str.isdecimal, found)) and not _PART_WORDS.isdisjoint(found)
 
 
 def prefix_label(name: str) -> str:
@@ -59,14 +83,29 @@ def _unwrap(trails: list[list[str]]) -> None:
             del trail[0]
 
 
-def _take_splits(trails: list[list[str]]) -> list[str | None]:
+def _take_splits(trails: list[list[str]], counts: Sequence[int]) -> list[str | None]:
     """Remove the split's folder from each trail, whether it is outside the class's folder or inside."""
     for depth in (0, 1):
-        folders = {trail[depth] for trail in trails if len(trail) > depth}
-        found = {folder: _split(folder) for folder in folders}
-        # Beside `bus` and `car`, `train` is a class. Beside `test`, it is a split.
-        if found and (all(found.values()) or len(set(found.values()) - {None}) > 1):
-            return [
-                (found[trail.pop(depth)] if len(trail) > depth else None) or UNUSED_SPLIT for trail in trails
-            ]
+        splits = [_split(trail[depth]) if len(trail) > depth else None for trail in trails]
+        if _divides_the_set(trails, counts, splits, depth):
+            for trail in trails:
+                del trail[depth : depth + 1]
+            rest = UNUSED_SPLIT if "train" in splits else None
+            return [split or rest for split in splits]
     return [None] * len(trails)
+
+
+def _divides_the_set(
+    trails: list[list[str]], counts: Sequence[int], splits: list[str | None], depth: int
+) -> bool:
+    """Whether the folders at `depth` that are named like splits are splits, and not classes or subfolders."""
+    named = set(splits) - {None}
+    folders = {trail[depth]: split for trail, split in zip(trails, splits, strict=True) if len(trail) > depth}
+    others = [folder for folder, split in folders.items() if split is None]
+    # Beside `bus` and `car`, `train` is a class. Beside `test`, it is a split, unless among many classes.
+    if not named or (others and (len(named) == 1 or len(others) > _MAX_FOLDERS_BESIDE_SPLITS)):
+        return False
+    if named == {"train"} and 2 * sum(compress(counts, splits)) <= sum(counts):
+        return False
+    divided = {trail[0] for trail in compress(trails, splits)}
+    return depth == 0 or 2 * len(divided) > len({trail[0] for trail in trails if trail})

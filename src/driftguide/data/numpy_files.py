@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from driftguide.data.labels import LABEL_WORDS, labels_from_array, split_of_file, words
+from driftguide.data.labels import LABEL_WORDS, Labels, labels_from_array, split_in, split_of_file, words
 from driftguide.data.limits import check_expansion
 from driftguide.data.parts import ArrayImages, Part
-from driftguide.data.spool import DiskArray
+from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.tree import Tree, reading
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -18,29 +20,81 @@ from driftguide.support.names import listing
 
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "samples"}
 _NAME_KEYS = ("class_names", "label_names", "classes")
+_USUAL_ROWS = (28 * 28, 3 * 28 * 28, 3 * 32 * 32, 3 * 64 * 64)
+_MIN_SIDE = 8
+_ROWS_AT_ONCE = 1024
+_PROBED_IMAGES = 32
 
 
 def is_numpy(name: str) -> bool:
     return name.lower().endswith((".npy", ".npz"))
 
 
+def single_images(tree: Tree, names: Sequence[str]) -> list[str]:
+    """Those of the `.npy` files that hold one image each, if most of them do."""
+    loose = [name for name in names if name.lower().endswith(".npy") and not _holds_labels(name)]
+    # A lone H×W or 3×H×W array could as well be rows of numbers or three gray images.
+    several = len(loose) > 1 and not any(map(_holds_labels, filter(is_numpy, names)))
+    single = [name for name in loose if _is_one_image(tree, name, several=several)]
+    return single if 2 * len(single) > len(loose) else []
+
+
+def _is_one_image(tree: Tree, name: str, *, several: bool) -> bool:
+    try:
+        dtype, shape, *_ = _header(tree, name)
+    except InputError:
+        return False
+    if dtype.kind not in "buif" or len(shape) not in (2, 3) or 0 in shape:
+        return False
+    if len(shape) == 3 and shape[2] in (1, 3, 4):
+        return min(shape[:2]) > 4
+    named_as_set = all(word in _IMAGE_WORDS or split_in(word) for word in words(_key(name)))
+    if not several or named_as_set:
+        return False
+    return shape[1] not in _USUAL_ROWS and min(shape) > 4 if len(shape) == 2 else shape[0] in (1, 3)
+
+
 def read_numpy(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
     """Each `.npz` is a set of named arrays. So are loose `.npy` files, with labels from those beside them."""
-    for name in names:
-        if name.lower().endswith(".npz"):
-            if (path := tree.path(name)) is None:
-                raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
-            inner = Tree.of_zip(path)
-            yield from _read_arrays(inner, [key for key in inner.names if key.endswith(".npy")], name)
-    if loose := [name for name in names if name.lower().endswith(".npy")]:
+    loose = [name for name in names if name.lower().endswith(".npy")]
+    archives = [name for name in names if name.lower().endswith(".npz")]
+    # Statistics and features are often saved beside the images.
+    kept = [name for name in archives if _may_hold_images(*_open_archive(tree, name))]
+    keeps_loose = _may_hold_images(tree, loose)
+    if kept or keeps_loose:
+        skipped = sorted({*archives} - {*kept}) + ([] if keeps_loose else loose)
+        if skipped:
+            log.warning(f"Skipped arrays that hold no images: {listing(skipped, 5)}.")
+        archives = kept
+        loose = loose if keeps_loose else []
+    for name in archives:
+        yield from _read_arrays(*_open_archive(tree, name), name)
+    if loose:
         yield from _read_arrays(tree, loose, "")
+
+
+def _open_archive(tree: Tree, name: str) -> tuple[Tree, list[str]]:
+    if (path := tree.path(name)) is None:
+        raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
+    inner = Tree.of_zip(path)
+    return inner, [key for key in inner.names if key.endswith(".npy")]
+
+
+def _may_hold_images(tree: Tree, names: Sequence[str]) -> bool:
+    shapes = (_header(tree, name).shape for name in names)
+    laid_out = (len(shape) > 2 or (len(shape) == 2 and shape[1] in _USUAL_ROWS) for shape in shapes)
+    return any(map(_is_named_as_images, names)) or any(laid_out)
+
+
+def _is_named_as_images(name: str) -> bool:
+    return _key(name) == "arr_0" or not _IMAGE_WORDS.isdisjoint(words(_key(name)))
 
 
 def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[Part]:
     label_files = [name for name in tree.names if name.lower().endswith(".npy") and _holds_labels(name)]
     name_files = [name for name in tree.names if _key(name) in _NAME_KEYS and name.endswith(".npy")]
     candidates = [name for name in names if name not in label_files + name_files]
-    chosen = [name for name in candidates if _IMAGE_WORDS & set(words(_key(name))) or _key(name) == "arr_0"]
+    chosen = [name for name in candidates if _is_named_as_images(name)]
     chosen = chosen or candidates
     # In one archive, several arrays of images make sense only as different splits.
     if not chosen or (outer_name and len({split_of_file(name) for name in chosen}) < len(chosen)):
@@ -55,28 +109,55 @@ def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[
             label_files = [other for other in label_files if other != name]
     used = {*chosen, *name_files}
     for name in chosen:
-        images = ArrayImages(_key(name), _load(tree, name))
+        images = ArrayImages(_key(name), _unflattened(_load(tree, name)))
         partners = [other for other in label_files if _pairing(other) == _pairing(name)]
         if not partners and outer_name and len(chosen) == 1:
             partners = label_files
-        if len(partners) > 1:
-            raise InputError(
-                f"{tree.describe(name)} has several label arrays: {listing(partners)}. Keep one."
-            )
-        labels: list[str | None] = [None] * len(images)
-        if partners:
-            values = _load(tree, partners[0])
-            if len(values.shape) not in (1, 2) or values.shape[0] != len(images):
-                raise InputError(
-                    f"{tree.describe(name)} holds {len(images)} images, but the labels {partners[0]} have a "
-                    f"shape {values.shape}. Give one label for each image."
-                )
-            labels = labels_from_array(values[:], partners[0], classes)
-            used.add(partners[0])
-        split = split_of_file(f"{outer_name}/{name}")
-        yield Part(images, [split] * len(images), labels, classes)
+        used.update(partners)
+        read_labels = partial(_labels, tree, partners, name, len(images), classes)
+        yield Part(images, [split_of_file(f"{outer_name}/{name}")] * len(images), read_labels)
     if unused := [_key(name) for name in names if name not in used]:
         log.warning(f"Ignored arrays that are not named as images or as their labels: {listing(unused)}.")
+
+
+def _labels(tree: Tree, names: Sequence[str], images: str, count: int, classes: Sequence[str]) -> Labels:
+    if not names:
+        return Labels([None] * count, classes)
+    if len(names) > 1:
+        raise InputError(f"{tree.describe(images)} has several label arrays: {listing(names)}. Keep one.")
+    values = _load(tree, names[0])
+    if len(values.shape) not in (1, 2) or values.shape[0] != count:
+        raise InputError(
+            f"{tree.describe(images)} holds {count} images, but the labels {names[0]} have a shape "
+            f"{values.shape}. Give one label for each image."
+        )
+    return labels_from_array(values[:], names[0], classes)
+
+
+def _unflattened(array: DiskArray) -> DiskArray:
+    """Rows of pixels as square images, as downsampled ImageNet and Quick, Draw! store them."""
+    if len(array.shape) != 2 or not (array.shape[1] in _USUAL_ROWS or array.dtype == np.uint8):
+        return array
+    count, length = array.shape
+    channels = 1 if math.isqrt(length) ** 2 == length else 3
+    side = math.isqrt(length // channels)
+    if channels * side**2 != length or side < _MIN_SIDE or not count:
+        return array
+    if array.order == "F":  # As pandas gives them. The values of one image must follow each other.
+        spool = Spool()
+        for start in range(0, count, _ROWS_AT_ONCE):
+            spool.append(array[start : start + _ROWS_AT_ONCE].tobytes())
+        array = DiskArray(spool, array.dtype, array.shape)
+    planes = replace(array, shape=(count, channels, side, side))
+    interleaved = replace(array, shape=(count, side, side, channels))
+    # Read in the wrong one of the two orders, neighbouring pixels are far less alike.
+    clearly_smoother = _roughness(interleaved, (1, 2)) < 0.8 * _roughness(planes, (2, 3))
+    return interleaved if clearly_smoother else planes
+
+
+def _roughness(images: DiskArray, axes: tuple[int, int]) -> float:
+    first = images[:_PROBED_IMAGES].astype(np.float32)
+    return sum(float(np.abs(np.diff(first, axis=axis)).mean()) for axis in axes)
 
 
 def _key(name: str) -> str:
@@ -94,7 +175,14 @@ def _pairing(name: str) -> tuple[str, ...]:
     return str(PurePosixPath(name).parent), *rest
 
 
-def _load(tree: Tree, name: str) -> DiskArray:
+class _Header(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int
+    order: Literal["C", "F"]
+
+
+def _header(tree: Tree, name: str) -> _Header:
     title = tree.describe(name)
     with reading(title, "a NumPy array"), tree.open(name) as file:
         version = np.lib.format.read_magic(file)
@@ -104,14 +192,17 @@ def _load(tree: Tree, name: str) -> DiskArray:
         shape, fortran, dtype = read(file)
         if dtype.hasobject:
             raise InputError(f"{title} holds pickled objects, which could run code. Save a numeric array.")
-        size, order = math.prod(shape) * dtype.itemsize, _order(fortran)
+        size = math.prod(shape) * dtype.itemsize
         if tree.size(name) < file.tell() + size:
             raise EOFError(f"it is shorter than the {size:,} bytes that its header promises")
-        if path := tree.path(name):
-            return DiskArray(path, dtype, shape, file.tell(), order)
-        check_expansion(title, tree.size(name, packed=True), size)
-        return DiskArray.spooled(file, dtype, shape, order)
+        return _Header(dtype, shape, file.tell(), "F" if fortran else "C")
 
 
-def _order(fortran: bool) -> Literal["C", "F"]:
-    return "F" if fortran else "C"
+def _load(tree: Tree, name: str) -> DiskArray:
+    header = _header(tree, name)
+    if path := tree.path(name):
+        return DiskArray(path, *header)
+    check_expansion(tree.describe(name), tree.size(name, packed=True), tree.size(name))
+    with reading(tree.describe(name), "a NumPy array"), tree.open(name) as file:
+        file.read(header.offset)
+        return DiskArray.spooled(file, header.dtype, header.shape, header.order)

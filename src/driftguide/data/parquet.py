@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from driftguide.data.labels import LABEL_WORDS, labels_from_array, split_of_file
+from driftguide.data.labels import LABEL_WORDS, Labels, labels_from_array, split_of_file
 from driftguide.data.limits import check_expansion
 from driftguide.data.parts import EncodedImages, Part
 from driftguide.data.spool import Spool
 from driftguide.data.tree import Tree, reading
+from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
 
@@ -32,11 +34,7 @@ def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = No
             check_expansion(
                 title, packed, sum(group.total_byte_size + 8 * group.num_rows for group in groups)
             )
-            schema = table.schema_arrow
-            class_lists = _class_lists(schema)
-            image_column = _image_column(title, schema)
-            column = _label_column(title, schema, class_lists, label_column)
-
+            image_column = _image_column(title, table.schema_arrow)
             spool = Spool()
             for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[image_column], use_threads=False):
                 for cell in batch[0].to_pylist():
@@ -44,11 +42,16 @@ def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = No
                 # Repeated values are stored once, so the header alone can understate the size.
                 check_expansion(title, packed, spool.size)
             count = table.metadata.num_rows
-            labels: list[str | None] = [None] * count
-            if column:
-                labels = _labels(table.read([column])[0].to_pylist(), title, class_lists.get(column, []))
         images = EncodedImages([f"{name}[{row}]" for row in range(count)], spool.__getitem__)
-        yield Part(images, [split_of_file(name)] * count, labels, class_lists.get(column or "", []))
+        yield Part(images, [split_of_file(name)] * count, partial(_labels, tree, name, label_column))
+
+
+def parquet_records(tree: Tree, name: str) -> list[dict[str, Any]]:
+    """The rows of a file that describes images and holds none."""
+    with reading(tree.describe(name), "Parquet"), tree.open(name) as file:
+        table = pq.ParquetFile(file)
+        holds_images = any(_holds_bytes(field.type) for field in table.schema_arrow)
+        return [] if holds_images else table.read().to_pylist()
 
 
 def _class_lists(schema: pa.Schema) -> dict[str, list[str]]:
@@ -65,13 +68,14 @@ def _class_lists(schema: pa.Schema) -> dict[str, list[str]]:
         raise ValueError("its 'huggingface' metadata is malformed") from error
 
 
-def _image_column(title: str, schema: pa.Schema) -> str:
-    def holds_bytes(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
-        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" and _holds_bytes(field.type) for field in kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
-    found = [field.name for field in schema if holds_bytes(field.type)]
+
+def _image_column(title: str, schema: pa.Schema) -> str:
+    found = [field.name for field in schema if _holds_bytes(field.type)]
     found = [name for name in found if fold(name) in ("image", "img")] or found
     if len(found) != 1:
         raise InputError(
@@ -95,9 +99,18 @@ def _label_column(
     return found[0] if found else None
 
 
-def _labels(cells: list[Any], title: str, names: list[str]) -> list[str | None]:
-    absent = "" if any(isinstance(cell, str) for cell in cells) else -1
+def _labels(tree: Tree, name: str, asked: str | None) -> Labels:
+    title = tree.describe(name)
+    with reading(title, "Parquet"), tree.open(name) as file:
+        table = pq.ParquetFile(file)
+        class_lists = _class_lists(table.schema_arrow)
+        column = _label_column(title, table.schema_arrow, class_lists, asked)
+        if column is None:
+            return Labels([None] * table.metadata.num_rows)
+        cells = table.read([column])[0].to_pylist()
     if any(isinstance(cell, list | dict) for cell in cells):
-        cells = [np.nan] * len(cells)
+        log.warning(f"Ignored the labels of {title}: they are not one class for each image.")
+        return Labels([None] * len(cells))
+    absent = "" if any(isinstance(cell, str) for cell in cells) else np.nan
     values = np.array([absent if cell is None else cell for cell in cells])
-    return labels_from_array(values, f"the labels of {title}", names)
+    return labels_from_array(values, f"the labels of {title}", class_lists.get(column, []))

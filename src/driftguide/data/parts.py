@@ -3,15 +3,19 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, islice
 from typing import Protocol
 
 import numpy as np
 
-from driftguide.data.limits import check_pixels
-from driftguide.data.pixels import Pixels, decode, is_gray
-from driftguide.data.spool import DiskArray
+from driftguide.data.decoding import Picture, decode
+from driftguide.data.labels import Labels
+from driftguide.data.limits import check_expansion, check_pixels
+from driftguide.data.pixels import Pixels, flatten, is_gray
+from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.tree import DAMAGE
 from driftguide.support.errors import InputError
 
@@ -30,13 +34,15 @@ class Survey:
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value, for each of "byte", "integer" and "float" that occurs."""
     unreadable: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why each image was left out that is not damaged, but past a limit or in need of an extra."""
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
 
     def note_values(self, pixels: Pixels) -> None:
         kind = "byte" if pixels.dtype == np.uint8 else "float" if pixels.dtype.kind == "f" else "integer"
         low, high = float(pixels.min()), float(pixels.max())
         if not math.isfinite(high - low):
-            raise ValueError("it holds NaN or infinity")
+            raise ValueError("it holds NaN or infinity; replace those values")
         seen = self.extremes.get(kind, (low, high))
         self.extremes[kind] = min(low, seen[0]), max(high, seen[1])
 
@@ -46,20 +52,22 @@ class Images(Protocol):
 
     def name(self, index: int) -> str: ...
 
-    def pixels(self, index: int, needed: int) -> Pixels:
-        """The image, with at least `needed` pixels a side if it has that many."""
+    def picture(self, index: int, needed: int) -> Picture:
+        """The image without opacity, and with at least `needed` pixels a side if it has that many."""
 
     def survey(self, survey: Survey) -> Sequence[int]:
-        """Add to `survey`, and return the indices of the readable images."""
+        """Add to `survey`, and return the indices of the readable images.
+
+        Page `p` of file `i` has the index `i + p * len(self)`.
+        """
 
 
 @dataclass(frozen=True)
 class Part:
     images: Images
     splits: Sequence[str | None]
-    labels: Sequence[str | None]
-    classes: Sequence[str] = ()
-    """The class names in the file's own order, if it lists them."""
+    read_labels: Callable[[], Labels]
+    """Apart from the rest, so that trouble with labels need not stop a job that has no use for them."""
 
 
 @dataclass(frozen=True)
@@ -68,38 +76,72 @@ class EncodedImages:
 
     names: Sequence[str]
     content: Callable[[int], bytes]
+    _pages: dict[int, tuple[DiskArray, bool]] = field(default_factory=dict)
+    """Those of files with several are kept decoded, as finding one means passing all before it."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def name(self, index: int) -> str:
-        return self.names[index]
+        page, file = divmod(index, len(self))
+        return f"{self.names[file]}[{page}]" if index in self._pages else self.names[file]
 
-    def pixels(self, index: int, needed: int) -> Pixels:
+    def picture(self, index: int, needed: int) -> Picture:
+        if index in self._pages:
+            page, white_is_zero = self._pages[index]
+            return Picture(page[:], (page.shape[0], page.shape[1]), white_is_zero)
         try:
-            return decode(self.content(index), self.names[index], needed)[0]
+            return _opaque(next(decode(self.content(index), self.names[index], needed)))
         except DAMAGE as error:
             raise InputError(f"{self.names[index]} changed or vanished while in use: {error}") from error
 
     def survey(self, survey: Survey) -> Sequence[int]:
-        readable = []
-        for index, name in enumerate(self.names):
+        readable: list[int] = []
+        spool = cache(Spool)
+        for file, name in enumerate(self.names):
             survey.advance(1)
             try:
-                content = self.content(index)
-                pixels, size = decode(content, name, _SURVEY_SIDE)
-                survey.note_values(pixels)
-            except InputError:
-                raise
-            except (*DAMAGE, SyntaxError):  # Pillow reports a broken PNG chunk as a SyntaxError.
+                content = self.content(file)
+                for page, picture in enumerate(self._pictures(file, content, spool)):
+                    survey.note_values(picture.pixels)
+                    survey.sizes[picture.size] += 1
+                    survey.colour = survey.colour or not is_gray(picture.pixels)
+                    survey.stored_as_colour |= picture.pixels.shape[2] == 3
+                    readable.append(file + page * len(self))
+                    if page == 0:
+                        survey.digest.update(content)
+            except InputError as error:
+                survey.refused[name] = str(error)
+            except (*DAMAGE, SyntaxError, TypeError):  # Pillow's words for a broken PNG chunk or TIFF page.
                 survey.unreadable.append(name)
-                continue
-            survey.sizes[size] += 1
-            survey.colour = survey.colour or not is_gray(pixels)
-            survey.stored_as_colour |= pixels.shape[2] == 3
-            survey.digest.update(content)
-            readable.append(index)
         return readable
+
+    def _pictures(self, file: int, content: bytes, spool: Callable[[], Spool]) -> Iterator[Picture]:
+        pictures = map(_opaque, decode(content, self.names[file], _SURVEY_SIDE))
+        first = list(islice(pictures, 2))
+        if len(first) == 1:
+            yield first[0]
+            return
+        start = spool().size
+        for page, picture in enumerate(chain(first, pictures)):
+            pixels = picture.pixels
+            check_expansion(self.names[file], len(content), spool().size - start)
+            stored = DiskArray(spool(), pixels.dtype, pixels.shape, spool().size)
+            spool().append(pixels.tobytes())
+            self._pages[file + page * len(self)] = stored, picture.white_is_zero
+            yield picture
+
+
+def _opaque(picture: Picture) -> Picture:
+    return picture._replace(pixels=flatten(picture.pixels))
+
+
+def is_stack(array: DiskArray | Pixels) -> bool:
+    """Whether an array is laid out as N images."""
+    shape = array.shape
+    gray = len(shape) == 3 and shape[2] > 4
+    with_channels = len(shape) == 4 and not {1, 3, 4}.isdisjoint((shape[1], shape[3]))
+    return (gray or with_channels) and 0 not in shape[1:] and array.dtype.kind in "buif"
 
 
 @dataclass(frozen=True)
@@ -111,10 +153,7 @@ class ArrayImages:
 
     def __post_init__(self) -> None:
         shape = self.array.shape
-        laid_out = (len(shape) == 3 and shape[2] > 4) or (
-            len(shape) == 4 and {1, 3, 4} & {shape[1], shape[3]}
-        )
-        if not laid_out or 0 in shape[1:] or self.array.dtype.kind not in "buif":
+        if not is_stack(self.array):
             raise InputError(
                 f"{self.title} is {self.array.dtype} with the shape {shape}, which is not a set of images. "
                 "Save numbers as N×H×W, N×H×W×C or N×C×H×W, with 1, 3 or 4 channels."
@@ -131,17 +170,18 @@ class ArrayImages:
     def name(self, index: int) -> str:
         return f"{self.title}[{index}]"
 
-    def pixels(self, index: int, needed: int) -> Pixels:
-        return self._read(slice(index, index + 1))[0]
+    def picture(self, index: int, needed: int) -> Picture:
+        pixels = self._read(slice(index, index + 1))[0]
+        return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
 
     def survey(self, survey: Survey) -> Sequence[int]:
         stride = max(1, _SURVEY_CHUNK_VALUES // math.prod(self.array.shape[1:]))
         for start in range(0, len(self), stride):
-            chunk = self._read(slice(start, start + stride))
             try:
+                chunk = self._read(slice(start, start + stride))
                 survey.note_values(chunk)
             except ValueError as error:
-                raise InputError(f"Cannot use {self.title}: {error}. Replace those values.") from error
+                raise InputError(f"Cannot use {self.title}: {error}.") from error
             survey.sizes[chunk.shape[1], chunk.shape[2]] += len(chunk)
             survey.colour |= chunk.shape[3] == 3
             survey.digest.update(chunk.tobytes())
@@ -152,9 +192,4 @@ class ArrayImages:
         chunk = self.array[rows]
         chunk = chunk[..., None] if chunk.ndim == 3 else chunk
         chunk = np.moveaxis(chunk, 1, 3) if self._channels_first else chunk
-        if chunk.shape[3] != 4:
-            return chunk
-        if chunk.dtype != np.uint8:
-            raise InputError(f"{self.title} has 4 channels of {chunk.dtype}. Save RGBA as uint8, or as RGB.")
-        opacity = chunk[..., 3:] / 255
-        return (chunk[..., :3] * opacity + 255 * (1 - opacity)).round().astype(np.uint8)
+        return np.stack([flatten(image) for image in chunk]) if chunk.shape[3] == 4 else chunk

@@ -1,47 +1,22 @@
-"""From an encoded image to upright pixels, and from pixels to the tensor that a model takes."""
+"""From pixels to the tensor that a model takes, and back."""
 
-import io
-import warnings
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
-from driftguide.data.limits import check_pixels, too_many_pixels
 from driftguide.support.records import Record
 
 Pixels = NDArray[Any]
 """Height × width × 1 or 3 channels."""
 
 EIGHT_BIT = (0.0, 255.0)
-IMAGE_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in [
-        "png",
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "webp",
-        "bmp",
-        "gif",
-        "tif",
-        "tiff",
-        "pgm",
-        "ppm",
-        "pbm",
-        "pnm",
-        "avif",
-    ]
-)
-# Left to itself Pillow would also open formats, such as EPS, for which it starts another program.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_QUARTER_TURNS = (5, 6, 7, 8)
+_NEARLY_WHITE = 7 / 8
 
 
 class ImageFormat(Record):
@@ -65,28 +40,22 @@ class ImageFormat(Record):
         return f"{self.height}×{self.width} {'gray' if self.channels == 1 else 'colour'}"
 
 
-def decode(content: bytes, name: str, needed: int) -> tuple[Pixels, tuple[int, int]]:
-    """The upright pixels over white, and their full height and width.
-
-    A large JPEG is decoded at a fraction of its size that still leaves `needed` pixels on each side.
-    """
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        except Image.DecompressionBombError as error:
-            raise too_many_pixels(name) from error
-        width, height = image.size
-        check_pixels(name, height, width)
-        image.draft(None, (needed, needed))
-        if image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS and image.format != "TIFF":
-            height, width = width, height
-        ImageOps.exif_transpose(image, in_place=True)
-        if not image.mode.startswith(("I", "F")):
-            if image.has_transparency_data:
-                white = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(white, image.convert("RGBA"))
-            image = image if image.mode == "L" else image.convert("RGB")
-        return np.atleast_3d(np.asarray(image)), (height, width)
+def flatten(pixels: Pixels) -> Pixels:
+    """An image without its opacity: over white, or over black if it is drawn in white, which would vanish."""
+    if pixels.shape[2] not in (2, 4):
+        return pixels
+    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        raise ValueError(
+            f"it has {pixels.shape[2]} channels of {pixels.dtype}; save RGBA as uint8, or as RGB"
+        )
+    colour, alpha = pixels[..., :-1], pixels[..., -1]
+    peak = np.iinfo(pixels.dtype).max
+    if alpha.min() == peak:
+        return colour
+    drawn_in_white = alpha.min() < alpha.max() and colour[alpha == alpha.max()].min() >= _NEARLY_WHITE * peak
+    opacity = alpha[..., None].astype(f"u{2 * pixels.itemsize}")
+    over_black = (colour * opacity + peak // 2) // peak
+    return (over_black if drawn_in_white else over_black + (peak - opacity)).astype(pixels.dtype)
 
 
 def is_gray(pixels: Pixels) -> bool:

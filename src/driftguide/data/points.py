@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driftguide.data.labels import LABEL_WORDS, number_classes
-from driftguide.data.tables import NO_LABEL, SEPARATORS, Row, split_rows, table_text, whole_number
+from driftguide.data.labels import LABEL_WORDS, missing_marks, number_classes
+from driftguide.data.tables import SEPARATORS, Row, split_rows, table_text, whole_number
 from driftguide.data.tree import Tree
 from driftguide.diffusion.mixture import GaussianMixture
 from driftguide.support.console import log
@@ -20,8 +20,8 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import exists
 from driftguide.support.names import fold, listing
 
-MOST_BYTES = 2**24
-MOST_CLASSES = 20
+MAX_BYTES = 2**24
+MAX_CLASSES = 20
 _DRAWN = 20_000
 _PROBED_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -65,7 +65,8 @@ def _ring() -> tuple[GaussianMixture, list[str]]:
 
 
 def _read_table(path: Path) -> Points:
-    text = table_text(Tree(path.parent, {path.name: path.name}), path.name, MOST_BYTES)
+    tree = Tree.of_file(path)
+    text = table_text(tree, tree.names[0], MAX_BYTES)
     text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
     try:
         # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
@@ -102,11 +103,11 @@ def _read_table(path: Path) -> Points:
     if not (len(xy) > 1 and (xy.std(0) > 0).all() and xy.std(0).isfinite().all()):
         raise InputError(f"The points in {path} do not spread out in both columns. Give more of them.")
     names = ["" if label is None else whole_number(row[label]) for _, row in body]
-    missing = NO_LABEL - {"-1"} if set(names) - {""} in ({"-1", "1"}, {"-1", "+1"}) else NO_LABEL
-    classes, labels = number_classes([None if fold(name) in missing else name for name in names], [])
-    if len(classes) > MOST_CLASSES:
+    missing = missing_marks(names)
+    classes, labels = number_classes([None if name in missing else name for name in names], [])
+    if len(classes) > MAX_CLASSES:
         raise InputError(
-            f"{path} has {len(classes):,} different labels, past the limit of {MOST_CLASSES}. "
+            f"{path} has {len(classes):,} different labels, past the limit of {MAX_CLASSES}. "
             "Keep only the columns x and y, and one of a few classes."
         )
     return Points(xy, torch.tensor(labels.tolist()), classes)

@@ -1,27 +1,32 @@
-"""What every reader of a CSV or TSV file needs."""
+"""What every reader of a table in a text file needs."""
 
 import csv
 import io
+import math
 import re
 from itertools import islice
 
-from driftguide.data.limits import MOST_TABLE_BYTES
+from driftguide.data.limits import MAX_FILE_BYTES
 from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
 
 SEPARATORS = ",;\t|"
-NO_LABEL = {"", "-1", "nan", "n/a", "#n/a", "na", "null"}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 Row = list[str]
 
 
-def table_text(tree: Tree, table: str, most_bytes: int = MOST_TABLE_BYTES) -> str:
-    with reading(tree.describe(table), "a table"), tree.open(table) as file:
-        if tree.size(table) > most_bytes:
-            raise InputError(f"{table} is past the limit of {most_bytes:,} bytes a table. Split it.")
-        try:
-            return file.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError(f"{tree.describe(table)} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+def table_text(tree: Tree, table: str, max_bytes: int = MAX_FILE_BYTES) -> str:
+    from charset_normalizer import from_bytes
+
+    with reading(tree.describe(table), "a table"):
+        content = tree.read(table, max_bytes)
+    # A table is no prose, so the order of `_ENCODINGS` decides and not how tidy each reading looks.
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    if not readings:
+        raise InputError(
+            f"{tree.describe(table)} is not UTF-8, UTF-16 or cp1252 text. Save it as 'CSV UTF-8'."
+        )
+    return str(min(readings, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
 def split_rows(text: str, separator: str, most: int | None = None) -> list[Row]:

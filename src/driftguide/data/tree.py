@@ -5,23 +5,17 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from driftguide.data.limits import check_expansion
+from driftguide.data.limits import MAX_FILE_BYTES, check_expansion
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 
-_JUNK = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
-_RUN_RECORDS = ("denoiser-training", "classifier-training", "autoencoder-training")
-_REPORTS = (
-    ("eval.json", "nearest.png"),
-    ("likelihood.json", "likelihood.png"),
-    ("tune.json", "curve.png"),
-    ("drift.png", "reverse.gif"),
-)
+# A folder such as `.22 cal` or `.NET` is a class. Programs give their hidden folders other names.
+_JUNK = re.compile(r"(^|/)(\.(?!\d[^/]*/|[A-Z]+/)|(?i:__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$))")
 _UTF8_FLAG = 0x800
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 """What reading a damaged, encrypted or mislabelled file raises."""
@@ -53,6 +47,10 @@ class Tree:
             return cls(root, _members(_walk(root, "", {root.resolve()} if recursive else None)))
 
     @classmethod
+    def of_file(cls, path: Path) -> "Tree":
+        return cls(path.parent, _members([path.name]))
+
+    @classmethod
     def of_zip(cls, path: Path) -> "Tree":
         with reading(path, "a zip archive"):
             archive = zipfile.ZipFile(path)
@@ -60,6 +58,15 @@ class Tree:
         check_expansion(str(path), path.stat().st_size, sum(info.file_size for info in files))
         members = {_clean(_zip_name(info)): info.filename for info in files}
         return cls(path, {name: at for name, at in members.items() if not _JUNK.search(name)}, archive)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def only(self, names: Iterable[str], under: str = "") -> "Tree":
+        """Those files, named without the folder `under` that they are all in."""
+        return Tree(
+            self.root, {name.removeprefix(under): self._members[name] for name in names}, self._archive
+        )
 
     def path(self, name: str) -> Path | None:
         """Where the file is on the disk, unless it is in an archive."""
@@ -69,6 +76,14 @@ class Tree:
         if self._archive:
             return self._archive.open(self._members[name])
         return (self.root / self._members[name]).open("rb")
+
+    def read(self, name: str, max_bytes: int = MAX_FILE_BYTES) -> bytes:
+        if self.size(name) > max_bytes:
+            raise InputError(
+                f"{self.describe(name)} is past the limit of {max_bytes:,} bytes. Split or remove it."
+            )
+        with self.open(name) as file:
+            return file.read()
 
     def size(self, name: str, *, packed: bool = False) -> int:
         if self._archive:
@@ -80,33 +95,29 @@ class Tree:
         return str(self.root / name)
 
 
-def is_sample_run(folder: Path) -> bool:
-    return (folder / "manifest.json").is_file() and (folder / "grid.png").is_file()
-
-
-def _is_report(folder: Path) -> bool:
-    return any(all((folder / name).is_file() for name in names) for names in _REPORTS)
-
-
 def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[str]:
     """Follow links to folders, as data sets are often assembled from them, but never in a circle."""
-    with os.scandir(folder) as entries:
-        found = [(entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in entries]
-    for name, is_folder, is_file in found:
-        if _JUNK.search(name + "/" * is_folder):
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        # Unlike the entry's own method, this takes a link that leads nowhere for a damaged file.
+        is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+        if _JUNK.search(f"{entry.name}/" if is_folder else entry.name):
             continue
         if not is_folder:
-            yield from [prefix + name] * is_file
-        elif ancestors is None or (real := (folder / name).resolve()) in ancestors:
-            continue
-        elif name in _RUN_RECORDS or is_sample_run(real) or _is_report(real):
-            # With --out inside the data, previews and samples would otherwise come back as a class.
-            log.warning(f"Skipped {prefix}{name}, which driftguide wrote.")
-        else:
-            yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real})
+            if entry.is_symlink() or entry.is_file():
+                yield prefix + entry.name
+        elif ancestors is not None:
+            real = Path(entry).resolve()
+            if any(ancestor.is_relative_to(real) for ancestor in ancestors):
+                continue
+            try:
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
+            except PermissionError:
+                log.warning(f"Skipped the folder {prefix}{entry.name}, which you may not read.")
 
 
-def _members(names: Iterator[str]) -> dict[str, str]:
+def _members(names: Iterable[str]) -> dict[str, str]:
     return {unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace")): name for name in names}
 
 

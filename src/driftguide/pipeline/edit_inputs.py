@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from driftguide.data.decoding import decode, is_image
 from driftguide.data.image_set import ImageSet
-from driftguide.data.pixels import ImageFormat
+from driftguide.data.pixels import ImageFormat, Pixels
 from driftguide.data.reading import read_images
+from driftguide.data.tree import DAMAGE, Tree
 from driftguide.pipeline.inputs import Data
 from driftguide.pipeline.samples import Samples
 from driftguide.support.console import log
@@ -20,7 +25,8 @@ from driftguide.support.names import listing
 Pictures = Data | Tensor | Image.Image
 """A tensor is CHW or NCHW, and holds floats in [−1, 1]. A mask's is above 0, or True, where to paint."""
 # A sampler's own output may overshoot a little.
-_LARGEST_VALUE = 1.5
+_MAX_VALUE = 1.5
+_TOLERANCE = 1 / 32
 
 
 class Originals:
@@ -54,7 +60,11 @@ class Originals:
 
 
 def read_mask(given: Pictures, originals: Originals, target: ImageFormat) -> Tensor:
-    """True where the mask is nearer white than black, which is where to paint."""
+    """True where to paint: where the mask is nearer white than black, or as its transparency shows."""
+    if (pixels := _with_opacity(given)) is not None:
+        given = torch.from_numpy(_painted(pixels))
+    elif isinstance(given, Image.Image) and given.mode == "L" and given.getextrema() == (0, 1):
+        given = torch.tensor(np.asarray(given))
     if isinstance(given, Tensor):
         given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
     masks = _read(given, 255)
@@ -75,13 +85,43 @@ def read_mask(given: Pictures, originals: Originals, target: ImageFormat) -> Ten
     return mask
 
 
+def _with_opacity(given: Pictures) -> Pixels | None:
+    """The pixels of a mask that has an alpha channel."""
+    if isinstance(given, Image.Image):
+        return np.asarray(given.convert("RGBA")) if given.has_transparency_data else None
+    if isinstance(given, str | os.PathLike) and is_image(os.fspath(given)):
+        tree = Tree.of_file(Path(given).expanduser())
+        # The ordinary reading, which comes next, says what is wrong with the file.
+        with suppress(*DAMAGE, SyntaxError):
+            pixels = next(decode(tree.read(tree.names[0]), tree.names[0])).pixels
+            return pixels if pixels.shape[2] in (2, 4) else None
+    return None
+
+
+def _painted(pixels: Pixels) -> NDArray[np.bool_]:
+    """The strokes on a clear layer, the hole in a picture, or all that is white or clear among black."""
+    values = pixels / np.float32(np.iinfo(pixels.dtype).max)
+    colour, alpha = values[..., :-1], values[..., -1]
+    light = colour.mean(2) > 0.5
+    if alpha.min() == alpha.max():
+        return light | (alpha == 0)
+    clear = alpha < (alpha.min() + alpha.max()) / 2
+    solid = colour[alpha == alpha.max()]
+    one_colour = np.ptp(solid, axis=0).max() < _TOLERANCE
+    framed = not (clear[[0, -1]].any() or clear[:, [0, -1]].any())
+    if one_colour and solid.max() > _TOLERANCE:
+        return clear if framed else ~clear
+    black_and_white = (np.minimum(solid, 1 - solid) < _TOLERANCE).all()
+    return clear | light if black_and_white else clear
+
+
 def source_name(given: object) -> str:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else f"<{type(given).__name__}>"
 
 
 def _read(given: Pictures, peak: int) -> ImageSet:
     if isinstance(given, str | os.PathLike):
-        return read_images(given)
+        return read_images(given, need_labels=False)
     if isinstance(given, ImageSet | Samples):
         return given.as_data() if isinstance(given, Samples) else given
     if isinstance(given, Image.Image):
@@ -93,7 +133,7 @@ def _read(given: Pictures, peak: int) -> ImageSet:
         raise InputError(f"Give images as paths, data sets, PIL images or tensors, not {source_name(given)}.")
     if given.ndim not in (3, 4) or not given.numel():
         raise InputError(f"A tensor of images must be CHW or NCHW, not of the shape {tuple(given.shape)}.")
-    if not (given.is_floating_point() and given.abs().max() <= _LARGEST_VALUE):
+    if not (given.is_floating_point() and given.abs().max() <= _MAX_VALUE):
         raise InputError("A tensor of images must hold floats in [−1, 1]. From 0 to 255, give x / 127.5 - 1.")
     images = given.detach().reshape(-1, *given.shape[-3:])
     return ImageSet.from_tensor(images, [None] * len(images), peak)

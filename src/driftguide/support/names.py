@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*%]|^[. ]|[. ]$')
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-_MOST_BYTES = 200
+_MAX_BYTES = 200
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d{1,3})?", re.ASCII)
 
 
@@ -19,10 +19,12 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def name_key(name: str) -> str | Decimal:
+def name_key(name: str, case_sensitive: bool = False) -> str | Decimal:
     """Equal for two spellings of one name or of one number: `Cat` and `cat`, or `01`, `1` and `1.0`."""
     folded = fold(name)
-    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
+    if _NUMBER.fullmatch(folded):
+        return Decimal(folded)
+    return unicodedata.normalize("NFKC", name).strip() if case_sensitive else folded
 
 
 def find_name(name: str, known: Sequence[str]) -> int | None:
@@ -45,7 +47,7 @@ def folder_name(name: str) -> str:
     safe = _UNSAFE.sub(lambda match: quote(match[0], safe="").replace(".", "%2E"), name)
     if _WINDOWS_DEVICES.fullmatch(safe):
         safe = f"%{ord(safe[0]):02X}{safe[1:]}"
-    if len(safe.encode()) > _MOST_BYTES:
+    if len(safe.encode()) > _MAX_BYTES:
         safe = f"{safe[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     return safe
 

@@ -1,0 +1,70 @@
+"""The usual ways of labelling images in JSON, each as a table."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from driftguide.data.labels import LABEL_WORDS
+from driftguide.data.tables import Row
+
+Record = Mapping[Any, Any]
+"""A number as a key stands for a column without a heading."""
+
+
+def json_table(text: str, names_an_image: Callable[[str], bool]) -> list[Row]:
+    """A header and rows, from JSON or JSON Lines. Raises `ValueError` for a form that is not known."""
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError:
+        content = [json.loads(line) for line in text.split("\n") if line.strip()]
+    return records_table(_records(content, 1, names_an_image))
+
+
+def records_table(records: Sequence[Record]) -> list[Row]:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    header = [key if isinstance(key, str) else "" for key in keys]
+    return [header, *([_cell(record.get(key)) for key in keys] for record in records)]
+
+
+def _records(content: Any, heading: str | int, names_an_image: Callable[[str], bool]) -> list[Record]:
+    if isinstance(content, list):
+        return [_record(item, heading) for item in content]
+    if not isinstance(content, dict):
+        raise ValueError("it is neither a list nor an object")
+    nested = {key: value for key, value in content.items() if isinstance(value, list | dict)}
+    wrappers = [key for key in nested if key in LABEL_WORDS] or list(nested)
+    groups = [
+        isinstance(value, list) and all(isinstance(at, str) for at in value) for value in content.values()
+    ]
+    if all(groups) and any(names_an_image(file) for files in content.values() for file in files):
+        return [{0: file, heading: group} for group, files in content.items() for file in files]
+    if any(map(names_an_image, content)):
+        fields = (value if isinstance(value, dict) else {heading: value} for value in content.values())
+        return [{0: file, **rest} for file, rest in zip(content, fields, strict=True)]
+    if not nested:
+        return [content]
+    if len(wrappers) > 1:
+        raise ValueError("it holds several lists")
+    return _records(nested[wrappers[0]], "label" if wrappers[0] in LABEL_WORDS else 1, names_an_image)
+
+
+def _record(item: Any, heading: str | int) -> Record:
+    match item:
+        case dict():
+            return item
+        case [file, label]:
+            return {0: file, heading: label}
+        case list():
+            return dict(enumerate(item))
+    return {0: item}
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case None | []:
+            return ""
+        case str():
+            return value.strip()
+        case [only]:
+            return _cell(only)
+    return json.dumps(value, default=str)

@@ -1,0 +1,108 @@
+"""Stored values come out as they are: not clipped, inverted, cut to 8 bits or left behind."""
+
+import sys
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from driftguide import InputError, read_images
+from driftguide.data.pixels import flatten, quantise
+from tests.helpers import flat, save_image
+
+DEEP = np.random.default_rng(0).integers(4096, size=(6, 8, 3), dtype=np.uint16)
+
+
+def stored_values(data, index=0):
+    low, high = data.format.intensity
+    return (data[index][0].permute(1, 2, 0).double().numpy() + 1) * (high - low) / 2 + low
+
+
+@given(
+    st.sampled_from([-1000, -3, -1.03, -1, -0.02, 0, 0.3]), st.sampled_from([0.5, 1, 1.04, 4, 100, 260, 4200])
+)
+def test_no_float_is_clipped(low, high):
+    values = np.linspace(low, high, 64).reshape(8, 8, 1)
+    np.save("data.npy", values[None])
+    assert stored_values(read_images("data.npy")) == pytest.approx(values, abs=1e-5 * (high - low))
+
+
+def test_a_models_narrower_range_does_not_clip():
+    twelve = read_images(save_image(Path("12.png"), DEEP[..., 0]))
+    sixteen = read_images(save_image(Path("16.png"), DEEP[..., 0] * 16))
+    assert stored_values(sixteen.as_format(twelve.format)) == pytest.approx(DEEP[..., :1] * 16, abs=0.1)
+    assert twelve.as_format(sixteen.format).format.intensity == (0, 65535)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.png", imagecodecs.png_encode(DEEP)),
+        ("a.png", imagecodecs.png_encode(np.dstack([DEEP, np.full((6, 8), 65535, np.uint16)]))),
+        ("a.tif", imagecodecs.tiff_encode(DEEP, photometric="rgb", compression="lzw")),
+        (
+            "a.tif",
+            imagecodecs.tiff_encode(
+                DEEP.transpose(2, 0, 1).copy(), photometric="rgb", planarconfig="separate"
+            ),
+        ),
+    ],
+    ids=["png", "png with alpha", "tiff", "tiff in planes"],
+)
+def test_deep_colour_keeps_its_bits(name, content):
+    Path(name).write_bytes(content)
+    data = read_images(name)
+    assert data.format.intensity == (0, 4095)
+    assert stored_values(data) == pytest.approx(DEEP, abs=0.01)
+
+
+@pytest.mark.parametrize(("dtype", "peak"), [(np.uint8, 255), (np.uint16, 4095), (np.uint16, 65535)])
+def test_white_is_zero(dtype, peak):
+    Path("a.tif").write_bytes(imagecodecs.tiff_encode(np.array([[0, peak]], dtype), photometric="miniswhite"))
+    assert read_images("a.tif")[0][0].flatten().tolist() == [1, -1]
+
+
+def test_every_page_of_a_tiff_is_an_image_of_the_files_class(tmp_path):
+    pages = [Image.fromarray(flat(value)) for value in (20, 30)]
+    save_image(tmp_path / "cat/stack.tif", flat(10), save_all=True, append_images=pages)
+    save_image(tmp_path / "dog/one.tif", flat(40))
+    data = read_images(tmp_path)
+    assert [quantise(image).max() for image, _ in data] == [10, 20, 30, 40]
+    assert data.class_names == ["cat", "cat", "cat", "dog"]
+    assert [data.name(2), data.name(3)] == ["cat/stack.tif[2]", "dog/one.tif"]
+
+
+@pytest.mark.parametrize(("ink", "ground"), [(255, 0), (0, 255)])
+def test_a_drawing_on_a_clear_layer_shows(ink, ground):
+    alpha = np.eye(8, dtype=np.uint8) * 255
+    pixels = np.dstack([flat(ink, (8, 8, 3)), alpha])
+    np.save("a.npy", pixels[None])
+    for path in ("a.npy", save_image(Path("a.png"), pixels)):
+        assert np.array_equal(quantise(read_images(path)[0][0])[..., 0], np.where(alpha, ink, ground))
+
+
+def test_blending_equals_pillows_for_every_value_and_opacity():
+    gray, alpha = np.indices((256, 256)).astype(np.uint8)
+    pixels = np.dstack([gray, gray, gray, alpha])
+    blended = Image.alpha_composite(Image.new("RGBA", (256, 256), "white"), Image.fromarray(pixels))
+    assert np.array_equal(flatten(pixels), np.asarray(blended)[..., :3])
+
+
+def test_heic_is_read_upright():
+    heif = pytest.importorskip("pillow_heif")
+    exif = Image.Exif()
+    exif[274] = 6
+    upright = np.pad(flat(255, (32, 64)), ((0, 96), (0, 0)))
+    heif.from_pillow(Image.fromarray(np.rot90(upright)).convert("RGB")).save("a.HEIC", exif=exif.tobytes())
+    assert stored_values(read_images("a.HEIC"))[..., 0] == pytest.approx(upright, abs=30)
+
+
+def test_heic_without_its_extra_names_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    Path("a.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=r"driftguide\[heic\]"):
+        read_images("a.heic")
