@@ -41,7 +41,12 @@ def test_case(name, caplog):
         ("part-folders", "dx", [3, 3, 3], {}),
         ("shards/set-16x16.zip", None, [4, 4, 4], {}),
         ("signed-attributes", "Smiling", [4, 4], {"train": 6, "validation": 1, "test": 1}),
-        ("signed-attributes/list_attr_celeba.csv", "Smiling", [4, 4], {}),
+        (
+            "signed-attributes/list_attr_celeba.csv",
+            "Smiling",
+            [4, 4],
+            {"train": 6, "validation": 1, "test": 1},
+        ),
         ("captions", None, [], {}),
         ("json-lines", None, [3, 3], {"train": 6}),
         ("one-hot", None, [4, 4, 4], {"test": 3, "train": 6, "validation": 3}),

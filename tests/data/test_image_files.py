@@ -37,10 +37,15 @@ def labels(data):
         ("test/a.png train/cat/a.png train/dog/a.png", [None, "cat", "dog"], {"test": 1, "train": 2}),
         ("boot/a.png shoe/a.png shoe/training/a.png", ["boot", "shoe", "shoe"], {}),
         ("boot/a.png shoe/test/a.png shoe/training/a.png", ["boot", "shoe", "shoe"], {}),
+        (
+            "test/test/a.png train/train/x/a.png train/train/y/a.png",
+            [None, "x", "y"],
+            {"test": 1, "train": 2},
+        ),
         ("a.png b.png training/a.png", [None] * 3, {}),
         (".22_cal/a.png .NET/a.png .git/a.png 9mm/._a.png 9mm/a.png", [".22_cal", ".NET", "9mm"], {}),
         ("00000/img00000000.png 00001/img00001000.png", [None, None], {}),
-        ("00000/00000_00001.png 00001/00000_00001.png", ["00000", "00001"], {}),
+        ("00000/00001.png 00001/00001.png", ["00000", "00001"], {}),
     ],
 )
 @pytest.mark.parametrize("zipped", [False, True])

@@ -68,6 +68,10 @@ def shown(data):
         (FLAT, {"config.json": '{"size": 8, "mean": [1, 2]}'}, "_ _ _ _"),
         (NUMBERED, {"id2label.json": '{"0": "cat", "1": "dog"}'}, "_ _ _ _ _ _"),
         (NUMBERED, {"log.csv": "epoch,loss\n1,0.5\n2,0.5\n"}, "_ _ _ _ _ _"),
+        (NUMBERED, {"log.jsonl": "".join(f'{{"t": {at}, "lr": 1}}\n' for at in range(9))}, "_ _ _ _ _ _"),
+        (FLAT, {"labels.csv": table("age,label", "1, 2, 1, 2,")}, "_ _ _ _"),
+        (FLAT, {"bank_notes.csv": table("label", "x y x y")}, "x y x y"),
+        (FLAT, {"labels.csv": table("note", "x y x y")}, "x y x y"),
         ("cat/1 dog/1", {"labels.csv": "file,label\n1.png,cat\n1.png,dog\n"}, "cat dog"),
     ],
 )
@@ -150,6 +154,7 @@ def test_tables_hold_out_the_test_images(files, expected):
 def test_splits_hold_although_the_labels_are_in_doubt():
     files = {"train.csv": "id,p,q\na,1,2\nb,2,1\n", "test.csv": "id,p,q\nc,1,2\nd,2,1\n"}
     assert read(FLAT, files, need_labels=False).splits == {"train": 2, "test": 2}
+    assert read_images("data/train.csv", label_column="q").splits == {"train": 2, "test": 2}
 
 
 def test_a_parquet_table_beside_the_images():

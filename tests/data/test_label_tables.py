@@ -36,7 +36,7 @@ def read(tmp_path):
         "images/000.png  thé   \nimages/001.png  cat\nimages/002.png  cat\n",
         "file label\n000.png thé\n001.png cat\n002.png cat\n",
         "# file label\n000.png thé\n001.png cat\n002.png cat\n",
-        "3\nage label \n000.png  1 thé\n001.png -1 cat\n002.png  1 cat\n",
+        "2\nage label \n000.png  1 thé\n001.png -1 cat\n002.png  1 cat\n",
         '"file" "label"\n"1" "000.png" "thé"\n"2" "001.png" "cat"\n"3" "002.png" "cat"\n',
         "file,species,label_confidence\n000.png,thé,0.9\n001.png,cat,0.8\n002.png,cat,0.9\n",
         "filename, cat, thé\n000.png, 0, 1\n001.png, 1, 0\n002.png, 1.0, 0.0\n",

@@ -60,6 +60,18 @@ def test_deep_colour_keeps_its_bits(name, content):
     assert stored_values(data) == pytest.approx(DEEP, abs=0.01)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deep_colour_is_turned_upright(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    gray = save_image(Path("gray.png"), DEEP[..., 0], exif=exif).read_bytes()
+    start = gray.index(b"eXIf") - 4
+    chunk = gray[start : start + 12 + int.from_bytes(gray[start : start + 4])]
+    colour, header_bytes = imagecodecs.png_encode(DEEP), 33
+    Path("colour.png").write_bytes(colour[:header_bytes] + chunk + colour[header_bytes:])
+    assert read_images("colour.png")[0][0][:1].equal(read_images("gray.png")[0][0])
+
+
 @pytest.mark.parametrize(("dtype", "peak"), [(np.uint8, 255), (np.uint16, 4095), (np.uint16, 65535)])
 def test_white_is_zero(dtype, peak):
     Path("a.tif").write_bytes(imagecodecs.tiff_encode(np.array([[0, peak]], dtype), photometric="miniswhite"))

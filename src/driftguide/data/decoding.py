@@ -94,7 +94,7 @@ def _picture(image: Image.Image, content: bytes, name: str, needed: int | None) 
         turned = tags.get(_Tag.Orientation) in _QUARTER_TURNS
         if turned and image.format != "TIFF":  # Pillow gives a TIFF's size as it is when upright.
             height, width = width, height
-        if (deep := _deep_colour(image, content)) is not None:
+        if (deep := _deep_colour(image, tags, content)) is not None:
             deep = deep.swapaxes(0, 1) if turned else deep
             return Picture(
                 np.flip(deep, _FLIPPED_AXES.get(tags.get(_Tag.Orientation, 1), ())), (height, width)
@@ -102,18 +102,18 @@ def _picture(image: Image.Image, content: bytes, name: str, needed: int | None) 
         # Pillow inverts such a TIFF only if it has at most 8 bits.
         deep_gray = image.mode.startswith(("I", "F"))
         inverted = deep_gray and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
-        ImageOps.exif_transpose(image, in_place=True)
+        if _Tag.Orientation in tags:
+            ImageOps.exif_transpose(image, in_place=True)
         if not deep_gray:
             mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
             image = image if image.mode == mode else image.convert(mode)
         return Picture(np.atleast_3d(np.asarray(image)), (height, width), inverted)
 
 
-def _deep_colour(image: Image.Image, content: bytes) -> Pixels | None:
+def _deep_colour(image: Image.Image, tags: Image.Exif, content: bytes) -> Pixels | None:
     """The channels of a 16-bit PNG or TIFF in colour, of which Pillow would keep only the high bytes."""
     if image.mode not in ("RGB", "RGBA"):
         return None
-    tags = image.getexif()
     if image.format == "PNG" and content[_PNG_BIT_DEPTH_OFFSET] == 16:
         from imagecodecs import png_decode
 

@@ -8,7 +8,7 @@ from driftguide.data.cifar import is_cifar, read_cifar
 from driftguide.data.decoding import is_image
 from driftguide.data.idx import is_idx, read_idx
 from driftguide.data.image_files import encoded_images, read_image_files
-from driftguide.data.label_tables import LABEL_FILE_SUFFIXES
+from driftguide.data.label_tables import LABEL_FILE_SUFFIXES, LabelTable
 from driftguide.data.labels import LabelOptions, Labels, differ_only_in_case
 from driftguide.data.numpy_files import is_numpy, read_numpy, single_images
 from driftguide.data.own_files import OwnFiles
@@ -45,14 +45,16 @@ def read_parts(path: Path, options: LabelOptions) -> list[Part]:
 
 
 def _read_by_table(path: Path, name: str, options: LabelOptions) -> list[Part]:
-    """The images around a table, labelled and split by that table alone."""
+    """The images around a table, labelled by it."""
     tree = Tree.of_folder(path.parent)
     names = sorted({*tree.names} - {*OwnFiles(tree).names})
     images = [other for other in names if is_image(other)] or single_images(tree, names)
     if not images or name not in tree:
         raise InputError(f"No images found beside {path}. {READABLE}.")
     chosen = options if options.source or options.prefixes else replace(options, source=name)
-    return [read_image_files(tree.only([*images, name]), images, chosen)[0]]
+    # The other tables may hold images out, unless the user is asking for those very images.
+    held_out = LabelTable(name).named_split not in (None, "train")
+    return [read_image_files(tree.only([*images, name] if held_out else {*names, name}), images, chosen)[0]]
 
 
 def _read_tree(whole: Tree, options: LabelOptions) -> list[Part]:

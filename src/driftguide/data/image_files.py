@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from driftguide.data.image_finder import ImageFinder
-from driftguide.data.label_columns import named_split, table_splits
+from driftguide.data.label_columns import declared_columns, table_splits
 from driftguide.data.label_sources import FOLDERS, LabelSources
 from driftguide.data.label_tables import CSV_SUFFIXES, LABEL_FILE_SUFFIXES, LabelTable, read_label_table
 from driftguide.data.labels import LabelOptions, Labels, words
@@ -21,8 +21,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import exists
 from driftguide.support.names import listing
 
-# Kaggle's example answers are made up, and the others are for people to read.
-_NOT_LABELS = {"submission", "readme", "license", "licence", "licenses", "credits", "attribution", "notes"}
+_FOR_PEOPLE = {"readme", "license", "licence", "licenses", "credits", "attribution", "notes"}
 
 
 def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) -> tuple[Part, list[str]]:
@@ -48,20 +47,32 @@ def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
 
 
 def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[LabelTable]:
-    files = [name for name in tree.names if name.lower().endswith(LABEL_FILE_SUFFIXES) or is_parquet(name)]
     chosen = _chosen_files(tree, source)
-    if not files and source in (None, FOLDERS):
+    located = [(tree, name) for name in sorted({*_candidates(tree, images), *chosen})]
+    if source and source != FOLDERS and not chosen and exists(path := Path(source).expanduser()):
+        located.append((Tree(Path(), {source: str(path)}), source))
+    if not located:
         return []
+    finder = ImageFinder(images)
+    tables = filter(None, (read_label_table(place, name, finder) for place, name in located))
+    return [
+        table
+        for table in tables
+        if table.name in (source, *chosen)
+        or _FOR_PEOPLE.isdisjoint(table.name_words)
+        or declared_columns(table)
+    ]
+
+
+def _candidates(tree: Tree, images: Sequence[str]) -> list[str]:
+    """The files that may label the images. Kaggle's example submission is made up."""
+    files = [name for name in tree.names if name.lower().endswith(LABEL_FILE_SUFFIXES) or is_parquet(name)]
+    files = [name for name in files if "submission" not in words(_stem(name))]
     # Captions and boxes come as one small file for each image.
-    stems = {_stem(name) for name in images}
-    sidecars = {name for name in files if _stem(name) in stems and not name.lower().endswith(CSV_SUFFIXES)}
-    files = [name for name in files if len(sidecars) < 2 or name not in sidecars]
-    files = [name for name in files if _NOT_LABELS.isdisjoint(words(_stem(name)))]
-    located = [(tree, name) for name in sorted({*files, *chosen})]
-    if source not in (None, FOLDERS) and not chosen and exists(Path(source).expanduser()):
-        located.append((Tree(Path(), {source: str(Path(source).expanduser())}), source))
-    finder = ImageFinder(images) if located else ImageFinder([])
-    return [table for place, name in located if (table := read_label_table(place, name, finder))]
+    not_csv = [name for name in files if not name.lower().endswith(CSV_SUFFIXES)]
+    stems = set(map(_stem, images)) if len(not_csv) > 1 else set()
+    sidecars = {name for name in not_csv if _stem(name) in stems}
+    return [name for name in files if name not in sidecars]
 
 
 def _chosen_files(tree: Tree, source: str | None) -> list[str]:
@@ -70,10 +81,10 @@ def _chosen_files(tree: Tree, source: str | None) -> list[str]:
         return []
     if source in tree:
         return [source]
-    path, ending = Path(source).expanduser().resolve(), f"/{Path(source).as_posix()}"
+    path = Path(source).expanduser().resolve()
     alike = [name for name in tree.names if posixpath.basename(name) == Path(source).name]
     at_path = [name for name in alike if (found := tree.path(name)) and found.resolve() == path]
-    return at_path or [name for name in alike if f"/{name}".endswith(ending)]
+    return at_path or [name for name in alike if f"/{name}".endswith(f"/{Path(source).as_posix()}")]
 
 
 def _stem(name: str) -> str:
@@ -83,7 +94,7 @@ def _stem(name: str) -> str:
 def _with_tables(folders: Sequence[str | None], tables: Sequence[LabelTable]) -> list[str | None]:
     """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
     splits = list(folders)
-    by_name = [(split, table) for table in tables if table.images and (split := named_split(table))]
+    by_name = [(split, table) for table in tables if table.images and (split := table.named_split)]
     # A lone `train.csv` divides nothing. An image that any table holds out is not trained on.
     if {split for split, _ in by_name} != {"train"}:
         with_folders = set(folders) - {None}
@@ -107,7 +118,7 @@ def _labels(
     if options.source is not None:
         chosen = _chosen_files(tree, options.source) or [options.source]
         if not any(table.name in chosen for table in tables):
-            found = options.source in tree or chosen[0] in tree or exists(options.source)
+            found = chosen[0] in tree or exists(options.source)
             problem = "has no column that names the images" if found else "does not exist"
             others = listing([FOLDERS, *(table.name for table in tables)], 10)
             raise InputError(f"{options.source} {problem}. --labels-from can be: {others}.")

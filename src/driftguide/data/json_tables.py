@@ -1,6 +1,7 @@
 """The usual ways of labelling images in JSON, each as a table."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ def json_table(text: str, names_an_image: Callable[[str], bool]) -> list[Row]:
     try:
         content = json.loads(text)
     except json.JSONDecodeError:
-        content = [json.loads(line) for line in text.split("\n") if line.strip()]
+        content = [json.loads(line) for line in re.split(r"[\r\n]", text) if line.strip()]
     return records_table(_records(content, 1, names_an_image))
 
 

@@ -1,6 +1,5 @@
 """What the columns of a table hold: classes, splits, or other facts about the images."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 from itertools import chain
@@ -18,7 +17,7 @@ _OTHER_FACTS = {
     *("caption", "captions", "text", "prompt", "description", "comment", "comments", "note", "notes"),
     *("license", "licence", "author", "photographer", "credit", "copyright", "url", "link", "path"),
     *("width", "height", "xmin", "xmax", "ymin", "ymax", "bbox", "x", "date", "timestamp"),
-    *("confidence", "conf", "md", "sha", "hash", "checksum", "fold", "unnamed"),
+    *("confidence", "conf", "md", "sha", "hash", "checksum", "fold", "unnamed", "remark", "remarks"),
 }
 _SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 _NUMBERED_PARTITIONS = {"0": "train", "1": "validation", "2": "test"}
@@ -38,11 +37,6 @@ def table_splits(table: LabelTable) -> dict[int, str]:
     return {}
 
 
-def named_split(table: LabelTable) -> str | None:
-    """The split of a table such as `test.csv`."""
-    return split_in(posixpath.basename(table.name))
-
-
 def _splits_in(table: LabelTable, column: Column) -> dict[str, str]:
     """The split that each value stands for, if this is a column of splits."""
     values, heading = set(column.cells) - {""}, fold(column.heading)
@@ -60,7 +54,9 @@ def declared_columns(table: LabelTable) -> list[Column]:
     filled = [column for column in table.columns if any(column.cells)]
     exact = [column for column in filled if fold(column.heading) in _CLASS_WORDS]
     close = [column for column in filled if _is_label_heading(column.heading)]
-    if named := exact or close or _one_hot(table):
+    # An empty column of labels still shows that the others are something else.
+    empty = [column for column in table.columns if _is_label_heading(column.heading)][:1]
+    if named := exact or close or _one_hot(table) or empty:
         return named
     possible = possible_columns(table) if table.is_called_labels else []
     return possible if len(possible) == 1 else []
@@ -69,8 +65,9 @@ def declared_columns(table: LabelTable) -> list[Column]:
 def possible_columns(table: LabelTable) -> list[Column]:
     """The columns that could hold classes: not splits, boxes, captions, ids, licences and the like."""
     filled = [column for column in table.columns if any(column.cells) and not _splits_in(table, column)]
-    if any(column.heading for column in filled):
-        filled = [column for column in filled if column.heading and not _is_other_fact(column.heading)]
+    if headed := [column for column in filled if column.heading]:
+        all_there_is = table.is_called_labels and len(headed) == 1
+        filled = [column for column in headed if all_there_is or not _is_other_fact(column.heading)]
     else:
         numeric = [column for column in filled if all(map(is_number, set(column.cells)))]
         filled = [column for column in filled if len(numeric) < _BOX_COLUMNS or column not in numeric]

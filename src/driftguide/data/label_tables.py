@@ -24,9 +24,10 @@ from driftguide.support.names import listing
 
 CSV_SUFFIXES = (".csv", ".tsv")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-LABEL_FILE_SUFFIXES = (*CSV_SUFFIXES, *_JSON_SUFFIXES, ".txt", ".lst", ".xml")
+LABEL_FILE_SUFFIXES = (*CSV_SUFFIXES, *_JSON_SUFFIXES, ".txt", ".lst", ".xml", ".yaml", ".yml")
 _PROBED_ROWS = 2000
 _FILE_WORDS = {"file", "filename", "filepath", "fname", "path", "image", "img", "id", "name"}
+_LOG_WORDS = {"epoch", "step", "iteration"}
 _IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 
 
@@ -56,6 +57,11 @@ class LabelTable:
     @property
     def name_words(self) -> set[str]:
         return set(words(posixpath.splitext(posixpath.basename(self.name))[0]))
+
+    @property
+    def named_split(self) -> str | None:
+        """The split of a table such as `test.csv`."""
+        return split_in(posixpath.basename(self.name))
 
     @property
     def is_called_labels(self) -> bool:
@@ -102,11 +108,13 @@ def _of_text(name: str, text: str, finder: ImageFinder) -> LabelTable | None:
     separator, file_column = layout
     rows = split_rows(text, separator)
     named = [(line, row) for line, row in enumerate(rows, 1) if len(row) > file_column and row[file_column]]
-    first = next(
-        at
-        for at, (_, row) in enumerate(named)
-        if is_image(row[file_column]) or finder.find(row[file_column], name)
-    )
+    # CelebA's first line counts the images, and so looks like the number of the last.
+    if file_column == 0 and re.match(r"\d+\s*\n", text) and len(named[-1][1]) > 1:
+        del named[0]
+    cells = (row[file_column] for _, row in named)
+    first = next((at for at, cell in enumerate(cells) if is_image(cell) or finder.find(cell, name)), None)
+    if first is None:
+        return None
     heading_row = _header(rows[: named[first][0] - 1], file_column)
     body = [(line, row) for line, row in named[first:] if row != heading_row]
     widths = Counter(_width(row) for _, row in body)
@@ -178,19 +186,22 @@ def _table(
     ]
     table = LabelTable(name, images, lines, columns, missing, trouble)
     ids = [row[file_column] for _, row in body]
-    few_numbers = 2 * len(ids) < len(finder.names) and all(whole_number(cell).isdecimal() for cell in ids)
-    return None if few_numbers and _numbers_something_else(table, header[file_column], ids) else table
+    only_numbers = all(whole_number(cell).isdecimal() for cell in ids)
+    if only_numbers and not _numbers_are_images(table, header, file_column, ids, len(finder.names)):
+        return None
+    return table
 
 
-def _numbers_something_else(table: LabelTable, heading: str, ids: Sequence[str]) -> bool:
+def _numbers_are_images(table: LabelTable, header: Row, file_column: int, ids: Row, images: int) -> bool:
     """Beside `0.png` and `1.png`, the rows 0 and 1 may as well be those of a log or a list of classes."""
-    if split_in(posixpath.basename(table.name)):
+    if not _LOG_WORDS.isdisjoint(words(header[file_column])):
         return False
-    counted = len(ids) > 1 and any(
-        ids == [str(at) for at in range(start, start + len(ids))] for start in (0, 1)
-    )
-    lists_classes = counted and all(len(set(column.cells)) == len(column.cells) for column in table.columns)
-    return lists_classes or not (_is_file_heading(heading) or table.is_called_labels)
+    names_most = 2 * len(ids) >= images
+    counted = len(ids) > 1 and any(ids == list(map(str, range(start, start + len(ids)))) for start in (0, 1))
+    if counted and not names_most and all(len({*at.cells}) == len(at.cells) for at in table.columns):
+        return table.named_split is not None
+    said = _is_file_heading(header[file_column]) or table.is_called_labels or table.named_split is not None
+    return said or (names_most and not table.name.lower().endswith(_JSON_SUFFIXES))
 
 
 def _is_file_heading(cell: str) -> bool:

@@ -13,7 +13,7 @@ _CONTAINERS = {"images", "image", "imgs", "img", "data", "dataset", "photos", "p
 _SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x"}
 _PART_WORDS = _CONTAINERS | {"part", "batch", "shard", "chunk", "fold", "folder", "set", "vol", "volume"}
 # StyleGAN's `00001/img00001234.png` and FFHQ's `01000/01234.png`: the folder is part of the file's number.
-_SHARDED = re.compile(r"(.*/)?(\d\d)(\d{3})/(img\2\3|(img000)?\2)\d{3}\.\w+")
+_SHARDED = re.compile(r"(.*/)?((\d{5})/img\3|(\d\d)000/(img000)?\4)\d{3}\.\w+")
 _MAX_FOLDERS_BESIDE_SPLITS = 8
 UNUSED_SPLIT = "other"
 
@@ -23,6 +23,7 @@ def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], Labels]:
     folders = Counter(name.rpartition("/")[0] for name in names)
     trails = [folder.split("/") if folder else [] for folder in folders]
     _unwrap(trails)
+    _drop_repeats(trails)
     splits = _take_splits(trails, list(folders.values()))
     for split in set(splits):
         _unwrap([trail for trail, at in zip(trails, splits, strict=True) if at == split])
@@ -80,6 +81,14 @@ def _unwrap(trails: list[list[str]]) -> None:
         if _split(trails[0][0]) and not any(_split(trail[1]) for trail in trails):
             return
         for trail in trails:
+            del trail[0]
+
+
+def _drop_repeats(trails: list[list[str]]) -> None:
+    """Unpacking `train.zip` into a folder of its own gives `train/train`."""
+    plain = {trail[0] for trail in trails if trail and trail[1:2] != trail[:1]}
+    for trail in trails:
+        if trail and trail[0] not in plain:
             del trail[0]
 
 

@@ -133,7 +133,7 @@ class EncodedImages:
 
 
 def _opaque(picture: Picture) -> Picture:
-    return picture._replace(pixels=flatten(picture.pixels))
+    return Picture(flatten(picture.pixels), picture.size, picture.white_is_zero)
 
 
 def is_stack(array: DiskArray | Pixels) -> bool:
