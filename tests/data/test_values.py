@@ -1,6 +1,7 @@
 """Stored values come out as they are: not clipped, inverted, cut to 8 bits or left behind."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import imagecodecs
@@ -8,13 +9,26 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from driftguide import InputError, read_images
 from driftguide.data.pixels import flatten, quantise
 from tests.helpers import flat, save_image
 
 DEEP = np.random.default_rng(0).integers(4096, size=(6, 8, 3), dtype=np.uint16)
+
+
+def tiff(pixels, photometric, planes=False):
+    """An uncompressed TIFF, in forms that Pillow cannot write."""
+    height, width, channels = pixels.shape
+    strips = [plane.tobytes() for plane in pixels.transpose(2, 0, 1)] if planes else [pixels.tobytes()]
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (8 * pixels.itemsize,) * channels, 259: 1, 262: photometric})
+    tags.update({277: channels, 278: height, 279: tuple(map(len, strips)), 284: 2 if planes else 1})
+    tags[273] = tuple(at * len(strips[0]) for at in range(len(strips)))
+    head = b"II*\0\x08\0\0\0" + tags.tobytes(8)
+    # Pillow counts the offsets of the strips from the end of the tags.
+    return head + b"".join(strips)
 
 
 def stored_values(data, index=0):
@@ -43,13 +57,8 @@ def test_a_models_narrower_range_does_not_clip():
     [
         ("a.png", imagecodecs.png_encode(DEEP)),
         ("a.png", imagecodecs.png_encode(np.dstack([DEEP, np.full((6, 8), 65535, np.uint16)]))),
-        ("a.tif", imagecodecs.tiff_encode(DEEP, photometric="rgb", compression="lzw")),
-        (
-            "a.tif",
-            imagecodecs.tiff_encode(
-                DEEP.transpose(2, 0, 1).copy(), photometric="rgb", planarconfig="separate"
-            ),
-        ),
+        ("a.tif", tiff(DEEP, 2)),
+        ("a.tif", tiff(DEEP, 2, planes=True)),
     ],
     ids=["png", "png with alpha", "tiff", "tiff in planes"],
 )
@@ -74,7 +83,7 @@ def test_deep_colour_is_turned_upright(orientation):
 
 @pytest.mark.parametrize(("dtype", "peak"), [(np.uint8, 255), (np.uint16, 4095), (np.uint16, 65535)])
 def test_white_is_zero(dtype, peak):
-    Path("a.tif").write_bytes(imagecodecs.tiff_encode(np.array([[0, peak]], dtype), photometric="miniswhite"))
+    Path("a.tif").write_bytes(tiff(np.array([[[0], [peak]]], dtype), 0))
     assert read_images("a.tif")[0][0].flatten().tolist() == [1, -1]
 
 
@@ -102,6 +111,17 @@ def test_blending_equals_pillows_for_every_value_and_opacity():
     pixels = np.dstack([gray, gray, gray, alpha])
     blended = Image.alpha_composite(Image.new("RGBA", (256, 256), "white"), Image.fromarray(pixels))
     assert np.array_equal(flatten(pixels), np.asarray(blended)[..., :3])
+
+
+@given(st.sampled_from(["a.tif", "a.npy"]), st.integers(0, 127), st.binary(min_size=1, max_size=2))
+def test_a_damaged_header_is_a_message_or_does_no_harm(name, offset, noise):
+    Path("a.tif").write_bytes(tiff(DEEP, 2))
+    np.save("a.npy", DEEP)
+    with Path(name).open("r+b") as file:
+        file.seek(offset)
+        file.write(noise)
+    with suppress(InputError):
+        assert read_images(name, size=4)[0][0].isfinite().all()
 
 
 def test_heic_is_read_upright():

@@ -1,7 +1,6 @@
 """From the bytes of an image file to its upright pictures, with every bit that the file holds."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from driftguide.data.limits import check_pixels, too_many_pixels
 from driftguide.data.pixels import Pixels
+from driftguide.data.tree import DAMAGE
 from driftguide.support.extras import import_extra
 
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")
@@ -18,6 +18,8 @@ IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".pgm", ".ppm", ".pbm", ".pnm", ".avif", *_HEIC_SUFFIXES),
 )
+BROKEN_IMAGE = (*DAMAGE, SyntaxError, TypeError, LookupError)
+"""What `decode` raises for a damaged file. The last three come from broken PNG chunks and TIFF pages."""
 # Left to itself Pillow would also open formats, such as EPS, for which it starts another program.
 _FORMATS: tuple[str, ...] = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev")
@@ -78,8 +80,7 @@ def _open(content: bytes, name: str) -> Image.Image:
         import_extra("pillow_heif", "heic").register_heif_opener()
         formats += ("HEIF",)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return Image.open(io.BytesIO(content), formats=formats)
+        return Image.open(io.BytesIO(content), formats=formats)
     except Image.DecompressionBombError as error:
         raise too_many_pixels(name) from error
 
@@ -87,27 +88,24 @@ def _open(content: bytes, name: str) -> Image.Image:
 def _picture(image: Image.Image, content: bytes, name: str, needed: int | None) -> Picture:
     width, height = image.size
     check_pixels(name, height, width)
-    with warnings.catch_warnings(action="ignore"):
-        if needed:
-            image.draft(None, (needed, needed))
-        tags = image.getexif()
-        turned = tags.get(_Tag.Orientation) in _QUARTER_TURNS
-        if turned and image.format != "TIFF":  # Pillow gives a TIFF's size as it is when upright.
-            height, width = width, height
-        if (deep := _deep_colour(image, tags, content)) is not None:
-            deep = deep.swapaxes(0, 1) if turned else deep
-            return Picture(
-                np.flip(deep, _FLIPPED_AXES.get(tags.get(_Tag.Orientation, 1), ())), (height, width)
-            )
-        # Pillow inverts such a TIFF only if it has at most 8 bits.
-        deep_gray = image.mode.startswith(("I", "F"))
-        inverted = deep_gray and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
-        if _Tag.Orientation in tags:
-            ImageOps.exif_transpose(image, in_place=True)
-        if not deep_gray:
-            mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
-            image = image if image.mode == mode else image.convert(mode)
-        return Picture(np.atleast_3d(np.asarray(image)), (height, width), inverted)
+    if needed:
+        image.draft(None, (needed, needed))
+    tags = image.getexif()
+    turned = tags.get(_Tag.Orientation) in _QUARTER_TURNS
+    if turned and image.format != "TIFF":  # Pillow gives a TIFF's size as it is when upright.
+        height, width = width, height
+    if (deep := _deep_colour(image, tags, content)) is not None:
+        deep = deep.swapaxes(0, 1) if turned else deep
+        return Picture(np.flip(deep, _FLIPPED_AXES.get(tags.get(_Tag.Orientation, 1), ())), (height, width))
+    # Pillow inverts such a TIFF only if it has at most 8 bits.
+    deep_gray = image.mode.startswith(("I", "F"))
+    inverted = deep_gray and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
+    if _Tag.Orientation in tags:
+        ImageOps.exif_transpose(image, in_place=True)
+    if not deep_gray:
+        mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    return Picture(np.atleast_3d(np.asarray(image)), (height, width), inverted)
 
 
 def _deep_colour(image: Image.Image, tags: Image.Exif, content: bytes) -> Pixels | None:

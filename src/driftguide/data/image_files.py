@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from driftguide.data.image_finder import ImageFinder
+from driftguide.data.label_agreement import FOLDERS
 from driftguide.data.label_columns import declared_columns, table_splits
-from driftguide.data.label_sources import FOLDERS, LabelSources
+from driftguide.data.label_sources import LabelSources
 from driftguide.data.label_tables import CSV_SUFFIXES, LABEL_FILE_SUFFIXES, LabelTable, read_label_table
 from driftguide.data.labels import LabelOptions, Labels, words
 from driftguide.data.layout import prefix_label, splits_and_classes

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from driftguide.data.decoding import Picture, decode
+from driftguide.data.decoding import BROKEN_IMAGE, Picture, decode
 from driftguide.data.labels import Labels
 from driftguide.data.limits import check_expansion, check_pixels
 from driftguide.data.pixels import Pixels, flatten, is_gray
@@ -91,7 +92,8 @@ class EncodedImages:
             page, white_is_zero = self._pages[index]
             return Picture(page[:], (page.shape[0], page.shape[1]), white_is_zero)
         try:
-            return _opaque(next(decode(self.content(index), self.names[index], needed)))
+            with warnings.catch_warnings(action="ignore"):
+                return _opaque(next(decode(self.content(index), self.names[index], needed)))
         except DAMAGE as error:
             raise InputError(f"{self.names[index]} changed or vanished while in use: {error}") from error
 
@@ -112,7 +114,7 @@ class EncodedImages:
                         survey.digest.update(content)
             except InputError as error:
                 survey.refused[name] = str(error)
-            except (*DAMAGE, SyntaxError, TypeError):  # Pillow's words for a broken PNG chunk or TIFF page.
+            except BROKEN_IMAGE:
                 survey.unreadable.append(name)
         return readable
 

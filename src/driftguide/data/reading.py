@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
-from driftguide.data.label_sources import FOLDERS
+from driftguide.data.label_agreement import FOLDERS
 from driftguide.data.labels import LabelOptions, Labels, differ_only_in_case, name_numbers, number_classes
 from driftguide.data.limits import check_pixels
 from driftguide.data.parts import Part, Survey
@@ -106,7 +107,9 @@ def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
 
 def _survey(path: Path, parts: Sequence[Part]) -> tuple[Survey, list[Sequence[int]]]:
     """What the images hold, and the readable ones of each part."""
-    with progress_bar("Reading", sum(len(part.images) for part in parts)) as advance:
+    total = sum(len(part.images) for part in parts)
+    # Pillow warns of odd metadata in files that it reads well.
+    with progress_bar("Reading", total) as advance, warnings.catch_warnings(action="ignore"):
         survey = Survey(advance)
         readable = [part.images.survey(survey) for part in parts]
     reasons = " ".join(list(dict.fromkeys(survey.refused.values()))[:3])

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO
 
 from driftguide.data.limits import MAX_FILE_BYTES, check_expansion
@@ -17,7 +18,7 @@ from driftguide.support.errors import InputError
 # A folder such as `.22 cal` or `.NET` is a class. Programs give their hidden folders other names.
 _JUNK = re.compile(r"(^|/)(\.(?!\d[^/]*/|[A-Z]+/)|(?i:__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$))")
 _UTF8_FLAG = 0x800
-DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, TokenError)
 """What reading a damaged, encrypted or mislabelled file raises."""
 
 

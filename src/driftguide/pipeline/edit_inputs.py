@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from driftguide.data.decoding import decode, is_image
+from driftguide.data.decoding import BROKEN_IMAGE, decode, is_image
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat, Pixels
 from driftguide.data.reading import read_images
-from driftguide.data.tree import DAMAGE, Tree
+from driftguide.data.tree import Tree
 from driftguide.pipeline.inputs import Data
 from driftguide.pipeline.samples import Samples
 from driftguide.support.console import log
@@ -92,7 +92,7 @@ def _with_opacity(given: Pictures) -> Pixels | None:
     if isinstance(given, str | os.PathLike) and is_image(os.fspath(given)):
         tree = Tree.of_file(Path(given).expanduser())
         # The ordinary reading, which comes next, says what is wrong with the file.
-        with suppress(*DAMAGE, SyntaxError):
+        with suppress(*BROKEN_IMAGE):
             pixels = next(decode(tree.read(tree.names[0]), tree.names[0])).pixels
             return pixels if pixels.shape[2] in (2, 4) else None
     return None

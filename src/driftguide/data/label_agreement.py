@@ -1,0 +1,80 @@
+"""Whether two sources of labels agree, and their labels as one if they do."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from driftguide.data.labels import is_number
+from driftguide.support.errors import InputError
+from driftguide.support.names import listing
+
+FOLDERS = "folders"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """What `--labels-from` calls it."""
+    labels: dict[int, str]
+    """By the image's place in the list of images."""
+    key: Callable[[str], Hashable]
+    """Equal for two spellings of one class."""
+
+    def __str__(self) -> str:
+        title = "the folders" if self.name == FOLDERS else self.name
+        return f"{title} ({listing(sorted(self.classes), 5)})"
+
+    @property
+    def classes(self) -> set[str]:
+        return set(self.labels.values())
+
+    @property
+    def is_numbered(self) -> bool:
+        return all(map(is_number, self.classes))
+
+    def known(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that are classes here."""
+        keys = set(map(self.key, self.classes))
+        return [name for name in names if self.key(name) in keys]
+
+    def differences(self, other: "Source") -> list[int]:
+        """The images to which both give a label, but not the same."""
+        shared = sorted(self.labels.keys() & other.labels.keys())
+        return [at for at in shared if self.key(self.labels[at]) != self.key(other.labels[at])]
+
+    def confirms(self, other: "Source") -> bool:
+        return not self.labels.keys().isdisjoint(other.labels) and not self.differences(other)
+
+    def renaming(self, other: "Source") -> dict[str, str]:
+        """The name here of each class of `other`, if they are the same classes under other names."""
+        shared = self.labels.keys() & other.labels.keys()
+        pairs = {(other.labels[at], self.labels[at]) for at in shared}
+        names = dict(pairs)
+        one_to_one = len(pairs) == len(set(names.values())) == len(names) == len(other.classes) > 1
+        # A few corrected rows must not pass for new names, nor classes that are swapped.
+        whole = len(shared) == len(self.labels) or self.is_numbered != other.is_numbered
+        swapped = any(self.key(name) != self.key(names[name]) for name in self.known(names))
+        return names if one_to_one and whole and not swapped else {}
+
+
+def merge(sources: Sequence[Source], images: Sequence[str]) -> Source:
+    """All labels, in the words of the first source that has each class. A conflict is an `InputError`."""
+    merged = Source(sources[0].name, dict(sources[0].labels), sources[0].key)
+    for source in sources[1:]:
+        renaming = merged.renaming(source)
+        if not renaming and (differences := merged.differences(source)):
+            at = differences[0]
+            earlier = next(other for other in sources if at in other.labels)
+            example = f"{images[at]} is '{earlier.labels[at]}' or '{source.labels[at]}'"
+            raise _conflict(earlier, source, f"disagree on {len(differences):,} of the images: {example}")
+        if not renaming and merged.is_numbered != source.is_numbered and not merged.known(source.classes):
+            raise _conflict(sources[0], source, "name their classes in different ways")
+        for image, label in source.labels.items():
+            merged.labels.setdefault(image, renaming.get(label, label))
+    return merged
+
+
+def _conflict(first: Source, second: Source, problem: str) -> InputError:
+    return InputError(
+        f"The labels of {first} and of {second} {problem}. "
+        f"Choose with --labels-from {first.name} or --labels-from {second.name}."
+    )
