@@ -132,7 +132,9 @@ def test_files_that_are_not_models(cli, files):
     torch.save({"input_blocks.0.0.weight": Trap()}, "trap.pt")
     torch.save(torch.nn.Linear(1, 1).state_dict(), "other.pt")
     torch.save({"input_blocks.0.0.weight": torch.zeros(1)}, "part.pt")
+    torch.save({"step": 1, "model": {"betas": torch.zeros(1)}, "scaler": None}, "trainer.pt")
     causes = {
+        "trainer": "`driftguide.wrap`",
         "opt010000": "optimiser",
         "trap": "could run code",
         "other": "not an OpenAI",
@@ -142,6 +144,15 @@ def test_files_that_are_not_models(cli, files):
         assert cause in cli("sample", f"{name}.pt", "--flags", FLAGS, code=2).err
     assert not Path("ran").exists()
     assert "is a classifier" in cli("sample", files / "classifier.pt", "--flags", FLAGS, code=2).err
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "module._orig_mod."])
+def test_a_network_saved_through_a_wrapper_is_the_same(prefix):
+    state = openai_state(32, 1, (1, 2), (1,))
+    torch.save(state, "plain.pt")
+    torch.save({prefix + name: tensor for name, tensor in state.items()}, "wrapped.pt")
+    plain, wrapped = (driftguide.load(f"{name}.pt", flags="--image_size 8") for name in ("plain", "wrapped"))
+    assert_same(wrapped.network.state_dict(), plain.network.state_dict())
 
 
 def test_respacing():

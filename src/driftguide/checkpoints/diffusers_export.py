@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from driftguide.checkpoints.diffusers_format import TARGETS, WEIGHTS
+from driftguide.checkpoints.diffusers_files import WEIGHTS
 from driftguide.checkpoints.diffusers_names import their_name
+from driftguide.checkpoints.diffusers_schedulers import TARGETS
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.networks.unet import UNetConfig

@@ -1,27 +1,32 @@
 """Reading a diffusers pipeline of a `UNet2DModel` and a scheduler, without diffusers."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-import torch
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
+from driftguide.checkpoints import diffusers_files as files
 from driftguide.checkpoints.diffusers_names import our_name
+from driftguide.checkpoints.diffusers_schedulers import read_process
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.pixels import ImageFormat
-from driftguide.diffusion.schedule import MOST_TIMESTEPS, ScheduleSpec
 from driftguide.networks.unet import UNet, UNetConfig
-from driftguide.sampling.settings import DEFAULTS
 from driftguide.support.errors import InputError
 from driftguide.support.files import read_json
 from driftguide.support.records import Record
-from driftguide.support.tensors import read_tensors
+from driftguide.support.tensors import without_wrappers
 
-WEIGHTS = "diffusion_pytorch_model"
-TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
-BETA_SCHEDULERS = re.compile(r"(DDPM|DDIM|PNDM|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2|RePaint|SASolver)")
+# diffusers' EMAModel saves its own state among the network's fields.
+_EMA_FIELDS = {
+    "decay",
+    "min_decay",
+    "optimization_step",
+    "update_after_step",
+    "use_ema_warmup",
+    "inv_gamma",
+    "power",
+}
 
 
 class _UNetFields(Record):
@@ -109,108 +114,48 @@ class _UNetFields(Record):
         }
 
 
-class SchedulerFields(Record):
-    """What defines the process. The remaining fields set up diffusers' own samplers."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    num_train_timesteps: Annotated[int, Field(ge=2, le=MOST_TIMESTEPS)] = 1000
-    beta_start: Annotated[float, Field(gt=0)] = 1e-4
-    beta_end: Annotated[float, Field(gt=0)] = 0.02
-    beta_schedule: Literal["linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"] = "linear"
-    trained_betas: list[float] | None = None
-    prediction_type: Literal["epsilon", "sample", "v_prediction"] = "epsilon"
-    predict_epsilon: Literal[True] = True
-    variance_type: (
-        Literal["fixed_small", "fixed_small_log", "fixed_large", "fixed_large_log", "learned_range"] | None
-    ) = None
-    clip_sample: bool = True
-    clip_sample_range: Annotated[float, Field(ge=1, le=1)] = 1
-    thresholding: Literal[False] = False
-    rescale_betas_zero_snr: Literal[False] = False
-
-    def process(self) -> dict[str, Any]:
-        return {
-            "schedule": self.schedule(),
-            "prediction": TARGETS[self.prediction_type],
-            "recommended": {} if self.clip_sample else {name: {"clip": False} for name in DEFAULTS},
-        }
-
-    def schedule(self) -> ScheduleSpec:
-        count, start, end = self.num_train_timesteps, self.beta_start, self.beta_end
-        if self.trained_betas is not None:
-            return ScheduleSpec.of(torch.tensor(self.trained_betas, dtype=torch.float64))
-        if self.beta_schedule == "squaredcos_cap_v2":
-            return ScheduleSpec(kind="cosine", timesteps=count)
-        if (self.beta_schedule, count, start, end) == ("linear", 1000, 1e-4, 0.02):
-            return ScheduleSpec(kind="linear", timesteps=count)
-        ramp = torch.linspace(0, 1, count, dtype=torch.float64)
-        if self.beta_schedule == "scaled_linear":
-            return ScheduleSpec.of((start**0.5 + (end**0.5 - start**0.5) * ramp).square())
-        ramp = torch.sigmoid(12 * ramp - 6) if self.beta_schedule == "sigmoid" else ramp
-        return ScheduleSpec.of(start + (end - start) * ramp)
-
-
-class PipelineFiles(NamedTuple):
-    config: Path
-    scheduler: Path
-    weights: Path
-
-    @classmethod
-    def in_folder(cls, folder: Path) -> "PipelineFiles":
-        """Where the files should be, in the nested layout or the flat one."""
-        nested = (folder / "unet" / "config.json").is_file()
-        unet, scheduler = (folder / "unet", folder / "scheduler") if nested else (folder, folder)
-        names = [WEIGHTS + suffix for suffix in (".safetensors", ".bin", ".fp16.safetensors")]
-        weights = next((name for name in names if (unet / name).is_file()), names[0])
-        return cls(unet / "config.json", scheduler / "scheduler_config.json", unet / weights)
-
-
-def is_pipeline(folder: Path) -> bool:
-    """`config.json` alone is not enough: a folder of data may have one."""
-    config, *others = PipelineFiles.in_folder(folder)
-    return config.is_file() and any(path.is_file() for path in others)
-
-
-def read_pipeline(folder: Path) -> StoredDenoiser:
-    files = PipelineFiles.in_folder(folder)
-    _refuse_latent_models(folder)
-    unet = _UNetFields.parse(_fields(files.config, re.compile("UNet2DModel$")), f"Unsupported {files.config}")
-    if not files.scheduler.is_file():
+def read_pipeline(folder: Path, part: Path | None = None) -> StoredDenoiser:
+    """`part` is the U-Net's folder or the very file of weights, if the user has named one."""
+    listed = _listed_scheduler(folder / files.INDEX)
+    part = part or files.unet_folder(folder)
+    config_file = (part if part.is_dir() else part.parent) / files.CONFIG
+    unet = _read_unet_fields(config_file)
+    if not (scheduler := files.scheduler_file(folder)).is_file():
         raise InputError(
-            f"{files.scheduler} is missing, so the schedule is unknown. Give the whole pipeline."
+            f"{scheduler} is missing, so the schedule is unknown. Give the whole pipeline, or save the "
+            "scheduler that it was trained with there."
         )
-    scheduler = SchedulerFields.parse(
-        _fields(files.scheduler, BETA_SCHEDULERS), f"Unsupported {files.scheduler}"
-    )
     height, width = (unet.sample_size,) * 2 if isinstance(unet.sample_size, int) else unet.sample_size
-    config = UNetConfig.parse(unet.translated(), f"Unsupported {files.config}")
+    config = UNetConfig.parse(unet.translated(), f"Unsupported {config_file}")
     image = {"channels": unet.in_channels, "height": height, "width": width}
-    described = scheduler.process() | {
-        "image": ImageFormat.parse(image, f"sample_size in {files.config}"),
+    described = read_process(scheduler, listed) | {
+        "image": ImageFormat.parse(image, f"sample_size in {config_file}"),
         "network": config,
         "classes": [str(label) for label in range(config.class_count)] or None,
     }
-    tensors = {
-        our_name(str(name), config.blocks): value for name, value in read_tensors(files.weights).items()
-    }
-    network = with_weights(lambda: UNet(config), tensors, files.weights)
+    weights = files.default_weights(part) if part.is_dir() else part
+    saved = without_wrappers(files.read_weights(weights))
+    tensors = {our_name(name, config.blocks): value for name, value in saved.items()}
+    network = with_weights(lambda: UNet(config), tensors, weights)
     return StoredDenoiser(DenoiserSpec.parse(described, str(folder)), network)
 
 
-def _refuse_latent_models(folder: Path) -> None:
-    index = folder / "model_index.json"
-    if index.is_file() and (extra := {"vae", "vqvae", "text_encoder", "mel"} & read_json(index).keys()):
+def _listed_scheduler(index: Path) -> str | None:
+    """The scheduler's class, from an index that lists no latent model's parts."""
+    parts = read_json(index) if index.is_file() else {}
+    if extra := {"vae", "vqvae", "text_encoder", "mel"} & parts.keys():
         raise InputError(
             f"{index} has the unsupported component '{min(extra)}'. Use a model that works on pixels."
         )
+    match parts.get("scheduler"):
+        case [_, str(name)]:
+            return name
+    return None
 
 
-def _fields(path: Path, supported: re.Pattern[str]) -> dict[str, Any]:
+def _read_unet_fields(path: Path) -> _UNetFields:
     values = read_json(path)
-    if "_class_name" in values and not supported.match(str(values["_class_name"])):
-        raise InputError(
-            f"Unsupported {path}: '_class_name' cannot be {values['_class_name']}. "
-            "Use a UNet2DModel with a DDPM-style scheduler."
-        )
-    return {name: value for name, value in values.items() if not name.startswith("_")}
+    if (kind := values.get("_class_name", "UNet2DModel")) != "UNet2DModel":
+        raise InputError(f"Unsupported {path}: '_class_name' cannot be {kind}. Use a UNet2DModel.")
+    own = {name: value for name, value in values.items() if name[:1] != "_" and name not in _EMA_FIELDS}
+    return _UNetFields.parse(own, f"Unsupported {path}")

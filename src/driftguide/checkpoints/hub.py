@@ -6,7 +6,14 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from driftguide.checkpoints import stored
-from driftguide.checkpoints.diffusers_format import WEIGHTS, PipelineFiles
+from driftguide.checkpoints.diffusers_files import (
+    FORMS,
+    WeightsForm,
+    is_pipeline,
+    is_whole,
+    scheduler_file,
+    unet_folder,
+)
 from driftguide.checkpoints.specs import HubReference
 from driftguide.support.errors import InputError, first_line
 
@@ -29,9 +36,7 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
     if revision is None and repository == CIFAR10.repository:
         revision = CIFAR10.revision
     try:
-        folder = _snapshot(repository, revision, ".safetensors")
-        if PipelineFiles.in_folder(folder).config.is_file() and not _has_weights(folder):
-            folder = _snapshot(repository, revision, ".bin")
+        folder = _cached(repository, revision) or _snapshot(repository, revision)
     except Exception as error:  # The client's transports raise errors of their own, with no common base.
         reason = first_line(error)
         raise InputError(
@@ -42,18 +47,32 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
     return folder, HubReference(repository=repository, revision=folder.name)
 
 
-def _snapshot(repository: str, revision: str | None, suffix: str) -> Path:
-    weights = [WEIGHTS + suffix, f"unet/{WEIGHTS}{suffix}", *stored.WEIGHT_FILES]
-    wanted = _DESCRIPTIONS + weights
-    # A commit never changes, so a whole cached copy of one needs no request.
+def _cached(repository: str, revision: str | None) -> Path | None:
+    """A commit never changes, so a whole copy of one needs no request. A variant may stand for better."""
     with suppress(OSError):
-        cached = Path(
+        wanted = _wanted(FORMS[0])
+        folder = Path(
             snapshot_download(repository, revision=revision, allow_patterns=wanted, local_files_only=True)
         )
-        if cached.name == revision and all(path.is_file() for path in PipelineFiles.in_folder(cached)):
-            return cached
-    return Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+        described = folder.name == revision and is_pipeline(folder) and scheduler_file(folder).is_file()
+        if described and any(_holds(folder, form) for form in FORMS if not form.variant):
+            return folder
+    return None
 
 
-def _has_weights(folder: Path) -> bool:
-    return PipelineFiles.in_folder(folder).weights.is_file()
+def _snapshot(repository: str, revision: str | None) -> Path:
+    """A repository may hold its weights several times. Only the first form that it has is fetched."""
+    for form in FORMS:
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_wanted(form)))
+        if not is_pipeline(folder) or _holds(folder, form):
+            break
+    return folder
+
+
+def _wanted(form: WeightsForm) -> list[str]:
+    return [*_DESCRIPTIONS, *stored.WEIGHT_FILES, *form.patterns, *(f"unet/{name}" for name in form.patterns)]
+
+
+def _holds(folder: Path, form: WeightsForm) -> bool:
+    weights = form.find(unet_folder(folder))
+    return weights is not None and is_whole(weights)

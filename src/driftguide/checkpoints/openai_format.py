@@ -14,7 +14,7 @@ from driftguide.networks.encoder_classifier import EncoderClassifier, EncoderCla
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
-from driftguide.support.tensors import Tensors, read_tensors
+from driftguide.support.tensors import OWN_NETWORK_REMEDY, Tensors, read_tensors, without_wrappers
 
 _RENAMED = {
     "time_embed.0": "time1",
@@ -46,11 +46,10 @@ def has_preset(path: Path) -> bool:
 
 def read_openai(path: Path, flags: Flags | None) -> StoredDenoiser | StoredClassifier:
     """Without `flags`, the file must have the name under which it was published."""
-    tensors = read_tensors(path)
+    tensors = without_wrappers(read_tensors(path))
     if "input_blocks.0.0.weight" not in tensors:
         raise InputError(
-            f"{path} is not an OpenAI checkpoint: it has no 'input_blocks'. From Python, give your own "
-            "network to `driftguide.wrap` or `driftguide.CleanClassifier`."
+            f"{path} is not an OpenAI checkpoint: it has no 'input_blocks'. {OWN_NETWORK_REMEDY}"
         )
     if flags is None and not has_preset(path):
         raise InputError(

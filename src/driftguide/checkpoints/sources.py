@@ -4,9 +4,11 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from driftguide.checkpoints import hub
-from driftguide.checkpoints.diffusers_format import WEIGHTS, is_pipeline, read_pipeline
+from driftguide.checkpoints.diffusers_files import INDEX, is_pipeline, is_weights_file, pipeline_around
+from driftguide.checkpoints.diffusers_format import read_pipeline
 from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.specs import ClassifierSpec, HubReference
 from driftguide.checkpoints.stored import (
@@ -28,6 +30,13 @@ _BUILT_IN_FOLDER = Path(__file__).parents[1] / "builtin"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
+class Location(NamedTuple):
+    folder: Path
+    hub: HubReference | None = None
+    part: Path | None = None
+    """The U-Net or the weights of a diffusers pipeline, where the user has named one."""
+
+
 def holds_denoiser(folder: Path) -> bool:
     return (folder / DENOISER_SPEC).is_file() or is_pipeline(folder)
 
@@ -43,31 +52,36 @@ def holds_model(folder: Path) -> bool:
 def names_a_model(source: Source) -> bool:
     """Whether `source` is meant as a model, and not as data."""
     if exists(path := Path(source).expanduser()):
-        return is_openai_file(path) or _model_folder(path) is not None
+        return is_openai_file(path) or _on_disk(path) is not None
     return isinstance(source, str) and (source.lower() in BUILT_IN or _hub_id(source) is not None)
 
 
-def locate(source: Source) -> tuple[Path, HubReference | None]:
+def locate(source: Source) -> Location:
     """The folder of a model, downloaded if need be."""
     path = Path(source).expanduser()
     present = exists(path)
     built_in = isinstance(source, str) and source.lower() in BUILT_IN
-    if present and (folder := _model_folder(path)):
+    if present and (location := _on_disk(path)):
         if built_in:
             log.warning(f"Using the folder {path.absolute()}, not the built-in model of the same name.")
-        return folder, None
+        return location
     if built_in:
-        return _BUILT_IN_FOLDER / str(source).lower(), None
+        return Location(_BUILT_IN_FOLDER / str(source).lower())
     if not present and isinstance(source, str) and (match := _hub_id(source)):
-        return hub.download(match[1], match[2])
+        return Location(*hub.download(match[1], match[2]))
     raise InputError(
         f"{source} {'is not a model' if present else 'does not exist'}. Give {' or '.join(BUILT_IN)}, a "
-        "folder that driftguide has trained into, a diffusers pipeline, an OpenAI .pt file, or a hub id."
+        "folder that driftguide has trained into, a diffusers pipeline, an OpenAI .pt file, or a hub id. "
+        "From Python, `driftguide.wrap` takes any other network."
     )
 
 
-def read_denoiser(folder: Path, reference: HubReference | None = None) -> StoredDenoiser:
+def read_denoiser(
+    folder: Path, reference: HubReference | None = None, part: Path | None = None
+) -> StoredDenoiser:
     """The denoiser in `folder`, or the one on the hub that its classifier refers to."""
+    if part:
+        return read_pipeline(folder, part)
     if holds_autoencoder(folder):
         raise not_a_denoiser(reference or folder)
     if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
@@ -93,16 +107,15 @@ def read_classifier(folder: Path) -> StoredClassifier | None:
     return StoredClassifier.read(folder) if (folder / CLASSIFIER_SPEC).is_file() else None
 
 
-def _model_folder(path: Path) -> Path | None:
-    if (
-        path.name in (*SPECS, *WEIGHT_FILES)
-        or path.name.startswith(WEIGHTS)
-        or path.name == "model_index.json"
-    ):
+def _on_disk(path: Path) -> Location | None:
+    if path.name in (*SPECS, *WEIGHT_FILES, INDEX):
         path = path.parent
-    if path.name == "unet" and is_pipeline(path.parent):
-        return path.parent
-    return path if path.is_dir() and holds_model(path) else None
+    part = path if is_weights_file(path) else None
+    folder = path.parent if part else path
+    if pipeline := pipeline_around(folder):
+        return Location(pipeline, part=path)
+    found = is_pipeline(folder) if part else folder.is_dir() and holds_model(folder)
+    return Location(folder, part=part) if found else None
 
 
 def _hub_id(text: str) -> re.Match[str] | None:

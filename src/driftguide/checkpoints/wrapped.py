@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from driftguide.checkpoints.diffusers_format import BETA_SCHEDULERS, SchedulerFields
+from driftguide.checkpoints.diffusers_schedulers import process_of
 from driftguide.checkpoints.specs import ProcessSpec
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import Schedule, ScheduleSpec
@@ -32,11 +32,7 @@ class WrappedDenoiser:
         if isinstance(schedule, Schedule):
             values: dict[str, Any] = {"schedule": ScheduleSpec.of(schedule.betas)}
         elif hasattr(schedule, "config"):
-            if not any(BETA_SCHEDULERS.match(kind.__name__) for kind in type(schedule).__mro__):
-                raise InputError(
-                    f"{type(schedule).__name__} has no DDPM schedule. Give a DDPM-style scheduler."
-                )
-            values = SchedulerFields.parse(dict(schedule.config), "Unsupported scheduler").process()
+            values = process_of(schedule)
         else:
             raise InputError("The schedule must be a driftguide.Schedule or a diffusers scheduler.")
         config = getattr(module, "config", None)

@@ -55,10 +55,10 @@ def load(
     if is_openai_file(path):
         denoiser, guide = read_openai_denoiser(path, described), None
     else:
-        folder, reference = locate(model)
+        folder, reference, part = locate(model)
         if holds_autoencoder(folder) and classifier is None:
             return AutoencoderModel(StoredAutoencoder.read(folder), chosen, names)
-        denoiser = read_denoiser(folder, reference)
+        denoiser = read_denoiser(folder, reference, part)
         guide = read_classifier(folder) if classifier is None else None
     if guide and guide.spec.denoiser_digest and guide.spec.denoiser_digest != denoiser.digest:
         log.warning(
@@ -126,7 +126,7 @@ def read_guide(
     elif holds_hub_classifier(path):
         return read_hub_classifier(str(path))
     else:
-        folder, reference = locate(source)
+        folder, reference, _ = locate(source)
         if reference and holds_hub_classifier(folder):
             return read_hub_classifier(reference.repository, reference.revision)
         guide = read_classifier(folder)

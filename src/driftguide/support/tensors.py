@@ -14,6 +14,11 @@ from driftguide.support.errors import InputError, first_line
 from driftguide.support.files import write_bytes
 
 Tensors = dict[str, Tensor]
+OWN_NETWORK_REMEDY = (
+    "From Python, load the weights into your own network, and give that to `driftguide.wrap` or "
+    "`driftguide.CleanClassifier`."
+)
+_WRAPPERS = ("_orig_mod", "module")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -33,7 +38,7 @@ def read_tensors(path: Path) -> Tensors:
     except pickle.UnpicklingError as error:
         raise InputError(
             f"{path} is damaged or holds more than tensors, and could run code, so it was not read. "
-            "Use safetensors weights."
+            f"Save a diffusers or OpenAI network's state dict alone. {OWN_NETWORK_REMEDY}"
         ) from error
     except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
         reason = first_line(error)
@@ -43,8 +48,20 @@ def read_tensors(path: Path) -> Tensors:
             f"{path} holds an optimiser's state, not a model. Give the ema or model file beside it."
         )
     if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
-        raise InputError(f"{path} is not a dictionary of tensors. Save the network's state dict.")
+        raise InputError(
+            f"{path} holds more than a network's tensors, as a trainer's file does. {OWN_NETWORK_REMEDY} "
+            "An OpenAI network needs no code, once its state dict is saved alone."
+        )
     return tensors
+
+
+def without_wrappers(tensors: Mapping[str, Tensor]) -> Tensors:
+    """Undo what `torch.compile`, `DistributedDataParallel` and `AveragedModel` add to a state dict."""
+    return {
+        ".".join(part for part in str(name).split(".") if part not in _WRAPPERS): value
+        for name, value in tensors.items()
+        if name != "n_averaged"
+    }
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:

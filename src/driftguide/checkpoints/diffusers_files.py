@@ -1,0 +1,106 @@
+"""Which files of a diffusers pipeline, or of a checkpoint of its training script, make up the denoiser."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from driftguide.support.errors import InputError
+from driftguide.support.files import exists, read_json
+from driftguide.support.names import listing
+from driftguide.support.tensors import Tensors, read_tensors
+
+WEIGHTS = "diffusion_pytorch_model"
+INDEX, CONFIG, SCHEDULER = "model_index.json", "config.json", "scheduler_config.json"
+_SHARD = "-?????-of-?????"
+_WEIGHTS_FILE = re.compile(r".+\.(safetensors|bin)(\..*index.*\.json)?")
+
+
+class WeightsForm(NamedTuple):
+    """One way to save the weights. Indexes and shards each have today's spelling and an older one."""
+
+    variant: str
+    suffix: str
+
+    @property
+    def entries(self) -> list[str]:
+        variant, suffix = self
+        indexes = [f"{WEIGHTS}{suffix}.index{variant}.json", f"{WEIGHTS}{suffix}{variant}.index.json"]
+        return [*indexes, f"{WEIGHTS}{variant}{suffix}"]
+
+    @property
+    def patterns(self) -> list[str]:
+        variant, suffix = self
+        return [*self.entries, f"{WEIGHTS}{variant}{_SHARD}{suffix}", f"{WEIGHTS}{_SHARD}{variant}{suffix}"]
+
+    def find(self, folder: Path) -> Path | None:
+        """An index comes first, as in diffusers, unless a later save has removed its shards."""
+        found = [folder / name for name in self.entries if (folder / name).is_file()]
+        return max(found, key=is_whole, default=None)
+
+
+FORMS = [
+    WeightsForm(variant, suffix)
+    for variant in ("", ".fp32", ".fp16", ".bf16", ".ema")
+    for suffix in (".safetensors", ".bin")
+]
+
+
+def is_pipeline(folder: Path) -> bool:
+    """`config.json` alone is not enough: a folder of data may have one."""
+    unet = unet_folder(folder)
+    return (unet / CONFIG).is_file() and (scheduler_file(folder).is_file() or any(unet.glob(f"{WEIGHTS}*")))
+
+
+def is_weights_file(path: Path) -> bool:
+    return bool(_WEIGHTS_FILE.fullmatch(path.name)) and exists(path.parent / CONFIG) and path.is_file()
+
+
+def pipeline_around(folder: Path) -> Path | None:
+    """The pipeline of which `folder` is a U-Net."""
+    folder = folder.absolute()
+    is_part = "unet" in folder.name and exists(folder / CONFIG) and not exists(folder / SCHEDULER)
+    return folder.parent if is_part and is_pipeline(folder.parent) else None
+
+
+def unet_folder(folder: Path) -> Path:
+    """A finished pipeline has the averaged weights in `unet`. A training checkpoint has them beside it."""
+    names = ["unet"] if exists(folder / INDEX) else ["unet_ema", "unet"]
+    return next((folder / name for name in names if (folder / name / CONFIG).is_file()), folder)
+
+
+def scheduler_file(folder: Path) -> Path:
+    """Nested or flat. A training checkpoint has none, and shares that of the run around it."""
+    places = [folder / "scheduler" / SCHEDULER, folder / SCHEDULER]
+    places = places[::-1] if unet_folder(folder) == folder else places
+    if (real := folder.resolve()).name.startswith("checkpoint-"):
+        places.append(real.parent / "scheduler" / SCHEDULER)
+    return next((place for place in places if place.is_file()), places[0])
+
+
+def default_weights(unet: Path) -> Path:
+    if found := next(filter(None, (form.find(unet) for form in FORMS)), None):
+        return found
+    if others := sorted(path.name for path in unet.iterdir() if is_weights_file(path)):
+        raise InputError(f"{unet} has no {WEIGHTS}.safetensors. Give the path of one of: {listing(others)}.")
+    return unet / f"{WEIGHTS}.safetensors"
+
+
+def is_whole(weights: Path) -> bool:
+    return all(path.is_file() for path in _files_of(weights))
+
+
+def read_weights(weights: Path) -> Tensors:
+    """A shard stands for all that its index lists."""
+    indexes = (path for path in sorted(weights.parent.glob("*.json")) if is_weights_file(path))
+    if re.search(r"-\d+-of-\d+", weights.name):
+        weights = next((index for index in indexes if weights in _files_of(index)), weights)
+    return {name: value for path in _files_of(weights) for name, value in read_tensors(path).items()}
+
+
+def _files_of(weights: Path) -> list[Path]:
+    if weights.suffix != ".json":
+        return [weights]
+    shards = read_json(weights).get("weight_map")
+    if not isinstance(shards, dict):
+        raise InputError(f"{weights} has no 'weight_map' of its shards. Download or copy it again.")
+    return sorted({weights.parent / Path(str(name)).name for name in shards.values()})

@@ -1,0 +1,117 @@
+"""The process that a diffusers scheduler defines, if it is a discrete DDPM one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import ConfigDict, Field, model_validator
+
+from driftguide.diffusion.schedule import MOST_TIMESTEPS, ScheduleSpec
+from driftguide.sampling.settings import DEFAULTS
+from driftguide.support.errors import InputError
+from driftguide.support.files import read_json
+from driftguide.support.records import Record, given
+
+TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
+_SMALLER_BETAS = {"beta_start": 0.00085, "beta_end": 0.012}
+# Whole names, as DDPMWuerstchenScheduler is none of them. Each has its own defaults for missing fields.
+_DDPM_SCHEDULERS: dict[str, dict[str, float]] = {
+    f"{name}Scheduler": defaults
+    for names, defaults in (
+        (("DDPM", "DDPMParallel", "DDIM", "DDIMParallel", "DDIMInverse", "PNDM", "RePaint"), {}),
+        (("DPMSolverMultistep", "DPMSolverMultistepInverse", "DPMSolverSinglestep", "DEISMultistep"), {}),
+        (("UniPCMultistep", "SASolver", "EulerDiscrete", "EulerAncestralDiscrete", "LMSDiscrete"), {}),
+        (("HeunDiscrete", "KDPM2Discrete", "KDPM2AncestralDiscrete", "DPMSolverSDE"), _SMALLER_BETAS),
+    )
+    for name in names
+}
+_BETA_FIELDS = {"beta_schedule", "beta_start", "beta_end", "trained_betas"}
+# These tell the schedulers that have betas, yet shift them or serve a consistency model.
+_FOREIGN_FIELDS = {"snr_shift_scale", "original_inference_steps"}
+_REMEDY = "Use a model that was trained with DDPMScheduler."
+
+
+class _SchedulerFields(Record):
+    """What defines the process. The remaining fields set up diffusers' own samplers."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    num_train_timesteps: Annotated[int, Field(ge=2, le=MOST_TIMESTEPS)] = 1000
+    beta_start: Annotated[float, Field(gt=0)] = 1e-4
+    beta_end: Annotated[float, Field(gt=0)] = 0.02
+    beta_schedule: Literal["linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"] = "linear"
+    trained_betas: list[float] | None = None
+    prediction_type: Literal["epsilon", "sample", "v_prediction"] = "epsilon"
+    predict_epsilon: Literal[True] = True
+    variance_type: (
+        Literal["fixed_small", "fixed_small_log", "fixed_large", "fixed_large_log", "learned_range"] | None
+    ) = None
+    clip_sample: bool = True
+    clip_sample_range: Annotated[float, Field(ge=1, le=1)] = 1
+    thresholding: Literal[False] = False
+    rescale_betas_zero_snr: Literal[False] = False
+    use_flow_sigmas: Literal[False] = False
+    timestep_type: str = "discrete"
+
+    @model_validator(mode="after")
+    def _feeds_timesteps(self) -> Self:
+        if self.timestep_type == "continuous" and self.prediction_type == "v_prediction":
+            raise ValueError("'timestep_type' is continuous, so the network takes log σ and no DDPM timestep")
+        return self
+
+    def process(self) -> dict[str, Any]:
+        return {
+            "schedule": self.schedule(),
+            "prediction": TARGETS[self.prediction_type],
+            "recommended": {} if self.clip_sample else {name: {"clip": False} for name in DEFAULTS},
+        }
+
+    def schedule(self) -> ScheduleSpec:
+        count, start, end = self.num_train_timesteps, self.beta_start, self.beta_end
+        if self.trained_betas is not None:
+            return ScheduleSpec.of(torch.tensor(self.trained_betas, dtype=torch.float64))
+        if self.beta_schedule == "squaredcos_cap_v2":
+            return ScheduleSpec(kind="cosine", timesteps=count)
+        if (self.beta_schedule, count, start, end) == ("linear", 1000, 1e-4, 0.02):
+            return ScheduleSpec(kind="linear", timesteps=count)
+        ramp = torch.linspace(0, 1, count, dtype=torch.float64)
+        if self.beta_schedule == "scaled_linear":
+            return ScheduleSpec.of((start**0.5 + (end**0.5 - start**0.5) * ramp).square())
+        ramp = torch.sigmoid(12 * ramp - 6) if self.beta_schedule == "sigmoid" else ramp
+        return ScheduleSpec.of(start + (end - start) * ramp)
+
+
+def read_process(path: Path, listed: str | None) -> dict[str, Any]:
+    """`listed` is the class that the pipeline's index names, which is the one that diffusers would build."""
+    values = read_json(path)
+    named = values.get("_class_name")
+    for origin, kind in given({"its '_class_name'": named, "the pipeline's scheduler": listed}).items():
+        if str(kind) not in _DDPM_SCHEDULERS:
+            raise InputError(f"Unsupported {path}: {origin} is {kind}, which has no DDPM schedule. {_REMEDY}")
+    if named is None and not _looks_like_ddpm(values, listed):
+        raise InputError(f"Unsupported {path}: it has no '_class_name' and no DDPM schedule. {_REMEDY}")
+    defaults = _DDPM_SCHEDULERS.get(str(listed or named), {})
+    return _SchedulerFields.parse(defaults | values, f"Unsupported {path}").process()
+
+
+def process_of(scheduler: Any) -> dict[str, Any]:
+    """The same for a scheduler object."""
+    name = type(scheduler).__name__
+    if not any(kind.__name__ in _DDPM_SCHEDULERS for kind in type(scheduler).__mro__):
+        raise InputError(f"{name} has no DDPM schedule. {_REMEDY}")
+    process = _SchedulerFields.parse(dict(scheduler.config), f"Unsupported {name}").process()
+    described = process["schedule"].build().alpha_bars
+    actual = torch.as_tensor(scheduler.alphas_cumprod).cpu().double()
+    if actual.shape != described.shape or not torch.allclose(actual, described, atol=1e-4):
+        raise InputError(
+            f"This {name} has another schedule than its config says. Give its betas as a driftguide.Schedule."
+        )
+    return process
+
+
+def _looks_like_ddpm(values: Mapping[str, Any], listed: str | None) -> bool:
+    fields = {name for name in given(values) if not name.startswith("_")}
+    if fields & _BETA_FIELDS:
+        return not fields & _FOREIGN_FIELDS
+    return listed is not None and fields <= _SchedulerFields.model_fields.keys()
