@@ -5,6 +5,7 @@ import torch
 
 import driftguide
 from driftguide import InputError, Level
+from driftguide.diffusion.noise import Noise
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
 from tests.helpers import assert_same, bar_logits
 
@@ -44,6 +45,20 @@ def test_a_trained_model_can_sketch_and_polish(model):
         model.sample(n=1, sketch_steps=2)
     with pytest.raises(InputError, match="has none"):
         driftguide.load("fashion").sample(n=1, span=(0, 500), sketch_steps=2)
+
+
+def test_the_sketch_is_guided(model):
+    settings = {"steps": 2, "span": (5, 500), "sketch_steps": 4, "scale": 3, "cap": 0, "clip": False}
+    job = model.job("all", 2, **settings)
+    level, gaussian = (
+        job.sketch_levels[0],
+        GaussianImages(model.spec.spectrum, model.image.shape, model.device),
+    )
+    x = gaussian.draw(Noise(0, range(2), model.image.shape).start(), level).requires_grad_()
+    (gradient,) = torch.autograd.grad(model.classifier(x, level).log_softmax(1).trace(), x)
+    push = 3 * level.sigma**2 / level.alpha * gradient
+    assert push.abs().max() > 0.1
+    assert_same(next(job.steps(range(2))).x0, gaussian.denoiser(x, level).x0 + push, atol=1e-3)
 
 
 def test_a_quality_without_measurements_scales_the_steps(model):

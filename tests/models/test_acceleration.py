@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import driftguide
 from driftguide import InputError, Schedule
-from driftguide.acceleration import choice, int8, processor, tuned_unet
+from driftguide.acceleration import choice, int8, onednn, processor, tuned_unet
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.products import GroupedWinogradConv, unfused_attention
 from driftguide.acceleration.winograd import WinogradConv
@@ -17,15 +19,16 @@ from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 from tests.helpers import assert_same, bar_logits, last, randomised
 
-x86 = pytest.mark.skipif(not choice._runs_int8(torch.device("cpu")), reason="int8 needs an x86 processor")
+x86 = pytest.mark.skipif(not onednn.on_x86(), reason="int8 needs an x86 processor")
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 sides = st.integers(1, 19)
 
 
 @pytest.fixture
-def wide(trained, monkeypatch):
+def wide(trained, monkeypatch, tmp_path):
     """The trained model, taken to be wide enough for every fast path."""
-    monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 16)
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path))  # A calibration as a narrow model has no peaks.
+    monkeypatch.setattr(tuned_unet, "MIN_WIDTH", 16)
     return driftguide.load(trained, device="cpu")
 
 
@@ -93,7 +96,7 @@ def test_int8_does_not_saturate_on_the_largest_products():
 )
 @torch.no_grad()
 def test_a_tuned_unet_is_the_same_function(options, monkeypatch, either_library):
-    monkeypatch.setattr(tuned_unet, "LEAST_WIDTH", 8)
+    monkeypatch.setattr(tuned_unet, "MIN_WIDTH", 8)
     config = UNetConfig(
         channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, up_attention=(1,), **options
     )
@@ -134,14 +137,57 @@ def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision, fa
     monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: fast_bfloat16)
     exact, lossy = (wide.sample("all", 6, precision=chosen, steps=6) for chosen in ("float32", precision))
     assert (exact.manifest["precision"], lossy.manifest["precision"]) == ("float32", precision)
-    assert (lossy.images - exact.images).abs().mean() < 0.03
+    assert 1e-4 < (lossy.images - exact.images).abs().mean() < 0.03
+    with torch.profiler.profile() as profile:
+        wide.sample(n=1, steps=1, precision=precision)
+    assert any("qconv" in event.name for event in profile.events()) == (precision == "int8")
     alone = wide.sample("all", 2, precision=precision, steps=6, batch_size=1)
     assert (alone.images - lossy.images[:2]).abs().mean() < 0.01
 
 
 @x86
+@pytest.mark.parametrize("fast_bfloat16", [False, True])
+def test_a_model_too_narrow_for_int8_runs_and_records_float32(model, fast_bfloat16, monkeypatch, caplog):
+    monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: fast_bfloat16)
+    exact, asked = (model.sample(n=1, steps=2, precision=chosen) for chosen in ("float32", "int8"))
+    assert asked.manifest["precision"] == "float32"
+    assert_same(asked.images, exact.images)
+    assert "wide enough for int8" in caplog.text
+
+
+@x86
+@pytest.mark.parametrize(
+    ("operator", "replacement"),
+    [
+        ("mkldnn._is_mkldnn_bf16_supported", None),
+        ("mkldnn._reorder_convolution_weight", None),
+        ("mkldnn._convolution_pointwise", torch.ops.aten.relu),
+        ("mkldnn._reorder_linear_weight", torch.ops.aten.relu),
+        ("mkldnn._linear_pointwise", lambda x, *_: x),
+        ("onednn.qconv_prepack", None),
+        ("onednn.qconv_pointwise", torch.ops.aten.relu),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_changed_private_operator_means_float32(wide, trained, operator, replacement, monkeypatch):
+    assert not onednn.has_changed()
+    exact = wide.sample(n=1, steps=1, precision="float32").images
+    namespace, name = operator.split(".")
+    monkeypatch.setattr(getattr(torch.ops, namespace), name, replacement)
+    monkeypatch.setattr(onednn, "has_changed", cache(onednn.has_changed.__wrapped__))
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"avx512_f": True, "avx512_bf16": True, "cpu_name": "AMD"}
+    )
+    model = driftguide.load(trained, device="cpu")
+    for precision in ("auto", "int8", "bfloat16"):
+        samples = model.sample(n=1, steps=1, precision=precision)
+        assert samples.manifest["precision"] == "float32"
+        assert_same(samples.images, exact, atol=1e-3)
+
+
+@x86
 def test_too_high_an_error_keeps_float32(wide, monkeypatch, caplog):
-    monkeypatch.setattr(choice, "MOST_ERROR", 1e-4)
+    monkeypatch.setattr(choice, "MAX_ERROR", 1e-4)
     assert wide.sample(n=1, steps=1, precision="int8").manifest["precision"] == "float32"
     assert "this model's error is" in caplog.text
 
@@ -169,8 +215,7 @@ def test_tf32_is_off_inside_and_as_it_was_after():
     assert torch.backends.cudnn.conv.fp32_precision == before
 
 
-def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatch, tmp_path):
-    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path))
+def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatch):
     monkeypatch.setattr(choice, "candidates", lambda _: ["bfloat16"])
     runs, measure = [], Calibration.measure
     monkeypatch.setattr(Calibration, "measure", lambda *given: runs.append(1) or measure(*given))

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from driftguide.acceleration import onednn
 from driftguide.networks.layers import Downsample, Upsample
 
 _USUAL_BATCH = 16
@@ -18,11 +19,12 @@ class PackedConv(nn.Module):
     def __init__(self, layer: nn.Conv2d, size: tuple[int, int]) -> None:
         super().__init__()
         assert layer.bias is not None
+        assert not isinstance(layer.padding, str)
         self.pads_far_sides = isinstance(layer, Downsample) and layer.padding == (0, 0)
         self.geometry = (layer.padding, layer.stride, layer.dilation, 1)
         sides = [side * layer.stride[0] + self.pads_far_sides for side in size]
-        self.packed = torch.ops.mkldnn._reorder_convolution_weight(
-            layer.weight.detach().bfloat16(), *self.geometry, [_USUAL_BATCH, layer.in_channels, *sides]
+        self.packed = onednn.pack_convolution(
+            layer.weight.detach().bfloat16(), self.geometry, [_USUAL_BATCH, layer.in_channels, *sides]
         )
         self.offset = layer.bias.detach().bfloat16()
 
@@ -30,9 +32,7 @@ class PackedConv(nn.Module):
         if self.pads_far_sides:
             x = F.pad(x, (0, 1, 0, 1))
         x = x.to(torch.bfloat16, memory_format=torch.channels_last)
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, self.packed, self.offset, *self.geometry, "none", [], ""
-        )
+        return onednn.convolve(x, self.packed, self.offset, self.geometry)
 
 
 class PackedUpsample(nn.Module):

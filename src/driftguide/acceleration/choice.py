@@ -8,7 +8,7 @@ from typing import get_args
 import torch
 
 from driftguide import __version__
-from driftguide.acceleration import int8, processor
+from driftguide.acceleration import int8, onednn, processor
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.tuned_unet import Precision, TunedUNet, wide_layers
 from driftguide.diffusion.prediction import Target
@@ -19,7 +19,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors, digest
 
-MOST_ERROR = 0.025
+MAX_ERROR = 0.025
 
 
 def candidates(device: torch.device) -> list[Precision]:
@@ -62,16 +62,26 @@ class Tuner:
 
     def _choose(self, asked: str) -> TunedUNet:
         device = next(self.unet.parameters()).device
-        if "int8" in asked and not _runs_int8(device):
-            raise InputError("int8 runs only on x86 processors. Choose another --precision.")
-        tried = [precision for precision in get_args(Precision)[1:] if precision == asked]
-        for precision in candidates(device) if asked == "auto" and wide_layers(self.unet) else tried:
+        for precision in self._to_try(asked, device):
             if tuned := self._checked(precision, device, asked=asked != "auto"):
                 return tuned
         return TunedUNet(self.unet, self.shape, "float32")
 
+    def _to_try(self, asked: str, device: torch.device) -> list[Precision]:
+        if device.type == "cpu" and onednn.has_changed():
+            return []
+        if asked == "auto":
+            return candidates(device) if wide_layers(self.unet) else []
+        if asked == "int8" and not _runs_int8(device):
+            raise InputError("int8 runs only on x86 processors. Choose another --precision.")
+        return [precision for precision in get_args(Precision)[1:] if precision == asked]
+
     def _checked(self, precision: Precision, device: torch.device, *, asked: bool) -> TunedUNet | None:
         tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
+        if tuned.precision != precision:
+            if asked:
+                log.warning(f"No layer of this model is wide enough for {precision}. Using float32.")
+            return None
         hardware = (
             torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()
         )
@@ -79,11 +89,11 @@ class Tuner:
         error = cached("errors", key, lambda: {"error": torch.tensor(self._calibration.error_of(tuned))})[
             "error"
         ]
-        if error <= MOST_ERROR:
+        if error <= MAX_ERROR:
             return tuned
         if asked:
             log.warning(
-                f"In {precision} this model's error is {error:.1%}, above {MOST_ERROR:.1%}. Using float32."
+                f"In {precision} this model's error is {error:.1%}, above {MAX_ERROR:.1%}. Using float32."
             )
         return None
 

@@ -13,7 +13,7 @@ from driftguide.support.errors import first_line
 
 # A graph is recorded for each level, which pays only if there are few and each comes round many times.
 MOST_LEVELS = 64
-_MOST_DIFFERENCE = 0.02
+_MAX_DIFFERENCE = 0.02
 
 
 class _Recording(NamedTuple):
@@ -56,7 +56,7 @@ class Graphed:
         with torch.cuda.stream(self._stream), torch.cuda.graph(graph, self._pool, self._stream):
             recording = _Recording(graph, held, self._denoiser(held, level))
         wanted = expected.guided_x0(level)
-        if not (_replay(recording, x).guided_x0(level) - wanted).norm() <= _MOST_DIFFERENCE * wanted.norm():
+        if not (_replay(recording, x).guided_x0(level) - wanted).norm() <= _MAX_DIFFERENCE * wanted.norm():
             raise RuntimeError("a replay differs from the plain step")
         return recording
 

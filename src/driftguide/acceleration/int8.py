@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from driftguide.acceleration import onednn
+
 
 class Int8Conv(nn.Module):
     """Close to `convolution`. `peaks` is the usual largest size of each input channel.
@@ -22,7 +24,7 @@ class Int8Conv(nn.Module):
         self.steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
         whole = (weight / self.steps[:, None, None, None]).round()
         self.summed_taps = whole.sum(1, keepdim=True) * self.steps[:, None, None, None]
-        self.packed = _pack(whole, self.steps)
+        self.packed = onednn.pack_int8(whole, self.steps)
 
     def forward(self, x: Tensor) -> Tensor:
         low = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True)
@@ -38,7 +40,7 @@ class Int8Conv(nn.Module):
         with torch.autocast("cpu", enabled=False):
             of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
         of_low = of_low.contiguous(memory_format=torch.channels_last)
-        result = _convolve(whole, self.packed, self.steps, padding)
+        result = onednn.convolve_int8(whole, self.packed, self.steps, padding)
         return torch.addcmul(self.offset, result, step, out=result).addcmul_(of_low, low).to(x.dtype)
 
 
@@ -56,16 +58,5 @@ def saturates() -> bool:
     brightest = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).contiguous(
         memory_format=torch.channels_last
     )
-    total = _convolve(brightest, _pack(torch.full((16, 64, 3, 3), 127), ones), ones, 1)
+    total = onednn.convolve_int8(brightest, onednn.pack_int8(torch.full((16, 64, 3, 3), 127), ones), ones, 1)
     return float(total[0, 0, 1, 1]) != 255 * 127 * 64 * 9
-
-
-def _pack(whole: Tensor, steps: Tensor) -> Tensor:
-    weight, padding = whole.to(torch.int8).contiguous(), [whole.shape[2] // 2] * 2
-    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, [1, 1], padding, [1, 1], 1, None)
-
-
-def _convolve(whole: Tensor, packed: Tensor, steps: Tensor, padding: int) -> Tensor:
-    zeros, geometry = torch.zeros(len(steps), dtype=torch.long), ([1, 1], [padding] * 2, [1, 1], 1)
-    output = (1.0, 0, torch.float32, "none", (), "")
-    return torch.ops.onednn.qconv_pointwise(whole, 1.0, 0, packed, steps, zeros, None, *geometry, *output)

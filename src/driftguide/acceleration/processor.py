@@ -1,17 +1,16 @@
 """What this processor, and torch's kernels for it, are good at."""
 
-import platform
-
 import torch
+
+from driftguide.acceleration import onednn
 
 
 def has_onednn() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
+    return onednn.on_x86() and not onednn.has_changed()
 
 
 def runs_bfloat16() -> bool:
-    """Whether oneDNN takes it at all, natively or by emulation."""
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return not onednn.has_changed() and onednn.takes_bfloat16()
 
 
 def has_fast_bfloat16() -> bool:

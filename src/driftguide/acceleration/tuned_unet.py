@@ -21,10 +21,10 @@ from driftguide.support.devices import without_tf32
 
 Precision = Literal["float32", "bfloat16", "int8"]
 # In narrower layers, the passes around the multiplication cost more than it saves.
-LEAST_WIDTH = 128
+MIN_WIDTH = 128
 # Winograd's kernels are four times the size, which only a large enough map pays for.
 _WEIGHTS_A_POSITION = 2048
-_MOST_KERNEL_BYTES = 2**30
+_MAX_KERNEL_BYTES = 2**30
 
 
 class TunedUNet(nn.Module):
@@ -38,16 +38,17 @@ class TunedUNet(nn.Module):
         peaks: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self.precision, self._room = precision, _MOST_KERNEL_BYTES
+        self._room = _MAX_KERNEL_BYTES
         # Around 8-bit convolutions, moving the maps is most of the work, and 16 bits halve it.
         self._in_16_bits = precision == "bfloat16" or (precision == "int8" and processor.has_fast_bfloat16())
         self.unet = copy.deepcopy(unet, {id(weight): weight for weight in unet.parameters()})
         if next(unet.parameters()).device.type != "cpu":
             return
+        peaks = peaks if peaks and precision == "int8" else {}
         # The largest maps gain most, so they get the room first.
         sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
-            if faster := self._faster(unet.get_submodule(name), size, (peaks or {}).get(name)):
+            if faster := self._faster(unet.get_submodule(name), size, peaks.get(name)):
                 self.unet.set_submodule(name, faster)
         for name, part in reversed(list(self.unet.named_modules())):
             if isinstance(part, nn.GroupNorm) and self._in_16_bits:
@@ -56,6 +57,13 @@ class TunedUNet(nn.Module):
                 part.kernel = unfused_attention
             elif isinstance(part, ResidualBlock):
                 self.unet.set_submodule(name, InPlaceBlock(part))
+
+    @property
+    def precision(self) -> Precision:
+        """What really runs, whatever was asked for."""
+        if any(isinstance(layer, Int8Conv) for layer in self.modules()):
+            return "int8"
+        return "bfloat16" if self._in_16_bits else "float32"
 
     def forward(
         self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
@@ -68,7 +76,6 @@ class TunedUNet(nn.Module):
             return self.unet(x, timesteps, labels, cache).float()
 
     def _faster(self, layer: nn.Module, size: tuple[int, int], peaks: Tensor | None) -> nn.Module | None:
-        peaks = peaks if self.precision == "int8" else None
         if isinstance(layer, nn.Linear):
             if self._in_16_bits:
                 return None
@@ -101,7 +108,7 @@ def wide_layers(unet: UNet) -> dict[str, nn.Module]:
         name: layer
         for name, layer in unet.named_modules()
         if (isinstance(layer, nn.Conv2d) or (isinstance(layer, nn.Linear) and ".attention." in name))
-        and min(layer.weight.shape[:2]) >= LEAST_WIDTH
+        and min(layer.weight.shape[:2]) >= MIN_WIDTH
     }
 
 

@@ -1,0 +1,86 @@
+"""Every call into torch's private oneDNN operators. Any release may change them, so they are tried first."""
+
+import platform
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from driftguide.support.console import log
+from driftguide.support.errors import first_line
+
+Geometry = tuple[Sequence[int], Sequence[int], Sequence[int], int]
+"""Padding, stride, dilation and groups."""
+_NO_ACTIVATION = ("none", (), "")
+
+
+def on_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
+
+
+def takes_bfloat16() -> bool:
+    """Natively or by emulation."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def pack_convolution(weight: Tensor, geometry: Geometry, usual_input: Sequence[int]) -> Tensor:
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, usual_input)
+
+
+def convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, *_NO_ACTIVATION)
+
+
+def pack_linear(weight: Tensor, usual_rows: int) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, usual_rows)
+
+
+def linear(x: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, *_NO_ACTIVATION)
+
+
+def pack_int8(whole: Tensor, steps: Tensor) -> Tensor:
+    weight, padding = whole.to(torch.int8).contiguous(), [whole.shape[2] // 2] * 2
+    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, [1, 1], padding, [1, 1], 1, None)
+
+
+def convolve_int8(whole: Tensor, packed: Tensor, steps: Tensor, padding: int) -> Tensor:
+    zeros, geometry = torch.zeros(len(steps), dtype=torch.long), ([1, 1], [padding] * 2, [1, 1], 1)
+    output = (1.0, 0, torch.float32, *_NO_ACTIVATION)
+    return torch.ops.onednn.qconv_pointwise(whole, 1.0, 0, packed, steps, zeros, None, *geometry, *output)
+
+
+@cache
+def has_changed() -> bool:
+    """Whether an operator that this machine would use is gone, or fails, or computes something else."""
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for found, expected in _trials():
+                if not torch.equal(found.float(), expected):
+                    raise ArithmeticError("an operator gives another result")
+    except Exception as error:  # A changed private operator may raise anything.
+        log.warning(
+            f"The fast CPU kernels do not work with torch {torch.__version__} ({first_line(error)}). "
+            "Using float32. A newer driftguide may have them."
+        )
+        return True
+    return False
+
+
+def _trials() -> Iterator[tuple[Tensor, Tensor]]:
+    """Each operator's result beside torch's public one, on small whole numbers that no format rounds."""
+    rng = torch.Generator().manual_seed(0)
+    x = torch.randint(4, (1, 4, 5, 5), generator=rng).float().contiguous(memory_format=torch.channels_last)
+    weight, bias = torch.randint(-2, 3, (4, 4, 3, 3), generator=rng).float(), torch.arange(1.0, 5)
+    geometry = ((1, 1), (2, 2), (1, 1), 1)
+    for dtype, used in ((torch.float32, on_x86()), (torch.bfloat16, takes_bfloat16())):
+        if used:
+            packed = pack_convolution(weight.to(dtype), geometry, x.shape)
+            yield convolve(x.to(dtype), packed, bias.to(dtype), geometry), F.conv2d(x, weight, bias, 2, 1)
+    if on_x86():
+        rows, matrix, steps = x[0, :, 0].T.contiguous(), weight[..., 0, 0].contiguous(), bias / 2
+        yield linear(rows, pack_linear(matrix, len(rows)), bias), F.linear(rows, matrix, bias)
+        found = convolve_int8(x.to(torch.uint8), pack_int8(weight, steps), steps, 1)
+        yield found, F.conv2d(x, weight, padding=1) * steps[:, None, None]
