@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from driftguide.support.errors import InputError
+from driftguide.support.world import process_count
 
 _BYTES_AN_ACTIVATION = 4 * 128
 
@@ -17,7 +18,9 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
     counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, count in counts.items() if count]
-    kind, _, number = (present[0] if name in (None, "auto") else str(name).lower()).partition(":")
+    # Processes cannot train together on MPS.
+    best = next(kind for kind in present if kind != "mps" or process_count() == 1)
+    kind, _, number = (best if name in (None, "auto") else str(name).lower()).partition(":")
     if kind == "cuda" and not number:
         number = os.environ.get("LOCAL_RANK", "0")
     if kind not in present or (number and not (number.isdecimal() and int(number) < counts[kind])):

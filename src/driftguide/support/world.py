@@ -9,9 +9,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from driftguide.support.errors import DriftguideError
+from driftguide.support.errors import DriftguideError, InputError
 
 T = TypeVar("T")
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,20 @@ class World:
     @classmethod
     def join(cls, device: torch.device) -> "World":
         """Join the process group that `torchrun` describes in the environment, if there is one."""
-        if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        if process_count() == 1:
             return cls()
+        if device.type == "mps":
+            raise InputError(
+                "Processes cannot share work on MPS. Run without torchrun, or give --device cpu."
+            )
+        if not dist.is_available():
+            raise InputError("This build of torch has no torch.distributed. Run without torchrun.")
         if not dist.is_initialized():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            # Windows has no NCCL. Gloo takes CUDA tensors too.
+            has_nccl = device.type == "cuda" and dist.is_nccl_available()
+            dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
             atexit.register(dist.destroy_process_group)
         return cls(dist.get_rank(), dist.get_world_size())
 
