@@ -17,26 +17,55 @@ class Estimate(NamedTuple):
     """The standard error. None where the sets are too small to tell."""
 
 
-def frechet(made: Tensor, real: Tensor) -> float:
+class Gaussian(NamedTuple):
+    mean: Tensor
+    root: Tensor
+    """R, where the covariance is RᵀR."""
+
+    @classmethod
+    def of_moments(cls, mean: Tensor, covariance: Tensor) -> "Gaussian":
+        variances, directions = torch.linalg.eigh(covariance)
+        return cls(mean, (directions * variances.clamp(min=0).sqrt()).T)
+
+    @classmethod
+    def fit(cls, points: Tensor) -> "Gaussian":
+        count, width = points.shape
+        mean = torch.stack([block.sum(0) for _, block in _blocks(points, width)]).sum(0) / count
+        if count <= width:
+            return cls(mean, (points - mean) / (count - 1) ** 0.5)
+        scatter = mean.new_zeros(width, width)
+        for _, block in _blocks(points, width):
+            scatter += (block - mean).T @ (block - mean)
+        return cls.of_moments(mean, scatter / (count - 1))
+
+
+def frechet(made: Tensor, real: Tensor | Gaussian) -> float:
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2·(Σ₁Σ₂)^½).
 
     With Σ = RᵀR, the trace of the root is the sum of the singular values of R₁R₂ᵀ. That needs no matrix
     square root, and is exact for sets with fewer points than dimensions.
     """
-    (first_mean, first), (second_mean, second) = _mean_and_root(made), _mean_and_root(real)
+    first_mean, first = Gaussian.fit(made)
+    second_mean, second = real if isinstance(real, Gaussian) else Gaussian.fit(real)
     spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
     return max(0.0, float((first_mean - second_mean).square().sum() + spread))
 
 
-def frechet_with_error(made: Tensor, real: Tensor) -> Estimate:
-    """The error is the jackknife's, leaving out a tenth of both sets at a time."""
-    groups = min(_JACKKNIFE_GROUPS, len(made), len(real))
+def frechet_with_error(made: Tensor, real: Tensor | Gaussian) -> Estimate:
+    """The error is the jackknife's, leaving out a tenth of both sets at a time. A Gaussian is exact."""
+    groups = min(_JACKKNIFE_GROUPS, *(len(points) for points in (made, real) if isinstance(points, Tensor)))
     if groups < 3:
         return Estimate(frechet(made, real), None)
     # A fixed shuffle, as a stride could fall in step with classes that take turns.
     rng = torch.Generator().manual_seed(0)
-    first, second = (torch.randperm(len(points), generator=rng) % groups for points in (made, real))
-    partial = torch.tensor([frechet(made[first != group], real[second != group]) for group in range(groups)])
+
+    def thinned(points: Tensor) -> Iterator[Tensor]:
+        places = torch.randperm(len(points), generator=rng) % groups
+        return (points[places != group] for group in range(groups))
+
+    firsts = thinned(made)
+    seconds = [real] * groups if isinstance(real, Gaussian) else thinned(real)
+    partial = torch.tensor(list(map(frechet, firsts, seconds)))
     return Estimate(frechet(made, real), float((partial.var(correction=0) * (groups - 1)).sqrt()))
 
 
@@ -91,18 +120,6 @@ def _inside_balls(points: Tensor, centres: Tensor) -> Tensor:
     nearest = (block.topk(NEIGHBOURS + 1, largest=False).values[:, -1] for block in distances(centres))
     radii = torch.cat(list(nearest))
     return torch.cat([(block <= radii).any(1) for block in distances(points)])
-
-
-def _mean_and_root(points: Tensor) -> tuple[Tensor, Tensor]:
-    count, width = points.shape
-    mean = torch.stack([block.sum(0) for _, block in _blocks(points, width)]).sum(0) / count
-    if count <= width:
-        return mean, (points - mean) / (count - 1) ** 0.5
-    scatter = mean.new_zeros(width, width)
-    for _, block in _blocks(points, width):
-        scatter += (block - mean).T @ (block - mean)
-    variances, directions = torch.linalg.eigh(scatter / (count - 1))
-    return mean, (directions * variances.clamp(min=0).sqrt()).T
 
 
 def _blocks(points: Tensor, columns: int) -> Iterator[tuple[int, Tensor]]:

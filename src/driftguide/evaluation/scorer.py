@@ -12,7 +12,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.evaluation import metrics
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.judge import Judge
-from driftguide.evaluation.metrics import NEIGHBOURS, Estimate
+from driftguide.evaluation.metrics import NEIGHBOURS, Estimate, Gaussian
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, listing
 
@@ -50,20 +50,23 @@ class Embedded:
 
 
 class Scorer:
-    """Scores samples against `real`. Class rates need a `judge`."""
+    """Scores samples against `real`. Class rates need a `judge`. The Fréchet distance prefers `stored`."""
 
-    def __init__(self, network: FeatureNetwork, real: Embedded, judge: Judge | None) -> None:
-        self.network, self.real, self.judge = network, real, judge
+    def __init__(
+        self, network: FeatureNetwork, real: Embedded, judge: Judge | None, stored: Gaussian | None = None
+    ) -> None:
+        self.network, self.real, self.judge, self.stored = network, real, judge, stored
         self.variance = network.kernel_variance(real.features)
         if not self.variance > 0:
             raise InputError("The reference's features do not vary at all. Give other images.")
 
     def overall(self, made: Embedded, real: Embedded | None = None) -> Scores:
         """Every measure with its standard error. One that the counts do not allow is None."""
+        stored = self.stored if real is None else None
         real = self.real if real is None else real
         first, second, found = made.features, real.features, {}
         if min(len(made), len(real)) > 1:
-            found["frechet"] = metrics.frechet_with_error(first, second)
+            found["frechet"] = metrics.frechet_with_error(first, stored or second)
             found["kid"] = metrics.kid(first, second, self.variance)
         if len(real) > NEIGHBOURS:
             found["precision"] = metrics.precision(first, second)
@@ -76,6 +79,12 @@ class Scorer:
     def per_class(self, made: Embedded) -> dict[str, Scores]:
         real, nothing = self.real.by_class(), self.real.rows([])
         return {name: self.overall(own, real.get(name, nothing)) for name, own in made.by_class().items()}
+
+
+def frechet_alone(made: Tensor, stored: Gaussian) -> Scores:
+    """All that can be measured without real images."""
+    scores = _flatten({"frechet": metrics.frechet_with_error(made, stored)})
+    return scores | {"count": len(made), "reference_count": None}
 
 
 def fit_judge(labelled: ImageSet, network: FeatureNetwork, most: int, seed: int) -> Judge:

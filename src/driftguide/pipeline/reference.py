@@ -10,6 +10,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.evaluation.features import FeatureNetwork
+from driftguide.evaluation.metrics import Gaussian
 from driftguide.evaluation.scorer import Embedded, Scorer, Scores, check_classes, fit_judge
 from driftguide.pipeline.inputs import Data, as_images
 from driftguide.support.console import log
@@ -68,10 +69,17 @@ class Reference:
         known = self.judged or self.images
         return _spelled_as(samples, known) if known.classes else samples.with_classes([])
 
-    def scorer(self, network: FeatureNetwork, count: int, seed: int, most_judged: int = 2000) -> Scorer:
+    def scorer(
+        self,
+        network: FeatureNetwork,
+        count: int,
+        seed: int,
+        most_judged: int = 2000,
+        stored: Gaussian | None = None,
+    ) -> Scorer:
         real = Embedded.of(self.compared.at_random(count, seed), network, keep=True)
         judge = None if self.judged is None else fit_judge(self.judged, network, most_judged, seed)
-        return Scorer(network, real, judge)
+        return Scorer(network, real, judge, stored)
 
     def floor(self, scorer: Scorer, made: Embedded, seed: int) -> Scores | None:
         """What real images score in the samples' place: further ones if there are enough, else a part.

@@ -1,0 +1,69 @@
+"""The mean and covariance of Inception's features, as FID's tools store them: `mu` and `sigma` in an .npz."""
+
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from driftguide.evaluation.features import FeatureNetwork, Inception
+from driftguide.evaluation.metrics import Gaussian
+from driftguide.support.errors import InputError, first_line
+from driftguide.support.files import exists
+
+
+@dataclass(frozen=True)
+class Statistics:
+    path: Path
+    gaussian: Gaussian
+    beside_images: bool
+    """OpenAI's references add a part of the images, for the measures that need them."""
+
+    @classmethod
+    def stored_in(cls, reference: object) -> "Statistics | None":
+        if not (path := _archive(reference)):
+            return None
+        try:
+            with np.load(path) as arrays:
+                if not {"mu", "sigma"} <= set(arrays):
+                    return None
+                mean, covariance = (
+                    torch.from_numpy(arrays[key].astype(np.float64)) for key in ("mu", "sigma")
+                )
+                beside_images = any(_dimensions(arrays.zip, name) > 2 for name in arrays.zip.namelist())
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"Cannot read {path} ({first_line(error)}). Download it again.") from error
+        # Data sets also keep their pixels' mean and deviation under these names.
+        if mean.ndim != 1 or covariance.shape != (len(mean), len(mean)):
+            return None
+        if not (mean.isfinite().all() and covariance.isfinite().all()):
+            raise InputError(f"The 'mu' or 'sigma' of {path} is not finite. Give another --reference.")
+        return cls(path, Gaussian.of_moments(mean, covariance), beside_images)
+
+    def mismatch(self, network: FeatureNetwork) -> str | None:
+        """Why they cannot stand for the reference in those features."""
+        if not isinstance(network, Inception):
+            return "the reference's mu and sigma are for --features inception"
+        if (stored := len(self.gaussian.mean)) != (width := network.network.fc.in_features):
+            return f"the reference's mu and sigma have {stored:,} features, and Inception has {width:,}"
+        return None
+
+
+def _archive(reference: object) -> Path | None:
+    """An .npz, named or alone in its folder."""
+    if not isinstance(reference, str | os.PathLike) or not exists(path := Path(reference).expanduser()):
+        return None
+    match list(path.glob("[!.]*")) if path.is_dir() else [path]:
+        case [only] if only.suffix.lower() == ".npz" and zipfile.is_zipfile(only):
+            return only
+    return None
+
+
+def _dimensions(archive: zipfile.ZipFile, name: str) -> int:
+    """From the header alone, as images may fill gigabytes."""
+    with archive.open(name) as file:
+        first = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        return len(read(file)[0])
