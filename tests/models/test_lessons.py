@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -45,3 +47,22 @@ def test_without_a_choice_rare_classes_are_left_out():
     assert lesson.teacher(images.images([0, 6])).argmax(1).tolist() == [0, 1]
     with pytest.raises(InputError, match="fewer than 3 images"):
         every_class_found(pictures(3, 1, 1)[1], sure, CPU)
+
+
+def test_a_lone_logit_teaches_its_sigmoid():
+    kinds, images = pictures(4, 0, 4)
+    chances = torch.tensor([0.9, 0.5, 1e-30])
+    lone = CleanClassifier(lambda x0: chances.logit()[(x0.mean((1, 2, 3)) + 1).round().long()], ["cat"])
+    lesson = every_class_found(images, lone, CPU)
+    assert lesson.images.class_names == ["cat"] * 4 + ["any other"] * 4
+    expected = torch.stack([chances, 1 - chances], 1)[kinds].log()
+    torch.testing.assert_close(lesson.teacher(images.images(range(8))), expected)
+
+
+def test_a_chosen_label_is_not_hidden_by_another_that_is_also_present():
+    chances = torch.tensor([[0.9, 0.1, 0.999], [0.1, 0.9, 0.01], [0.1, 0.1, 0.01]])
+    tagger = replace(teacher(chances / (1 - chances)), multi_label=True)
+    lesson = chosen_classes(pictures(4, 4, 4)[1], tagger, [0], CPU)
+    assert lesson.images.class_names == ["cat"] * 4 + ["any other"] * 8
+    shares = tagger.pooled(chances.logit(), [0, 1]).exp()
+    torch.testing.assert_close(shares[0], torch.tensor([0.91 * 0.9, 0.91 * 0.1, 0.1 * 0.9]))

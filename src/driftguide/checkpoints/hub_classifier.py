@@ -1,13 +1,13 @@
-"""An ordinary image classifier of transformers, with its own preprocessing made differentiable."""
+"""An ordinary image classifier of transformers or timm, together with its own preprocessing."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from driftguide.data.pixels import quantise
+from driftguide.checkpoints.preprocessing import preprocessing_of
+from driftguide.data.pixels import to_pil
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.support.errors import InputError, first_line
 from driftguide.support.extras import import_extra
@@ -15,97 +15,91 @@ from driftguide.support.files import exists, read_json
 from driftguide.support.names import distinct_names
 from driftguide.support.pretrained import load_pretrained
 
-_BILINEAR = 2
-# From this side on, processors with a `crop_pct` stretch the image and do not crop it.
-_UNCROPPED_SIDE = 384
+_TIMM_FIELD = "pretrained_cfg"
 # Pillow rounds to 8 bits after each axis of a resize.
-_MOST_PROBE_ERROR = 0.03
+_MAX_PROBE_ERROR = 0.03
 
 
 def holds_hub_classifier(folder: Path) -> bool:
-    return exists(folder / "config.json") and "model_type" in read_json(folder / "config.json")
+    return not {"model_type", _TIMM_FIELD}.isdisjoint(_config(folder))
 
 
-def read_hub_classifier(name: str, revision: str | None = None) -> CleanClassifier:
-    """`name` is a hub id or a folder."""
+def read_hub_classifier(
+    name: str, revision: str | None = None, folder: Path | None = None
+) -> CleanClassifier:
+    """`name` is a folder, or a hub id whose config.json lies in `folder`."""
+    if _TIMM_FIELD in _config(folder or Path(name)):
+        import_extra("timm", "timm")
     network = load_pretrained(
         "AutoModelForImageClassification", name, "classifiers", "an image classifier", revision
     )
+    labels, problem = network.config.id2label, network.config.problem_type
+    # transformers calls whatever has one output a regression.
+    if not labels or (problem == "regression" and len(labels) > 1):
+        raise InputError(f"'{name}' gives no probabilities of classes. Give --classifier a model that does.")
+    classifier = _Preprocessed(network, _read_processor(name, revision), name)
+    classifier.check_against_processor()
+    classes = distinct_names([str(labels[at]) for at in range(len(labels))])
+    return CleanClassifier(classifier, classes, name, multi_label=problem == "multi_label_classification")
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "config.json") if exists(folder / "config.json") else {}
+
+
+def _read_processor(name: str, revision: str | None) -> Any:
     automatic = import_extra("transformers.models.auto.image_processing_auto", "classifiers")
     try:
-        processor = automatic.AutoImageProcessor.from_pretrained(
+        return automatic.AutoImageProcessor.from_pretrained(
             name, revision=revision, trust_remote_code=False, backend="pil"
         )
     except Exception as error:  # Transports, parsers and processor classes have no common base.
         raise InputError(
             f"Cannot load the image processor of '{name}' ({first_line(error)}). "
-            "Save its preprocessor_config.json beside the weights."
+            "Save its preprocessor_config.json beside the weights, and install what it needs."
         ) from error
-    classifier = _Preprocessed(network, processor)
-    classifier.check_against_processor(name)
-    labels = network.config.id2label
-    return CleanClassifier(classifier, distinct_names([str(labels[at]) for at in range(len(labels))]), name)
 
 
 class _Preprocessed(nn.Module):
     """Images in [−1, 1] -> logits."""
 
-    def __init__(self, network: nn.Module, processor: Any) -> None:
+    def __init__(self, network: nn.Module, processor: Any, name: str) -> None:
         super().__init__()
-        self.network, self.processor = network, processor
-        self.channels = getattr(network.config, "num_channels", 3)
+        self.network, self.processor, self.name = network, processor, name
+        self.preprocessing = preprocessing_of(processor, network.config)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(pixel_values=self.preprocess(x)).logits
+        return self.network(**self._inputs(x)).logits
 
     def preprocess(self, x: Tensor) -> Tensor:
-        processor = self.processor
-        x = x.mean(1, keepdim=True) if self.channels == 1 else x.expand(-1, 3, -1, -1)
-        x = (x + 1) * 127.5
-        resized, cropped = self._sizes(x.shape[2], x.shape[3])
-        mode = "bilinear" if processor.resample == _BILINEAR else "bicubic"
-        # With antialiasing, torch's kernels are Pillow's.
-        x = F.interpolate(x, resized, mode=mode, antialias=mode == "bicubic" or resized[0] < x.shape[2])
-        top, left = ((whole - part) // 2 for whole, part in zip(resized, cropped, strict=True))
-        x = x[..., top : top + cropped[0], left : left + cropped[1]]
-        x = x * processor.rescale_factor if processor.do_rescale else x
-        if not processor.do_normalize:
-            return x
-        mean, deviation = (
-            x.new_tensor(v).reshape(-1, 1, 1) for v in (processor.image_mean, processor.image_std)
-        )
-        return (x - mean) / deviation
+        return self._inputs(x)["pixel_values"]
 
-    def check_against_processor(self, name: str) -> None:
+    def check_against_processor(self) -> None:
         """Processors have many options. One that is not copied here must be a refusal, not a weak guide."""
         ramp = torch.linspace(-0.8, 0.8, 48)
         probe = torch.stack(
             [ramp.expand(48, -1), ramp[:, None].expand(-1, 48), 0.7 * (3 * ramp.outer(ramp)).sin()]
-        )[: self.channels]
+        )[: self.preprocessing.channels]
         try:
-            theirs = self.processor(images=quantise(probe), return_tensors="pt")["pixel_values"]
-        except ValueError as error:
+            theirs = self.processor(images=to_pil(probe), return_tensors="pt")
+            self.network(**theirs)
+        except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(
-                f"The image processor of '{name}' does not fit its network ({first_line(error)}). "
+                f"The image processor of '{self.name}' does not fit its network ({first_line(error)}). "
                 "Correct its preprocessor_config.json."
             ) from error
-        ours = self.preprocess(probe[None])
-        if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _MOST_PROBE_ERROR * theirs.std():
-            raise InputError(
-                f"'{name}' prepares images with more than a resize, a crop and a normalisation. From Python, "
-                "give it with your own preprocessing to `driftguide.CleanClassifier`."
-            )
+        ours, wanted = self.preprocess(probe[None]), theirs["pixel_values"]
+        if ours.shape != wanted.shape or (ours - wanted).abs().mean() > _MAX_PROBE_ERROR * wanted.std():
+            raise self._not_copied()
 
-    def _sizes(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
-        processor, resized = self.processor, (height, width)
-        crop = processor.crop_size if processor.do_center_crop else None
-        cropped = (crop.height, crop.width) if crop else None
-        if processor.do_resize and (edge := processor.size.shortest_edge):
-            kept = getattr(processor, "crop_pct", None)
-            if kept and edge >= _UNCROPPED_SIDE:
-                return (edge, edge), (edge, edge)
-            cropped, edge = ((edge, edge), int(edge / kept)) if kept else (cropped, edge)
-            resized = edge * height // min(resized), edge * width // min(resized)
-        elif processor.do_resize and processor.size.height:
-            resized = processor.size.height, processor.size.width
-        return resized, cropped or resized
+    def _inputs(self, x: Tensor) -> dict[str, Tensor]:
+        try:
+            return self.preprocessing(x)
+        except (AttributeError, LookupError, TypeError, NotImplementedError) as error:
+            raise self._not_copied() from error
+
+    def _not_copied(self) -> InputError:
+        return InputError(
+            f"'{self.name}' prepares images with more than a resize, a crop and a normalisation. "
+            "From Python, give it with your own preprocessing to `driftguide.CleanClassifier`."
+        )

@@ -1,12 +1,14 @@
 """Guiding with something that has never seen noise. It looks at the denoiser's prediction of x_0."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from driftguide.guidance.guides import Goal
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import digest
 
@@ -30,9 +32,17 @@ class CleanClassifier:
     network: Callable[[Tensor], Tensor]
     classes: Sequence[str]
     name: str = "own classifier"
+    multi_label: bool = field(default=False, kw_only=True)
+    """Each class is present or absent on its own, as a lone class always is."""
+
+    @property
+    def uses_sigmoid(self) -> bool:
+        return self.multi_label or len(self.classes) == 1
 
     def __call__(self, x0: Tensor) -> Tensor:
         logits = self.network(x0)
+        if isinstance(logits, Tensor) and logits.ndim == len(self.classes) == 1:
+            logits = logits[:, None]
         if not isinstance(logits, Tensor) or logits.shape != (len(x0), len(self.classes)):
             found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise InputError(
@@ -40,6 +50,20 @@ class CleanClassifier:
                 f"({len(x0)}, {len(self.classes)}), and this one gave {found}."
             )
         return logits
+
+    def score(self, x0: Tensor, goal: Goal) -> Tensor:
+        """The log-probability of the goal, for each image."""
+        return goal.by_sigmoid(self(x0)) if self.uses_sigmoid else goal(self(x0))
+
+    def pooled(self, logits: Tensor, chosen: list[int]) -> Tensor:
+        """Log-shares that add up to 1: of each chosen class, and last of being none of them."""
+        if not self.uses_sigmoid:
+            shares, rest = logits.log_softmax(1), sorted(set(range(len(self.classes))) - set(chosen))
+            return torch.cat([shares[:, chosen], shares[:, rest].logsumexp(1, keepdim=True)], 1)
+        present, absent = F.logsigmoid(logits[:, chosen]), F.logsigmoid(-logits[:, chosen])
+        # p(some) = Σ p(a class, and none before it). Unlike 1 − p(none), that keeps its digits near 0.
+        some = (present + F.pad(absent.cumsum(1)[:, :-1], (1, 0))).logsumexp(1, keepdim=True)
+        return torch.cat([some + present.log_softmax(1), absent.sum(1, keepdim=True)], 1)
 
     @cached_property
     def digest(self) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.diffusion.schedule import Level
@@ -26,13 +27,24 @@ class Goal:
     _moved: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, logits: Tensor) -> Tensor:
-        log_shares, (wanted, avoided) = logits.log_softmax(1), self._on(logits.device)
-        terms = [weight * log_shares[:, label] for label, weight in self.blend.items()]
-        if self.labels is not None:
-            terms.append(log_shares.gather(1, wanted.expand(len(logits))[:, None])[:, 0])
+        log_shares = logits.log_softmax(1)
+        terms = self._wanted(log_shares)
         if self.avoid:
-            terms.append(log_shares.index_fill(1, avoided, -math.inf).logsumexp(1))
+            terms.append(log_shares.index_fill(1, self._on(logits.device)[1], -math.inf).logsumexp(1))
         return sum(terms[1:], terms[0])
+
+    def by_sigmoid(self, logits: Tensor) -> Tensor:
+        """For classes that are each present or absent on their own. Avoiding adds Σ log(1 − p)."""
+        terms = self._wanted(F.logsigmoid(logits))
+        terms += [F.logsigmoid(-logits[:, label]) for label in self.avoid]
+        return sum(terms[1:], terms[0])
+
+    def _wanted(self, log_probabilities: Tensor) -> list[Tensor]:
+        terms = [weight * log_probabilities[:, label] for label, weight in self.blend.items()]
+        if self.labels is not None:
+            wanted = self._on(log_probabilities.device)[0].expand(len(log_probabilities))
+            terms.append(log_probabilities.gather(1, wanted[:, None])[:, 0])
+        return terms
 
     def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Copied once, as every copy to a GPU waits for its queued work."""

@@ -17,7 +17,7 @@ from driftguide.training.distilling import Teacher
 OTHER = "any other"
 _LABELLED_TOGETHER = 100
 _TEACHER_BATCH = 8
-_LEAST_IMAGES_A_CLASS = 3
+_MIN_IMAGES_A_CLASS = 3
 
 
 class Lesson(NamedTuple):
@@ -28,30 +28,27 @@ class Lesson(NamedTuple):
 
 
 def every_class_found(images: ImageSet, classifier: CleanClassifier, device: torch.device) -> Lesson:
-    ask = _asking(classifier, device)
+    ask, classes = _asking(classifier, device), list(classifier.classes)
+    if classifier.uses_sigmoid:
+        # An image may show none of its classes, and the student must have a name for that.
+        ask = _pooling(classifier, list(range(len(classes))), device)
+        classes.append(OTHER)
     choices = torch.cat([logits.argmax(1) for logits in _answers(images, ask)])
-    images = _labelled(images, choices, list(classifier.classes))
+    images = _labelled(images, choices, classes)
     rare = _rare(images)
-    kept = [label for label, name in enumerate(classifier.classes) if name not in rare]
+    kept = [label for label, name in enumerate(classes) if name not in rare]
     if len(kept) < 2:
         raise _too_few(rare)
     if rare:
         log.warning(f"Left out {len(rare):,} classes that hardly occur among the images: {listing(rare, 5)}.")
-    return Lesson(
-        images.with_classes([classifier.classes[label] for label in kept]), lambda x0: ask(x0)[:, kept]
-    )
+    return Lesson(images.with_classes([classes[label] for label in kept]), lambda x0: ask(x0)[:, kept])
 
 
 def chosen_classes(
     images: ImageSet, classifier: CleanClassifier, chosen: list[int], device: torch.device
 ) -> Lesson:
     """The rest become one more class. Without it, any animal would do for "tabby" against "sports car"."""
-    ask, rest = _asking(classifier, device), sorted(set(range(len(classifier.classes))) - set(chosen))
-
-    def pooled(x0: Tensor) -> Tensor:
-        shares = ask(x0).log_softmax(1)
-        return torch.cat([shares[:, chosen], shares[:, rest].logsumexp(1, keepdim=True)], 1)
-
+    pooled = _pooling(classifier, chosen, device)
     answers = torch.cat(list(_answers(images, pooled)))
     # The rest would outweigh a few classes of a thousand on every image, so all get the same prior.
     prior = answers.logsumexp(0)
@@ -71,6 +68,11 @@ def _asking(classifier: CleanClassifier, device: torch.device) -> Teacher:
     return logits
 
 
+def _pooling(classifier: CleanClassifier, chosen: list[int], device: torch.device) -> Teacher:
+    ask = _asking(classifier, device)
+    return lambda x0: classifier.pooled(ask(x0), chosen)
+
+
 def _answers(images: ImageSet, teacher: Teacher) -> Iterator[Tensor]:
     with progress_bar("Labelling", len(images)) as advance:
         for indices, batch in images.batches(_LABELLED_TOGETHER):
@@ -85,11 +87,11 @@ def _labelled(images: ImageSet, labels: Tensor, classes: list[str]) -> ImageSet:
 
 
 def _rare(images: ImageSet) -> list[str]:
-    return [name for name, count in images.class_counts.items() if count < _LEAST_IMAGES_A_CLASS]
+    return [name for name, count in images.class_counts.items() if count < _MIN_IMAGES_A_CLASS]
 
 
 def _too_few(rare: list[str]) -> InputError:
     return InputError(
-        f"The classifier finds fewer than {_LEAST_IMAGES_A_CLASS} images of: {listing(rare, 10)}. "
+        f"The classifier finds fewer than {_MIN_IMAGES_A_CLASS} images of: {listing(rare, 10)}. "
         "Raise -n, or choose classes that the model can make."
     )

@@ -128,7 +128,7 @@ def read_guide(
     else:
         folder, reference, _ = locate(source)
         if reference and holds_hub_classifier(folder):
-            return read_hub_classifier(reference.repository, reference.revision)
+            return read_hub_classifier(reference.repository, reference.revision, folder)
         guide = read_classifier(folder)
     if not isinstance(guide, StoredClassifier):
         raise InputError(f"{source} holds no classifier. Make one with `driftguide train-classifier`.")

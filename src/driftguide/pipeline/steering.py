@@ -96,7 +96,7 @@ class Steering:
                 guides.append((class_guide(model.classifier, labels, blend=self.blend, avoid=self.avoid), 1))
             elif clean := model.clean_classifier:
                 goal = Goal(labels, self.blend, self.avoid)
-                guides.append((CleanGuide(lambda x0: goal(clean(x0)), settings.through_denoiser), 1))
+                guides.append((CleanGuide(lambda x0: clean.score(x0, goal), settings.through_denoiser), 1))
         guidance = Guidance(guides, settings.scale, settings.cap, settings.interval) if guides else None
         return guided(
             stand_in or self._counted(None), guidance, classifier_free=classifier_free, clip=settings.clip

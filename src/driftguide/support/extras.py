@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from driftguide.support.errors import InputError
+from driftguide.support.errors import InputError, first_line
 
 
 def import_extra(module: str, extra: str) -> Any:
@@ -13,4 +13,10 @@ def import_extra(module: str, extra: str) -> Any:
         raise InputError(
             f"This needs {error.name}, which comes with the extra '{extra}'. "
             f'Run: pip install "driftguide[{extra}]"'
+        ) from error
+    except (ImportError, RuntimeError) as error:
+        # torchvision raises the second beside another build of torch than its own.
+        raise InputError(
+            f"{module} is installed but cannot be imported ({first_line(error)}). "
+            f'In a new environment, run: pip install "driftguide[{extra}]"'
         ) from error

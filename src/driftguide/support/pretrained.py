@@ -21,6 +21,10 @@ def load_pretrained(auto_class: str, name: str, extra: str, role: str, revision:
                 trust_remote_code=False,
                 output_loading_info=True,
             )
+    except ImportError as error:
+        raise InputError(
+            f"'{name}' needs a library that is missing ({first_line(error)}). Install it."
+        ) from error
     except Exception as error:  # Transports, parsers and model classes raise errors with no common base.
         raise InputError(
             f"Cannot load '{name}' as {role} ({first_line(error)}). Check the name and the connection, or "
