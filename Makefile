@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+LOWEST ?= .venv-lowest
+PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test install lint
+.PHONY: demo test test-lowest install lint
 
 demo: install
 	$(BIN)/driftguide sample --class all -n 40
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+# pip cannot choose the lowest versions. --upgrade makes uv choose again when a bound has changed.
+test-lowest: | $(LOWEST)/bin/uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade --editable ".[dev]"
+	$(LOWEST)/bin/python -m pytest $(PYTEST_OPTIONS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -20,6 +27,10 @@ install: .venv/user.stamp
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(LOWEST)/bin/uv:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install uv
 
 .venv/user.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
