@@ -28,10 +28,14 @@ def read_hub_classifier(
     name: str, revision: str | None = None, folder: Path | None = None
 ) -> CleanClassifier:
     """`name` is a folder, or a hub id whose config.json lies in `folder`."""
-    if _TIMM_FIELD in _config(folder or Path(name)):
+    config, overrides = _config(folder or Path(name)), {}
+    if _TIMM_FIELD in config:
         import_extra("timm", "timm")
+        # timm saves the number of classes here too, and transformers would then pass it twice.
+        arguments = config.get("model_args") or {}
+        overrides["model_args"] = {key: value for key, value in arguments.items() if key != "num_classes"}
     network = load_pretrained(
-        "AutoModelForImageClassification", name, "classifiers", "an image classifier", revision
+        "AutoModelForImageClassification", name, "classifiers", "an image classifier", revision, **overrides
     )
     labels, problem = network.config.id2label, network.config.problem_type
     # transformers calls whatever has one output a regression.

@@ -8,8 +8,10 @@ from driftguide.support.errors import InputError, first_line
 from driftguide.support.extras import import_extra
 
 
-def load_pretrained(auto_class: str, name: str, extra: str, role: str, revision: str | None = None) -> Any:
-    """A frozen float32 network, all of whose weights came from the checkpoint."""
+def load_pretrained(
+    auto_class: str, name: str, extra: str, role: str, revision: str | None = None, **overrides: Any
+) -> Any:
+    """A frozen float32 network with all its weights from the checkpoint. `overrides` change its config."""
     transformers = import_extra("transformers", extra)
     transformers.logging.disable_progress_bar()
     try:
@@ -20,6 +22,7 @@ def load_pretrained(auto_class: str, name: str, extra: str, role: str, revision:
                 dtype=torch.float32,
                 trust_remote_code=False,
                 output_loading_info=True,
+                **overrides,
             )
     except ImportError as error:
         raise InputError(
