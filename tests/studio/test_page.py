@@ -1,216 +1,360 @@
-"""The studio, as its command starts it, in a real headless Chromium."""
+"""The page, in a real headless Chromium."""
 
+import base64
+import io
 import json
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from contextlib import closing
-from http.client import HTTPConnection
+import time
+from itertools import count
 from pathlib import Path
-from urllib.parse import urlsplit
+from threading import Event
+from types import SimpleNamespace
 
-import gradio
 import numpy as np
 import pytest
+import torch
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import driftguide
-from driftguide.studio.workspace import shown_errors
+from driftguide.plots.edits import difference_map
+from driftguide.studio.app import serving
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-MARKUP = "<b>cat</b>"
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
-expect.set_options(timeout=25_000)
+MARKUP = "<b>${1+1}{{cat}}</b>"
+pytestmark = pytest.mark.filterwarnings("ignore:::gradio.queueing")
+READY = "Choose a class, paint a mask, or both, then press Apply."
 
 
 @pytest.fixture(scope="module")
 def studio(tmp_path_factory):
-    """The address, and the folder in which it runs. The model is `fashion`, with markup for a class name."""
-    folder, names = tmp_path_factory.mktemp("studio"), driftguide.load("fashion").classes
-    driftguide.convert("fashion", folder / "model", class_names=[MARKUP, *names[1:]])
-    shutil.copytree(
-        Path(driftguide.__file__).parent / "builtin/fashion/denoiser-training",
-        folder / "model/denoiser-training",
+    """`fashion`, named by a relative path, with markup for a class. A shut `gate` holds runs at step 2."""
+    folder = tmp_path_factory.mktemp("studio")
+    driftguide.convert(
+        "fashion", folder / "model", class_names=[MARKUP, *driftguide.load("fashion").classes[1:]]
     )
-    # `best` is long enough that no machine finishes it before the test can cancel it.
+    log = Path(driftguide.__file__).parent / "builtin/fashion/denoiser-training"
+    shutil.copytree(log, folder / "model/denoiser-training", dirs_exist_ok=True)
     spec = folder / "model/denoiser.json"
-    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"qualities": {"best": {"steps": 1000}}}))
-    command = [sys.executable, "-m", "driftguide", "studio", folder / "model", "--no-browser", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as server:
-        try:
-            yield json.loads(server.stdout.readline())["url"], folder
-        finally:
-            server.terminate()
-    assert server.returncode == 0
+    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"qualities": {"fast": {"steps": 4}}}))
+    state = SimpleNamespace(gate=Event(), finished=[], error=None)
 
+    def gated(run):
+        def gated_run(*arguments, progress=None, **options):
+            def held(step, steps):
+                if step == 2:
+                    state.gate.wait()
+                if state.error:
+                    raise state.error
+                progress(step, steps)
+                if step == steps:
+                    state.finished.append(options["seed"])
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        unresolved = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, unresolved])
+            return run(*arguments, progress=progress and held, **options)
+
+        return gated_run
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        model = driftguide.load("model", device="cpu")
+        for index, image in enumerate(model.sample(["bag", "dress"], 2).to_pil()):
+            image.save(folder / f"{index}.png")
+        state.photos = [folder / "0.png", folder / "1.png"]
+        state.model = model
+        model.watch = gated(model.watch)
+        model.edit = gated(model.edit)
+        with serving(model, device="cpu") as state.address:
+            yield state
 
 
 @pytest.fixture
-def open_tab(browser, studio):
-    context, elsewhere = browser.new_context(viewport={"width": 1200, "height": 1100}), []
-    context.on("request", lambda request: elsewhere.append(request.url))
-
-    def open_tab():
-        page = context.new_page()
-        page.goto(studio[0])
-        expect(page.get_by_role("button", name="Generate")).to_be_visible()
+def open_page(browser, studio):
+    def open_page(tab="Generate"):
+        page = browser.new_page()
+        page.goto(studio.address)
+        page.get_by_label("fast").check()
+        page.get_by_role("tab", name=tab).click()
         return page
 
-    yield open_tab
-    context.close()
-    assert [url for url in elsewhere if url.startswith("http") and not url.startswith(studio[0])] == []
+    studio.gate.set()
+    studio.finished.clear()
+    studio.error = None
+    yield open_page
+    studio.gate.set()
+    for page in browser.pages:
+        page.close()
 
 
-def box(page, name):
-    return page.locator(f"#{name}").locator("input, textarea")
-
-
-def download(page, name, file):
-    with page.expect_download() as started:
-        page.locator(f"#{name} a[download='{file}']").click()
-    return np.asarray(Image.open(started.value.path())).astype(int)
-
-
-def repeated(cli, page, name, file):
-    """That image, from the command that the page shows."""
-    out = cli(*shlex.split(box(page, name).input_value())[1:], "--json").json["out"]
-    return np.asarray(Image.open(next(Path(out).glob(f"images/**/{file}")))).astype(int)
-
-
-def test_two_tabs_generate_what_their_commands_repeat(open_tab, cli):
-    tabs = [open_tab(), open_tab()]
-    tabs[1].get_by_label("Seed").first.fill("7")
-    tabs[1].get_by_label("number input for Strength").first.fill("0.5")
-    for tab in tabs:
-        tab.get_by_label("fast").check()
-        tab.get_by_role("button", name="Generate").click()
-    images = []
-    for tab in tabs:
-        tab.bring_to_front()
-        expect(box(tab, "status")).to_have_value("Done.")
-        images.append(download(tab, "files", "1.png"))
-        assert abs(images[-1] - repeated(cli, tab, "command", "1.png")).max() <= 1
-    assert abs(images[0] - images[1]).mean() > 5
-    assert "--scale 30 --cap 0.15" in box(tabs[1], "command").input_value()
-    assert len({tabs[0].locator(f"#{name} img").get_attribute("src") for name in ("guided", "unguided")}) == 2
-    assert f"--class '{MARKUP}'" in box(tabs[0], "command").input_value()
-    expect(tabs[0].get_by_text(MARKUP, exact=True).first).to_be_visible()
-    tabs[0].get_by_role("tab", name="Model").click()
-    expect(tabs[0].locator("img[src*='denoiser-loss'], img[src*='accuracy']")).to_have_count(2)
-    assert MARKUP in box(tabs[0], "facts").input_value()
-    assert tabs[0].locator("b", has_text="cat").count() == 0
-
-
-def start_a_long_run(page):
-    page.get_by_label("best").check()
-    page.get_by_role("button", name="Generate").click()
-    expect(box(page, "status")).to_have_value(re.compile("Step"))
-
-
-def finish_a_short_run(page):
-    page.get_by_label("fast").check()
-    page.get_by_role("button", name="Generate").click()
-    expect(box(page, "status")).to_have_value("Done.")
-    assert "--quality fast" in box(page, "command").input_value()
-
-
-def test_cancelling_stops_that_tabs_run_and_the_next_one_works(open_tab):
-    page, other = open_tab(), open_tab()
-    start_a_long_run(other)
+def says(page, message):
+    """It is the only message."""
     page.bring_to_front()
-    page.get_by_role("button", name="Cancel").click()  # With no run of its own, it does nothing.
-    start_a_long_run(page)
-    page.get_by_role("button", name="Cancel").click()
-    expect(box(page, "status")).to_have_value("Cancelled.")
+    expect(page.locator(".status:visible")).to_have_text(message)
+    expect(page.locator(".toast-body, .error:visible")).to_have_count(0)
 
-    other.bring_to_front()
-    expect(box(other, "status")).not_to_have_value(box(other, "status").input_value())
-    assert box(other, "status").input_value().startswith("Step")
-    finish_a_short_run(other)  # It replaces the long one.
 
-    page.bring_to_front()
-    assert (box(page, "status").input_value(), box(page, "command").input_value()) == ("Cancelled.", "")
-    finish_a_short_run(page)
+def shows_no_result(page, message):
+    says(page, message)
+    expect(page.locator(".panels img:visible, .buttons a:visible, samp:visible")).to_have_count(0)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def choose(page, label, name):
+    page.get_by_label(label, exact=True).click()
+    page.get_by_role("option", name=name).click()
+    page.get_by_role("heading", name="driftguide studio").click()
+
+
+def fill(page, label, value):
+    page.locator(f"input[aria-label='{label}']:visible").fill(str(value))
 
 
 def upload(page, path):
-    if (clear := page.locator("#upload").get_by_label("Clear")).count():
+    if (clear := page.locator("#upload").get_by_role("button", name="Clear")).count():
         clear.click()
-        expect(box(page, "edit-status")).to_have_value("Upload an image.")
+        shows_no_result(page, "Upload an image of up to 20 MB.")
+        expect(page.locator("#mask svg")).to_be_hidden()
     page.locator("#upload input[type=file]").set_input_files(path)
 
 
-def test_editing_by_class_and_under_a_mask(open_tab, cli):
-    original = driftguide.load("fashion").sample("bag", 1, quality="fast").to_pil()[0]
-    original.save("original.png")
-    page = open_tab()
-    page.get_by_role("tab", name="Edit").click()
-    upload(page, "original.png")
-    expect(box(page, "edit-status")).to_have_value("Choose a class, paint a mask, or both.")
-    page.get_by_label("Turn into").click()
-    page.get_by_role("option", name=MARKUP).click()
-    page.get_by_role("button", name="Apply").click()
-    expect(page.locator("#difference img")).to_be_visible()
-    edited = download(page, "edit-files", "result.png")
-    assert (
-        abs(edited - repeated(cli, page, "edit-command", "0.png")).max() <= 1 < abs(edited - original).mean()
-    )
-
-    page.get_by_label("Turn into").click()
-    page.get_by_role("option", name="(keep the class)").click()
-    canvas = page.locator("#canvas canvas").first
-    canvas.scroll_into_view_if_needed()
-    area = canvas.bounding_box()
-    middle = area["x"] + area["width"] / 2, area["y"] + area["height"] / 2
-    page.mouse.move(*middle)
+def paint(page, row, first, last):
+    surface = page.locator("#mask svg")
+    expect(surface).to_be_visible()
+    side = surface.bounding_box()["width"] / 28
+    surface.hover(position={"x": (first + 0.5) * side, "y": (row + 0.5) * side})
     page.mouse.down()
-    page.mouse.move(middle[0] + 80, middle[1], steps=4)
+    surface.hover(position={"x": (last + 0.5) * side, "y": (row + 0.5) * side})
     page.mouse.up()
-    page.get_by_role("button", name="Apply").click()
-    expect(box(page, "edit-status")).to_have_value("Done.")
-    mask, painted = (download(page, "edit-files", name) for name in ("mask.png", "result.png"))
-    assert mask[14, 16] > mask[2, 2]
-    assert (painted == original)[mask == 0].all()
-    assert (painted != original).any()
 
 
-def test_markup_in_an_error_stays_text():
-    with pytest.raises(gradio.Error, match="&lt;b&gt;cat"), shown_errors():
-        raise driftguide.InputError(MARKUP)
+def pixels(file):
+    return np.asarray(Image.open(file))
 
 
-def test_bad_uploads_give_a_message(open_tab):
+def shown(page, title):
+    address = page.get_by_role("region", name=title, exact=True).locator("img").first.get_attribute("src")
+    return pixels(io.BytesIO(base64.b64decode(address.partition(",")[2])))
+
+
+def download(page, name):
+    with page.expect_download() as started:
+        page.get_by_role("link", name=name, exact=True).click()
+    started.value.save_as(started.value.suggested_filename)
+    return pixels(name)
+
+
+def repeat(cli, page):
+    """Run the command that the page shows, in another folder than the studio's."""
+    result = cli(*shlex.split(page.locator("samp:visible").text_content())[1:], "--json").json
+    return result | {
+        "images": {path.stem: pixels(path) for path in Path(result["out"]).glob("images/**/*.png")}
+    }
+
+
+def fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    cut_off = "all => all.filter(e => e.scrollWidth > e.clientWidth || e.getBoundingClientRect().right > 360)"
+    texts = page.locator(".status:visible, .buttons a:visible, samp:visible, .legend:visible")
+    assert texts.count() > 3
+    assert texts.evaluate_all(cut_off) == []
+    page.set_viewport_size({"width": 1200, "height": 1100})
+
+
+def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(open_page, cli):
+    page = open_page()
+    fill(page, "number input for Images", 3)
+    press(page, "Generate")
+    says(page, "Done. Choose a class to see the same noise guided.")
+    unguided = shown(page, "Unguided")
+
+    choose(page, "Classes", "sneaker")
+    shows_no_result(page, "Press Generate.")
+    press(page, "Generate")
+    says(page, "Done.")
+    assert repeat(cli, page)["classes"] == ["sneaker"]
+    assert (shown(page, "Unguided") == unguided).all()
+    assert (shown(page, "Guided") == download(page, "sneaker-0.png")).all()
+    assert (shown(page, "Guided") != unguided).any()
+
+    choose(page, "Classes", MARKUP)
+    fill(page, "number input for Strength", 0.5)
+    fill(page, "Seed", 7)
+    press(page, "Generate")
+    captions = page.get_by_role("region", name="Guided", exact=True).locator("figcaption")
+    expect(captions).to_have_text(["sneaker", MARKUP, "sneaker"])
+    says(page, "Done.")
+    for tab in ("Edit", "Generate"):  # A look at another tab is no change.
+        page.get_by_role("tab", name=tab).click()
+    again = repeat(cli, page)
+    assert (again["images"]["2"] == download(page, "sneaker-2.png")).all()
+    assert (again["batch_size"], again["seed"], again["settings"]["scale"]) == (3, 7, 30)
+    expect(page.locator("samp")).to_contain_text("--cap 0.15 --device cpu")
+    fits_a_phone(page)
+
+    fill(page, "number input for Images", 1)
+    shows_no_result(page, "Press Generate.")
+    press(page, "Generate")
+    says(page, "Each class needs an image. Raise Images to 2 or more.")
+
+
+def test_runs_wait_their_turn_and_stop_when_cancelled_or_changed(open_page, studio):
+    studio.gate.clear()
+    pages = cancelled, changed, waiting = [open_page() for _ in range(3)]
+    for seed, page in enumerate(pages):
+        page.bring_to_front()
+        fill(page, "Seed", seed)
+        press(page, "Generate")
+        says(page, "Waiting for another run to finish." if page is waiting else "Step 1 of 4")
+    cancelled.bring_to_front()
+    press(cancelled, "Cancel")
+    shows_no_result(cancelled, "Cancelled.")
+    says(changed, "Step 1 of 4")
+    changed.get_by_label("best").check()
+    shows_no_result(changed, "Press Generate.")
+
+    studio.gate.set()
+    says(waiting, re.compile("Done"))
+    assert studio.finished == [2]
+    shows_no_result(cancelled, "Cancelled.")
+    press(cancelled, "Generate")
+    says(cancelled, re.compile("Done"))
+
+
+def test_closing_a_page_stops_its_run(open_page, studio, monkeypatch):
+    stopped = Event()
+
+    def endless(*_, progress, **__):
+        try:
+            for step in count(1):
+                progress(step, 0)
+                time.sleep(0.05)
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(studio.model, "edit", endless)
+    page = open_page("Edit")
+    upload(page, studio.photos[0])
+    paint(page, 4, 4, 20)
+    press(page, "Apply")
+    says(page, re.compile("Step"))
+    page.close()
+    assert stopped.wait(60)
+
+
+def test_an_edit_replaces_the_one_that_is_running(open_page, studio, cli):
+    page = open_page("Edit")
+    upload(page, studio.photos[0])
+    says(page, READY)
+    choose(page, "Turn into", MARKUP)
+    studio.gate.clear()
+    press(page, "Apply")
+    says(page, re.compile(r"Step 1 of \d+"))
+    upload(page, studio.photos[1])
+    says(page, READY)
+    fill(page, "Seed", 5)
+    press(page, "Apply")
+    says(page, re.compile(r"Step 1 of \d+"))
+    studio.gate.set()
+    says(page, re.compile("Done"))
+    assert studio.finished == [5]
+    original = download(page, "original.png")
+    assert (original == pixels(studio.photos[1])).all()
+    assert (shown(page, "Original") == original).all()
+    assert (shown(page, "Result") == download(page, "result.png")).all()
+    assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
+    assert (shown(page, "Result") != original).any()
+
+    # Images run from −1 to 1, so a change of 1 is half the range.
+    ends = np.asarray(difference_map(torch.zeros(1, 1, 2), torch.tensor([[[0.0, 1.0]]])))[0]
+    legend = page.locator(".legend").evaluate("e => getComputedStyle(e).backgroundImage")
+    colours = np.array(re.findall(r"rgb\((\d+), (\d+), (\d+)\)", legend), dtype=int)
+    assert abs(colours[[0, -1]] - ends).max() <= 1
+    fits_a_phone(page)
+
+    studio.gate.clear()
+    press(page, "Apply")
+    shows_no_result(page, re.compile("Step 1 of"))
+    press(page, "Cancel")
+    shows_no_result(page, "Cancelled.")
+
+
+def test_just_what_is_painted_changes_and_the_mask_clears_alone(open_page, studio, cli):
+    page = open_page("Edit")
+    upload(page, studio.photos[0])
+    paint(page, 4, 4, 20)
+    press(page, "Clear the mask")
+    expect(page.locator("#mask path")).to_have_attribute("d", "")
+    expect(page.locator("#mask svg")).to_have_css("background-image", re.compile("data:image/png"))
+    press(page, "Apply")
+    says(page, "There is nothing to change yet. Choose a class, paint a mask, or both.")
+
+    page.get_by_label("Brush").fill("1")
+    paint(page, 14, 5, 22)
+    paint(page, 20, 5, 22)
+    press(page, "Undo")
+    page.get_by_label("Erase").check()
+    paint(page, 14, 20, 24)
+    press(page, "Apply")
+    says(page, "Done.")
+    line = np.zeros((28, 28), bool)
+    line[14, 5:20] = True
+    assert ((download(page, "mask.png") > 0) == line).all()
+    changed = shown(page, "Result") != download(page, "original.png")
+    assert changed[line].any()
+    assert not changed[~line].any()
+    assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
+
+    paint(page, 14, 5, 6)
+    shows_no_result(page, READY)
+    press(page, "Apply")
+    says(page, "Done.")
+    upload(page, studio.photos[1])
+    expect(page.locator("#mask svg")).to_be_visible()
+    expect(page.locator("#mask path")).to_have_attribute("d", "")
+
+
+def test_each_mistake_gets_one_message(open_page, studio):
+    Path("limit.pdf").write_bytes(b"%PDF-1.7")
     Path("broken.png").write_bytes(b"\x89PNG\r\n\x1a\n and no more")
     Path("heavy.png").write_bytes(bytes(21 * 2**20))
-    Image.new("1", (10_000, 9_000)).save("vast.png")
-    page = open_tab()
-    page.get_by_role("tab", name="Edit").click()
-    for name, cause in (("broken.png", "damaged"), ("vast.png", "past the limit")):
+    Image.new("1", (20_000, 20_000)).save("vast.png")
+    np.savez("two.npz", np.zeros((2, 28, 28, 1), np.uint8))
+    page = open_page("Edit")
+    press(page, "Apply")
+    says(page, "Upload an image first.")
+    for name, cause in {
+        "limit.pdf": "cannot be read as an image. Upload a PNG or a JPEG.",
+        "broken.png": "cannot be read as an image. Upload a PNG or a JPEG.",
+        "vast.png": "has too many pixels. Upload a smaller copy.",
+        "two.npz": "holds 2 images. Upload one.",
+    }.items():
         upload(page, name)
-        expect(box(page, "edit-status")).to_have_value(re.compile(cause))
+        says(page, f"{name} {cause}")
+
+    upload(page, studio.photos[0])
+    says(page, READY)
+    choose(page, "Turn into", "coat")
+    for studio.error, message in (
+        (driftguide.DivergedError(MARKUP), MARKUP),
+        (RuntimeError(), "That failed. The studio's terminal says why."),
+    ):
+        press(page, "Apply")
+        says(page, message)
+
     upload(page, "heavy.png")
-    expect(page.get_by_text(re.compile("exceed the maximum", re.IGNORECASE)).first).to_be_visible()
+    expect(page.locator(".toast-body")).to_contain_text(["20"])
+    expect(page.locator(".error:visible:not(.toast-body, .toast-body *)")).to_have_count(0)
 
 
-def test_it_serves_only_its_own_results_and_only_under_its_own_name(studio):
-    def status(path, **headers):
-        with closing(HTTPConnection(urlsplit(studio[0]).netloc)) as connection:
-            connection.request("GET", path, headers=headers)
-            return connection.getresponse().status
-
-    assert urlsplit(studio[0]).hostname == "127.0.0.1"
-    assert (status("/"), status("/", Host="elsewhere.example")) == (200, 400)
-    private = Path("private.txt").absolute()
-    private.write_text("not a result")
-    for path in (private, studio[1] / "model/denoiser.json", "model/denoiser.json"):
-        assert status(f"/gradio_api/file={path}") == 403
+def test_the_model_tab_says_what_it_is_and_how_accurate(open_page):
+    facts = open_page("Model").locator("#facts")
+    expect(facts.locator(".summary")).to_have_text(
+        "model is a diffusion model of 1.4 million parameters that draws gray images of 28×28 pixels. "
+        "Its classifier steers it to 10 classes, and is right on 86% of 1,000 clean images that it never "
+        "saw, where chance is 10%."
+    )
+    expect(facts).to_contain_text(MARKUP)
+    expect(facts.get_by_role("img", name=re.compile("accuracy|denoiser's training"))).to_have_count(2)

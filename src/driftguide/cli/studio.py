@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
@@ -27,16 +28,29 @@ def studio(
     device: shared.Device = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Generate and edit in a web page that only this machine can reach."""
+    """Generate and edit in a web page that only you can open."""
     # Gradio reads this as it is imported.
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     serving = import_extra("driftguide.studio.app", "studio").serving
     loaded = driftguide.load(model, classifier=classifier, device=device)
     if not isinstance(loaded, driftguide.Model):
         raise InputError(f"{model} is a VAE, which cannot be guided. The studio needs a DDPM.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the results are deleted then too.
-    with suppress(KeyboardInterrupt), serving(loaded, port, browser=browser) as address:
-        present({"url": address}, as_json, lambda _: say(f"The studio is at {address}  Ctrl-C closes it."))
+    with _closing_signals() as received, serving(loaded, port, browser=browser, device=device) as address:
+        present({"url": address}, as_json, lambda _: say(f"The studio is at {address}\nCtrl-C closes it."))
         sys.stdout.flush()
-        while True:
-            time.sleep(60)
+        while not received:
+            time.sleep(0.1)
+
+
+@contextmanager
+def _closing_signals() -> Iterator[list[int]]:
+    """Those that arrive. They raise nothing, so that a second cannot interrupt the deletion of uploads."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK"):
+            number = getattr(signal, name, None)
+            # One that is ignored, as under nohup, stays so.
+            if number and signal.getsignal(number) is not signal.SIG_IGN:
+                earlier = signal.signal(number, lambda number, _: received.append(number))
+                stack.callback(signal.signal, number, earlier)
+        yield received

@@ -1,74 +1,111 @@
 """Putting the page together, and serving it to this machine alone."""
 
+import logging
 import os
+import secrets
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 import gradio as gr
-from starlette.middleware import Middleware
+import uvicorn
+from fastapi import FastAPI
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 import driftguide
-from driftguide.studio.edit import edit_tab
+from driftguide.studio.access import TokenGuard, open_in_browser
+from driftguide.studio.edit import MAX_UPLOAD_MEGABYTES, edit_tab
 from driftguide.studio.facts import model_tab
 from driftguide.studio.generate import generate_tab
+from driftguide.studio.runs import Runner
+from driftguide.studio.view import asset
 from driftguide.studio.workspace import Workspace
 
-HOST = "127.0.0.1"
-MOST_UPLOAD_MEGABYTES = 20
-_STYLE = """
-.pixels .image-frame, .pixels img { width: 100%; max-height: 420px; }
-.pixels img { object-fit: contain !important; image-rendering: pixelated; }
-#command textarea, #edit-command textarea { font-family: monospace; }
-"""
+_HOST = "127.0.0.1"
+_PORTS = range(7860, 7960)
+# The cookie takes over, so the token need not stay in sight.
+_HIDE_TOKEN = """<script>{
+    const address = new URL(location);
+    address.searchParams.delete("token");
+    history.replaceState(null, "", address);
+}</script>"""
 
 
 @contextmanager
-def serving(model: driftguide.Model, port: int | None = None, *, browser: bool = False) -> Iterator[str]:
-    """Yield the page's address. Results and uploads are deleted when it closes."""
-    with TemporaryDirectory(prefix="driftguide-studio-") as folder:
-        # Gradio serves all of its cache, which by default it shares with every other Gradio program.
-        os.environ["GRADIO_TEMP_DIR"] = folder
-        # At start, Gradio requests its own page, which must not go by way of a proxy.
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ["no_proxy"] = ",".join(filter(None, [direct, HOST]))
-        page = _page(Workspace(model, Path(folder)))
-        try:
-            _, address, _ = page.launch(
-                server_name=HOST,
-                server_port=port,
-                share=False,
-                inbrowser=browser,
-                quiet=True,
-                prevent_thread_lock=True,
-                allowed_paths=[folder],
-                max_file_size=f"{MOST_UPLOAD_MEGABYTES}mb",
-                ssr_mode=False,
-                mcp_server=False,
-                enable_monitoring=False,
-                footer_links=[],
-                # The default theme fetches its fonts from another site.
-                theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-                css=_STYLE,
-                # A site that points its own name at this machine must not be able to read the page.
-                app_kwargs={
-                    "middleware": [Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])]
-                },
-            )
-        except OSError as error:
-            raise driftguide.InputError("The studio's port is in use. Choose another --port.") from error
-        try:
-            yield address
-        finally:
-            page.close(verbose=False)
+def serving(
+    model: driftguide.Model, port: int | None = None, *, browser: bool = False, device: str | None = None
+) -> Iterator[str]:
+    """Yield the page's address, with its token. Uploads are deleted when it closes.
+
+    `device` is the one that the model was loaded with, if any, for the commands that the page shows.
+    """
+    with ExitStack() as stack:
+        runner = Runner()
+        stack.callback(runner.close)  # Last, as it waits for a step, and the uploads must not.
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="driftguide-studio-")))
+        listener = stack.enter_context(_listen(port))
+        token = secrets.token_hex(24)
+        stack.enter_context(_running(_app(Workspace(model, device, folder, runner), token), listener))
+        address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={token}"
+        if browser:
+            open_in_browser(address, folder)
+        yield address
+
+
+def _listen(port: int | None) -> socket.socket:
+    for number in [port] if port else _PORTS:
+        with suppress(OSError):
+            return socket.create_server((_HOST, number))
+    raise driftguide.InputError("The studio's port is in use or not allowed. Choose another --port.")
+
+
+@contextmanager
+def _running(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+    """Gradio's own `launch` requests the page, which would need a way around the token."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=0))
+    thread = Thread(target=server.run, args=[[listener]])
+    thread.start()
+    try:
+        yield
+    finally:
+        # An open page never hangs up, so closing cuts it off, which uvicorn would log as an error.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
+        server.should_exit = True
+        thread.join()
+
+
+def _app(workspace: Workspace, token: str) -> FastAPI:
+    # Gradio serves all of its cache, which by default it shares with every other Gradio program.
+    os.environ["GRADIO_TEMP_DIR"] = str(workspace.folder / "uploads")
+    # It would keep results in the browser's storage, after the studio has closed.
+    os.environ["GRADIO_RUN_HISTORY"] = "False"
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(TokenGuard, token=token)
+    # A site that points its own name at this machine must not be able to read the page.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
+    return gr.mount_gradio_app(
+        app,
+        _page(workspace),
+        "",
+        max_file_size=f"{MAX_UPLOAD_MEGABYTES}mb",
+        ssr_mode=False,
+        mcp_server=False,
+        enable_monitoring=False,
+        footer_links=[],
+        # The default theme fetches its fonts from another site.
+        theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+        css=asset("style.css"),
+        head=_HIDE_TOKEN,
+    )
 
 
 def _page(workspace: Workspace) -> gr.Blocks:
-    with gr.Blocks(title="driftguide studio", analytics_enabled=False) as page:
+    with gr.Blocks(title="driftguide studio", analytics_enabled=False, fill_width=True) as page:
         gr.Markdown("# driftguide studio")
         for title, fill in (("Generate", generate_tab), ("Edit", edit_tab), ("Model", model_tab)):
             with gr.Tab(title):
                 fill(workspace)
-    return page.queue(default_concurrency_limit=2)
+    return page.queue(default_concurrency_limit=None)

@@ -1,35 +1,41 @@
 """The tab Edit: a real image, turned into another class or painted over."""
 
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
-import numpy as np
-from PIL import Image
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from torch import Tensor
 
 import driftguide
-from driftguide.studio.workspace import Workspace, picture_row, seed_box, shown_errors
+from driftguide.studio.mask import mask_box, painted_mask, unpainted
+from driftguide.studio.runs import Report
+from driftguide.studio.view import Panel, View, for_screen, step_status
+from driftguide.studio.workspace import Workspace, seed_box
 
-_CANVAS = 384
-_KEEP = "(keep the class)"
+MAX_UPLOAD_MEGABYTES = 20
+_LEGEND = [to_hex(colormaps["inferno"](tenths / 10)) for tenths in range(11)]
 
 
 def edit_tab(workspace: Workspace) -> None:
     model = workspace.model
-    _, height, width = model.image.shape
-    zoom = max(1, _CANVAS // max(height, width))
-
-    def enlarged(image: Image.Image) -> Image.Image:
-        if image.mode == "I;16":  # A browser shows 8 bits.
-            image = Image.fromarray((np.asarray(image) / model.image.peak * 255).round().astype(np.uint8))
-        return image.resize((width * zoom, height * zoom), Image.Resampling.NEAREST)
-
-    original = gr.State()
+    if model.needs_labels:
+        gr.Markdown("This model cannot edit, as it never learned to draw without a class.")
+        return
     with gr.Row():
         with gr.Column():
             # A plain file, so that driftguide's reader, with its limits, is the only one to decode it.
-            upload = gr.File(label="Image", height=110, elem_id="upload")
-            target = gr.Dropdown([(_KEEP, ""), *model.classes], value="", label="Turn into")
+            upload = gr.File(label="Image", height=130, elem_id="upload")
+            target = gr.Dropdown(
+                [("(keep the class)", ""), *model.classes],
+                value="",
+                label="Turn into",
+                visible=bool(model.classes),
+            )
             with gr.Row():
                 strength = gr.Slider(
                     0.05,
@@ -38,86 +44,92 @@ def edit_tab(workspace: Workspace) -> None:
                     step=0.05,
                     label="Strength",
                     info="With a mask, it is 1.",
+                    scale=3,
                 )
                 seed = seed_box()
-            start = gr.Button("Apply", variant="primary")
-        canvas = gr.ImageEditor(
-            label="Mask (optional)",
-            type="pil",
-            format="png",
-            sources=(),
-            transforms=(),
-            layers=False,
-            buttons=[],
-            brush=gr.Brush(default_size=_CANVAS // 12, colors=["#ff00ff"], color_mode="fixed"),
-            canvas_size=(width * zoom, height * zoom),
-            elem_id="canvas",
+        with gr.Column():
+            mask = mask_box(*model.image.shape[1:])
+    inputs = [upload, mask, target, strength, seed]
+    workspace.runner.add_controls("Apply", partial(_edit, workspace), inputs, partial(_hint, model), [upload])
+
+    def show_upload(path: str | None) -> dict[str, Any]:
+        with suppress(driftguide.InputError):  # The hint says what is wrong.
+            return unpainted(driftguide.to_pil(_read_upload(model, path)))
+        return unpainted(None)
+
+    upload.change(show_upload, upload, mask, trigger_mode="always_last", show_progress="hidden")
+
+
+def _hint(model: driftguide.Model, path: str | None) -> View:
+    if path is None:
+        return View(f"Upload an image of up to {MAX_UPLOAD_MEGABYTES} MB.")
+    _read_upload(model, path)
+    return View(f"{_choices(model)}, then press Apply.")
+
+
+def _choices(model: driftguide.Model) -> str:
+    return "Choose a class, paint a mask, or both" if model.classes else "Paint a mask"
+
+
+@lru_cache(maxsize=8)
+def _read_upload(model: driftguide.Model, path: str | None) -> Tensor:
+    """In the model's format. Gradio names an upload's folder by its content, so a path never changes."""
+    if path is None:
+        raise driftguide.InputError("Upload an image first.")
+    name = Path(path).name
+    try:
+        images = driftguide.read_images(path)
+        first = images.as_format(model.image)[0][0]
+    except driftguide.InputError as error:
+        # The reader's own advice is about data sets and flags.
+        if "limit" in str(error).replace(path, "").replace(name, ""):
+            raise driftguide.InputError(f"{name} has too many pixels. Upload a smaller copy.") from error
+        raise driftguide.InputError(f"{name} cannot be read as an image. Upload a PNG or a JPEG.") from error
+    if len(images) > 1:
+        raise driftguide.InputError(f"{name} holds {len(images):,} images. Upload one.")
+    return first
+
+
+def _edit(
+    workspace: Workspace,
+    report: Report,
+    path: str | None,
+    painted: str | None,
+    name: str,
+    strength: float,
+    seed: int | None,
+) -> View:
+    model = workspace.model
+    original = _read_upload(model, path)
+    mask = painted_mask(painted)
+    if not (name or mask):
+        raise driftguide.InputError(f"There is nothing to change yet. {_choices(model)}.")
+    given = {"original.png": driftguide.to_pil(original, model.image.peak)}
+    given |= {"mask.png": mask} if mask else {}
+    options: dict[str, Any] = {"seed": seed or 0, "strength": None if mask else float(strength)}
+    # It edits the very files that the command names.
+    with TemporaryDirectory(dir=workspace.folder) as folder:
+        for file_name, picture in given.items():
+            picture.save(Path(folder, file_name))
+        edits = model.edit(
+            Path(folder, "original.png"),
+            name or None,
+            mask=mask and Path(folder, "mask.png"),
+            progress=lambda *at: report(View(step_status(*at))),
+            **options,
         )
-    status = gr.Textbox(
-        "Upload an image.", show_label=False, container=False, interactive=False, elem_id="edit-status"
+        difference = edits.difference_maps()[0]
+
+    panels = [
+        Panel("Original", for_screen(original[None])),
+        Panel("Result", for_screen(edits.images)),
+        Panel("Difference", [difference], legend=_LEGEND),
+    ]
+    named = {"model": workspace.model_name, "class": name or None, "mask": mask and "mask.png"}
+    error = edits.manifest["reconstruction_error"]
+    return View(
+        "Done." if mask else f"Done. Unguided, the image comes back with an error of {error:.1%}.",
+        panels,
+        workspace.command(["edit", "original.png"], named | options),
+        {"result.png": edits.to_pil()[0], "difference.png": difference} | given,
     )
-    pictures = picture_row("Result", "Difference")
-    command = gr.Textbox(
-        label="The same from a shell, beside the downloads",
-        interactive=False,
-        buttons=["copy"],
-        elem_id="edit-command",
-    )
-    files = gr.File(
-        label="Download", file_count="multiple", interactive=False, height=170, elem_id="edit-files"
-    )
-
-    def take(path: str) -> tuple[Any, ...]:
-        try:
-            images = driftguide.read_images(path)
-            if len(images) > 1:
-                raise driftguide.InputError(f"It holds {len(images):,} images. Upload one.")
-        except driftguide.InputError as error:
-            return None, None, f"Cannot use that file. {str(error).replace(path, Path(path).name)}"
-        image = driftguide.to_pil(images.as_format(model.image)[0][0], model.image.peak)
-        return image, enlarged(image), "Choose a class, paint a mask, or both."
-
-    def apply(
-        image: Image.Image | None,
-        painted: dict[str, Any] | None,
-        name: str,
-        strength: float,
-        seed: int | None,
-    ) -> tuple[Any, ...]:
-        if image is None:
-            raise gr.Error("Upload an image first.", print_exception=False)
-        folder, mask = workspace.new_folder(), _mask(painted, (width, height))
-        saved = {"original.png": image} | ({"mask.png": mask} if mask else {})
-        for file_name, picture in saved.items():
-            picture.save(folder / file_name)
-        options: dict[str, Any] = {"seed": seed or 0, "strength": None if mask else float(strength)}
-        with shown_errors():
-            edits = model.edit(
-                folder / "original.png", name or None, mask=mask and folder / "mask.png", **options
-            )
-        results = {"result.png": edits.to_pil()[0], "difference.png": edits.difference_maps()[0]}
-        for file_name, picture in results.items():
-            picture.save(folder / file_name)
-        options = {
-            "model": model.names["model"],
-            "class": name or None,
-            "mask": mask and "mask.png",
-        } | options
-        error = edits.manifest["reconstruction_error"]
-        return (
-            "Done." if mask else f"Done. Unguided, the image comes back with an error of {error:.1%}.",
-            *map(enlarged, results.values()),
-            workspace.command(["edit", "original.png"], options),
-            [str(folder / file_name) for file_name in results | saved],
-        )
-
-    upload.upload(take, upload, [original, canvas, status])
-    upload.clear(lambda: (None, None, "Upload an image."), None, [original, canvas, status])
-    start.click(apply, [original, canvas, target, strength, seed], [status, *pictures, command, files])
-
-
-def _mask(painted: dict[str, Any] | None, size: tuple[int, int]) -> Image.Image | None:
-    """The pixels of the model's image that are at least half painted over."""
-    layers = [layer.convert("RGBA").getchannel("A") for layer in (painted or {}).get("layers") or []]
-    covered = [np.asarray(layer.resize(size, Image.Resampling.BOX)) > 127 for layer in layers]
-    return Image.fromarray(np.any(covered, axis=0)).convert("L") if np.any(covered) else None

@@ -3,9 +3,11 @@
 from typing import Any
 
 import gradio as gr
+from PIL import Image
 
 import driftguide
-from driftguide.studio.workspace import Workspace, titled_picture
+from driftguide.studio.view import render
+from driftguide.studio.workspace import Workspace
 
 _TITLES = {
     "accuracy": "The classifier's accuracy at each noise level",
@@ -17,19 +19,41 @@ _TITLES = {
 def model_tab(workspace: Workspace) -> None:
     model = workspace.model
     facts = driftguide.inspect(model)
-    rows = {"model": model.names["model"], "images": model.image}
-    rows |= {name: facts[name] or "none" for name in ("classes", "denoiser", "classifier", "defaults")}
-    text = "\n".join(f"{name.capitalize()}: {_in_words(value)}" for name, value in rows.items())
-    gr.Textbox(text, show_label=False, interactive=False, lines=len(rows), elem_id="facts")
-    curves = driftguide.draw_training(model, workspace.new_folder())
-    with gr.Row():
-        for name, path in curves.items():
-            titled_picture(_TITLES[name], value=str(path))
-    if "denoiser-loss" not in curves:
-        gr.Markdown("The denoiser came without a record of its training.")
+    drawn = driftguide.draw_training(model, workspace.folder)
+    page = render(
+        "facts.html",
+        summary=f"{_what_it_is(model, facts)} {_how_it_steers(model, facts)}",
+        charts={_TITLES[name]: Image.open(path) for name, path in drawn.items()},
+        details={name: _in_words(facts[name]) for name in ("classes", "denoiser", "classifier", "defaults")},
+    )
+    gr.HTML(page, js_on_load=None, elem_id="facts")
+
+
+def _what_it_is(model: driftguide.Model, facts: dict[str, Any]) -> str:
+    channels, height, width = model.image.shape
+    millions = facts["denoiser"]["parameters"] / 1e6
+    return (
+        f"{model.names['model']} is a diffusion model of {millions:,.{1 if millions >= 1 else 3}f} million "
+        f"parameters that draws {'gray' if channels == 1 else 'colour'} images of {height}×{width} pixels."
+    )
+
+
+def _how_it_steers(model: driftguide.Model, facts: dict[str, Any]) -> str:
+    if not model.classes:
+        return "It has no classifier, so it cannot be steered to a class."
+    classes = f"{len(model.classes):,} classes"
+    if not model.has_classifier:
+        return f"It learned its {classes} from labels, and has no classifier."
+    if not facts["accuracy_by_noise"]:
+        return f"Its classifier steers it to {classes}, and came with no record of its accuracy."
+    cleanest = min(facts["accuracy_by_noise"], key=lambda row: row["noise"])
+    return (
+        f"Its classifier steers it to {classes}, and is right on {cleanest['accuracy']:.0%} of "
+        f"{cleanest['images']:,} clean images that it never saw, where chance is {cleanest['chance']:.0%}."
+    )
 
 
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name.replace('_', ' ')} {item}" for name, item in value.items() if item)
-    return ", ".join(value) if isinstance(value, list) else str(value)
+    return ", ".join(value) if isinstance(value, list) else str(value or "none")

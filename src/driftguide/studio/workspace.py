@@ -1,61 +1,41 @@
-"""What the tabs share: the model, a place for results, and how errors and commands are shown."""
+"""What the tabs share: the model, a private folder, the runner, and the commands that repeat a run."""
 
-import html
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import gradio as gr
 
 import driftguide
+from driftguide.studio.runs import Runner
 
 
-@dataclass(frozen=True)
 class Workspace:
-    model: driftguide.Model
-    root: Path
+    def __init__(self, model: driftguide.Model, device: str | None, folder: Path, runner: Runner) -> None:
+        self.model = model
+        self.folder = folder
+        self.runner = runner
+        self.model_name = _from_anywhere(model.names["model"])
+        self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
 
-    def new_folder(self) -> Path:
-        """Every request has its own, so that tabs never meet."""
-        return Path(mkdtemp(dir=self.root))
-
-    def command(self, words: list[str], options: Mapping[str, Any]) -> str:
+    def command(self, words: list[Any], options: Mapping[str, Any]) -> str:
         """A line for a shell. An option that is a list is repeated, and one that is None is left out."""
         words = ["driftguide", *words]
-        for name, values in {"classifier": self.model.names["classifier"], **options}.items():
+        for name, given in {**options, **self._loaded_with}.items():
             flag = "-n" if name == "n" else f"--{name.replace('_', '-')}"
-            for value in values if isinstance(values, list) else [] if values is None else [values]:
-                words += [flag, f"{value:g}" if isinstance(value, float) else str(value)]
+            for value in given if isinstance(given, list) else [given]:
+                if value is not None:
+                    words += [flag, f"{value:.15g}" if isinstance(value, float) else str(value)]
         return shlex.join(words)
 
 
-@contextmanager
-def shown_errors() -> Iterator[None]:
-    try:
-        yield
-    except driftguide.DriftguideError as error:
-        # Gradio reads a message as HTML, and ours quote class names and file names.
-        raise gr.Error(html.escape(str(error)), print_exception=False) from error
+def _from_anywhere(name: str | None) -> str | None:
+    """A path is made absolute, as a command may be run beside the downloads."""
+    if name and (path := Path(name).expanduser()).exists():
+        return str(path.absolute())
+    return name
 
 
 def seed_box() -> gr.Number:
     return gr.Number(0, label="Seed", precision=0, min_width=100)
-
-
-def titled_picture(title: str, **options: Any) -> gr.Image:
-    """The title stands above, as Gradio's own label would cover a corner of the picture."""
-    with gr.Column(min_width=280):
-        gr.Markdown(f"**{title}**")
-        return gr.Image(show_label=False, interactive=False, buttons=[], **options)
-
-
-def picture_row(*titles: str) -> list[gr.Image]:
-    with gr.Row():
-        return [
-            titled_picture(title, format="png", elem_id=title.lower(), elem_classes="pixels")
-            for title in titles
-        ]
