@@ -194,9 +194,10 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     expect(page.locator("samp")).to_contain_text("--cap 0.15 --device cpu")
     fits_a_phone(page)
 
-    fill(page, "number input for Images", 1)
+    fill(page, "number input for Images", 0)
     shows_no_result(page, "Press Generate.")
-    press(page, "Generate")
+    # Leaving the box changes it to 1, in the same frame as the click.
+    page.get_by_role("button", name="Generate").evaluate("button => { button.focus(); button.click(); }")
     says(page, "Each class needs an image. Raise Images to 2 or more.")
 
 

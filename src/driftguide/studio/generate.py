@@ -23,6 +23,7 @@ def generate_tab(workspace: Workspace) -> None:
             max_choices=_MAX_IMAGES,
             label="Classes",
             info="Choose one or more.",
+            min_width=280,
             visible=bool(model.classes),
         )
         strength = gr.Slider(

@@ -23,7 +23,10 @@ Report = Callable[[View], None]
 _MAX_RUNS_AT_ONCE = 2
 _MAX_PAGES = 64
 _SECONDS_BETWEEN_FRAMES = 0.1
-_NUMBER_THE_EVENT = "(_, ...values) => [window.events = (window.events ?? 0) + 1, ...values]"
+_NUMBERED = "[window.events = (window.events ?? 0) + 1, ...values]"
+_NUMBER_A_CHANGE = f"(_, ...values) => {_NUMBERED}"
+# Gradio tells of a change up to a frame late. One made just before a click must not count as after it.
+_NUMBER_A_CLICK = f"(_, ...values) => new Promise(requestAnimationFrame).then(() => {_NUMBERED})"
 
 
 @dataclass(eq=False)
@@ -125,18 +128,18 @@ class Runner:
             finally:
                 screen.stop()  # If it still runs, the page has closed.
 
-        listeners: list[tuple[Any, Callable[..., Any], Sequence[Any]]] = [
-            (start_button.click, start, inputs),
-            (cancel_button.click, cancel, []),
-            ([component.change for component in inputs], reset, hint_inputs),
+        listeners: list[tuple[Any, str, Callable[..., Any], Sequence[Any]]] = [
+            (start_button.click, _NUMBER_A_CLICK, start, inputs),
+            (cancel_button.click, _NUMBER_A_CLICK, cancel, []),
+            ([component.change for component in inputs], _NUMBER_A_CHANGE, reset, hint_inputs),
         ]
-        for triggers, handler, read in listeners:
+        for triggers, numbering, handler, read in listeners:
             gr.on(
                 triggers,
                 handler,
                 [event_number, *read],
                 handled,
-                js=_NUMBER_THE_EVENT,
+                js=numbering,
                 trigger_mode="multiple",
                 show_progress="hidden",
             )
