@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 LOWEST ?= .venv-lowest
 PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-lowest install lint
+.PHONY: docs demo test test-lowest install lint
 
 demo: install
 	$(BIN)/driftguide sample --class all -n 40
@@ -22,6 +22,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev.stamp
+	$(BIN)/python docs/options.py
 
 install: .venv/user.stamp
 

@@ -59,9 +59,9 @@ def main(
         return x
 
     for precision in precisions.split(","):
-        job = model.job(model.classes[0], batch_size, steps=STEPS, precision=precision)
-        ran = job.manifest()["precision"]
-        own = seconds_a_step(partial(job.generate, range(batch_size), lambda _: None), batches)
+        run = model.run(model.classes[0], batch_size, {"seed": 0, "steps": STEPS, "precision": precision})
+        ran = run.manifest()["precision"]
+        own = seconds_a_step(partial(run.generate, range(batch_size), lambda: None), batches)
         peer = seconds_a_step(partial(by_hand, ran == "bfloat16"), batches)
         figures = {
             "ms": round(1000 * own, 2),

@@ -33,7 +33,7 @@ def one_call(model: dg.Model, unet: torch.nn.Module) -> None:
     x = torch.randn(CALL_BATCH, *model.image.shape, device=model.device)
     timesteps = torch.full((CALL_BATCH,), 300, device=model.device)
     precisions = ["auto", "float32", "int8"] + ["bfloat16"] * processor.has_fast_bfloat16()
-    networks = {"diffusers": unet} | {name: model.tuned_network(name) for name in precisions}
+    networks = {"diffusers": unet} | {name: model.backbone.tuned(name) for name in precisions}
     times: dict[str, list[float]] = {name: [] for name in networks}
     for _ in range(21):
         for name, network in networks.items():

@@ -2,11 +2,15 @@ import re
 import runpy
 import shlex
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import typer
 
+import driftguide
 from driftguide.cli.app import app
+from driftguide.sampling.registry import SAMPLERS
+from tests.helpers import assert_same, bar_logits, needs_cifar10
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -31,9 +35,29 @@ def test_the_example_of_a_guide():
     assert names["steered"].images.mean() < names["plain"].images.mean() - 0.1
 
 
-def test_the_example_of_a_sampler():
-    across = example("own_sampler")["last"].x[:, 0]
+def test_the_example_of_a_sampler(model):
+    with patch.dict(SAMPLERS):
+        names = example("own_sampler")
+        one, four = (model.sample("all", 4, sampler="heun", steps=6, batch_size=size) for size in (1, 4))
+    across = names["last"].x[:, 0]
     assert (float(across.mean()), float(across.std())) == pytest.approx((1, 0.2), abs=0.03)
+    assert_same(one.images, four.images, atol=0.01)
+    assert bar_logits(four.images).argmax(1).tolist() == [0, 1, 0, 1]
+    assert (four.manifest["network_calls"], four.manifest["sampler_options"]) == (11, {"correction": 0.5})
+
+
+def test_the_example_of_an_aim():
+    names = example("own_aim")
+    in_threes = driftguide.load("fashion").sample("sneaker", n=4, aims=[names["aim"]], batch_size=3)
+    for samples in (names["samples"], in_threes):
+        assert samples.images.mean((1, 2, 3)).tolist() == pytest.approx(names["aim"].targets, abs=0.04)
+    assert (in_threes.images - names["samples"].images).abs().mean() < 0.01
+    assert in_threes.manifest["aims"] == [names["aim"].describe()]
+
+
+def test_the_manuals_tables_are_those_of_the_declarations():
+    needs_cifar10()
+    assert PAGES[ROOT / "docs/options.md"] == runpy.run_path(str(ROOT / "docs/options.py"))["page"]()
 
 
 def test_the_example_of_a_network():

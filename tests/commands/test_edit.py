@@ -77,9 +77,9 @@ def test_clear_messages(cli, trained, bars, mask):
         ("--mask", "wide.png"): "The mask is 8×9, but the images are 8×8",
         ("--mask", "black.png"): "all black",
         ("--class", "sideways"): "Unknown class 'sideways'",
-        ("--class", "down", "--strength", 0): "above 0",
-        ("--class", "down", "--method", "magic"): "Unknown method",
-        ("--class", "down", "--steps", 0): "step count",
+        ("--class", "down", "--strength", 0): "--strength cannot be 0",
+        ("--class", "down", "--method", "magic"): "--method cannot be 'magic'",
+        ("--class", "down", "--steps", 0): "--steps cannot be 0",
         ("--class", "down", "--steps", 1001): "step count",
         (): "nothing to change",
     }.items():

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from driftguide.data.pixels import ImageFormat
-from driftguide.pipeline.edit_inputs import Originals, read_mask
+from driftguide.generation.edit_inputs import Originals, read_mask
 from tests.helpers import flat, save_image, shared
 
 FORMAT = ImageFormat(channels=1, height=8, width=8)

@@ -62,7 +62,7 @@ def test_a_column_can_be_chosen(read):
 @pytest.mark.parametrize(
     ("text", "encoding", "cause"),
     [
-        ("file,age,breed\n000.png,1,pug\n", "utf-8", "any of: age, breed. Choose with --label-column"),
+        ("file,age,breed\n000.png,1,pug\n", "utf-8", "any of: age, breed. Choose with `label_column`"),
         ("file,label\n000.png,cat\n000.png,dog\n", "utf-8", "row 3: images/000.png is labelled both"),
         ("file,label\n000.png,#REF!\n", "utf-8", "row 2: the label is the spreadsheet error #REF!"),
         ("file,label\nother.png,cat\n", "utf-8", "no column that names the images"),

@@ -49,16 +49,16 @@ def test_a_trained_model_can_sketch_and_polish(model):
 
 def test_the_sketch_is_guided(model):
     settings = {"steps": 2, "span": (5, 500), "sketch_steps": 4, "scale": 3, "cap": 0, "clip": False}
-    job = model.job("all", 2, **settings)
+    plan = model.run("all", 2, {"seed": 0, **settings}).plan
     level, gaussian = (
-        job.sketch_levels[0],
+        plan.stages[0].levels[0],
         GaussianImages(model.spec.spectrum, model.image.shape, model.device),
     )
     x = gaussian.draw(Noise(0, range(2), model.image.shape).start(), level).requires_grad_()
     (gradient,) = torch.autograd.grad(model.classifier(x, level).log_softmax(1).trace(), x)
     push = 3 * level.sigma**2 / level.alpha * gradient
     assert push.abs().max() > 0.1
-    assert_same(next(job.steps(range(2))).x0, gaussian.denoiser(x, level).x0 + push, atol=1e-3)
+    assert_same(next(plan.frames(range(2))).step.x0, gaussian.denoiser(x, level).x0 + push, atol=1e-3)
 
 
 def test_a_quality_without_measurements_scales_the_steps(model):
@@ -67,20 +67,3 @@ def test_a_quality_without_measurements_scales_the_steps(model):
         20,
         40,
     ]
-    for settings, cause in (
-        ({"quality": "fast", "steps": 3}, "Drop it or --steps"),
-        ({"quality": "ok"}, "Unknown"),
-    ):
-        with pytest.raises(InputError, match=cause):
-            model.resolve_settings(settings)
-
-
-def test_a_measured_quality_holds_only_as_a_whole(model):
-    def resolved(*later, **asked):
-        measured = {"balanced": {"steps": 7, "span": (8, 450), "sketch_steps": 3}}
-        settings = model.resolve_settings({}).resolve(model.schedule, [{}, *later], asked, measured)
-        return settings.steps, settings.sketch_steps
-
-    assert resolved() == resolved(scale=3) == resolved({"dpmpp-sde": {"scale": 3}}) == (7, 3)
-    assert resolved(steps=24) == resolved({"dpmpp-sde": {"steps": 24}}) == (24, 0)
-    assert resolved(sampler="ddim") == (20, 0)

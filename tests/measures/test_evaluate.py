@@ -124,7 +124,7 @@ def test_tune_recommends_and_stores(cli, trained, bars, dino):
 
 def test_a_stored_default_outlives_more_training(trained, bars, dino):
     own = shutil.copytree(trained, "own")
-    driftguide.tune(own, bars, features=dino, n=4, scales=[7], steps=2, save=own)
+    driftguide.tune(own, bars, features=dino, n=24, scales=[7], steps=8, save=own)
     driftguide.train_classifier(bars, own, own, steps=61, device="cpu")
     assert driftguide.load(own).resolve_settings({}).scale == 7
 
@@ -195,6 +195,6 @@ def test_inception_adds_its_score_and_can_be_comparable(bars, monkeypatch):
     result = driftguide.evaluate(bars, bars, features="inception")
     assert result["inception_score"] == pytest.approx(2, abs=1e-3)  # Two even classes, each told for sure.
     assert result["comparable_with_papers"] is False
-    for name in ("_PAPERS_SAMPLES", "_PAPERS_LEAST_REFERENCE"):
+    for name in ("_PAPERS_SAMPLES", "_PAPERS_MIN_REFERENCE"):
         monkeypatch.setattr(sys.modules[driftguide.evaluate.__module__], name, 40)
     assert driftguide.evaluate(bars, bars, features="inception")["comparable_with_papers"] is True

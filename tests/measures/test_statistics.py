@@ -32,7 +32,7 @@ def _as_if_there_were_enough_images(monkeypatch):
     monkeypatch.setitem(
         sys.modules, "torch_fidelity", SimpleNamespace(FeatureExtractorInceptionV3=FirstPixel)
     )
-    for name in ("_PAPERS_SAMPLES", "_PAPERS_LEAST_REFERENCE"):
+    for name in ("_PAPERS_SAMPLES", "_PAPERS_MIN_REFERENCE"):
         monkeypatch.setattr(sys.modules[driftguide.evaluate.__module__], name, 20)
 
 
@@ -64,7 +64,15 @@ def test_statistics_that_do_not_fit_are_never_called_comparable():
 
 
 def test_statistics_alone_say_what_they_need(dino):
-    with pytest.raises(InputError, match="are for --features inception"):
+    with pytest.raises(InputError, match="are for `features` inception"):
         evaluate(STORED, dino)
-    with pytest.raises(InputError, match="Drop --reference-count"):
+    with pytest.raises(InputError, match="Drop `reference_count`"):
         evaluate(STORED, reference_count=5)
+
+
+@pytest.mark.parametrize("images", [{}, {"arr_0": REAL}], ids=["alone", "beside images"])
+def test_the_command_uses_them_too(cli, images):
+    expected = evaluate(STORED | images)["frechet"]
+    arguments = ("eval", "made.npy", "--reference", "reference.npz", "--features", "inception")
+    assert cli(*arguments, "--json").json["frechet"] == expected
+    assert "stored mu and sigma" in cli(*arguments).out

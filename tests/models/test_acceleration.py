@@ -239,10 +239,10 @@ def test_what_must_be_exact_never_takes_a_lossy_path(wide, bars, monkeypatch):
 
 def test_the_tuned_network_refuses_autograd(wide):
     with pytest.raises(RuntimeError, match="no gradient"):
-        wide.tuned_network()(torch.zeros(1, 1, 8, 8, requires_grad=True), torch.tensor([1]))
+        wide.backbone.tuned()(torch.zeros(1, 1, 8, 8, requires_grad=True), torch.tensor([1]))
 
 
-def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained):
+def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, monkeypatch):
     """On the meta device, reading a value raises. Either would stall a GPU, and break a CUDA graph."""
 
     class NoCopies(TorchDispatchMode):
@@ -253,11 +253,12 @@ def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained):
             assert not (on_host and copies and getattr(result, "is_meta", False)), function
             return result
 
-    plain = driftguide.load(trained, device="cpu")
-    model = driftguide.Model(
-        plain.stored_denoiser, plain.stored_classifier, torch.device("meta"), plain.names
-    )
-    denoiser = model.job("down", 2, avoid="across").steering.denoiser(["down"] * 2)
+    model = driftguide.load(trained, device="cpu")
+    plan = model.run("down", 2, {"seed": 0, "avoid": "across"}).plan
+    model.network.to("meta")
+    model.classifier.to("meta")
+    monkeypatch.setattr("driftguide.backbones.network.network_digest", lambda _: "on meta")
+    denoiser = plan._denoiser(plan.stages[0], [aim.bind(model.backbone, [0, 1]) for aim in plan.aims])
     x, levels = torch.empty(2, 1, 8, 8, device="meta"), driftguide.make_grid(Schedule.linear(), 3)
     denoiser(x, levels[0])
     with NoCopies():

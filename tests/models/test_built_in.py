@@ -49,10 +49,6 @@ def test_cifar10_makes_the_class_asked_for_in_five_calls(cifar10):
     assert samples.manifest["network_calls"] == 5
 
 
-def test_a_measured_quality_gives_way_when_its_sketch_is_turned_off(cifar10):
-    assert cifar10.resolve_settings({}).span[1] < 600 < cifar10.resolve_settings({"sketch_steps": 0}).span[1]
-
-
 def test_a_cached_model_makes_no_request(cifar10, monkeypatch):
     real = hub.snapshot_download
 
@@ -61,7 +57,7 @@ def test_a_cached_model_makes_no_request(cifar10, monkeypatch):
         return real(*arguments, local_files_only=True, **options)
 
     monkeypatch.setattr(hub, "snapshot_download", cache_only)
-    assert driftguide.load("cifar10").stored_denoiser.hub == hub.CIFAR10
+    assert driftguide.load("cifar10").stored.hub == hub.CIFAR10
 
 
 def test_without_a_network_fashion_samples_and_cifar10_says_what_to_do(tmp_path):

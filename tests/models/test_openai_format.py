@@ -85,7 +85,7 @@ def test_a_converted_model_needs_no_flags_again(cli, files):
 def test_a_model_with_no_empty_label_needs_a_class(cli, files):
     source = (files / "labelled.pt", "--flags", FLAGS, "-n", 1)
     assert cli("sample", *source, "--class", 2, "--json").json["network_calls"] == 3
-    assert "needs a --class" in cli("sample", *source, code=2).err
+    assert "--class must name one of its own" in cli("sample", *source, code=2).err
     assert "must be 1" in cli("sample", *source, "--class", 2, "--cfg-scale", 3, code=2).err
 
 

@@ -83,8 +83,16 @@ def test_independent_classes_multiply():
 
 def test_one_logit_steers(trained):
     standing = CleanClassifier(lambda x0: bar_logits(x0).diff()[:, 0], ["down"])
-    samples = driftguide.load(trained, classifier=standing, device="cpu").sample("down", 12, steps=12)
-    assert bar_logits(samples.images).argmax(1).float().mean() > 0.9
+    model = driftguide.load(trained, classifier=standing, device="cpu")
+    wanted, avoided = (model.sample(n=12, steps=12, **{aim: "down"}) for aim in ("classes", "avoid"))
+    assert bar_logits(wanted.images).argmax(1).float().mean() > 0.9
+    assert bar_logits(avoided.images).argmax(1).float().mean() < 0.1
+
+
+def test_one_logit_is_distilled(trained, bars):
+    standing = CleanClassifier(lambda x0: bar_logits(x0).diff(), ["down"])
+    result = driftguide.distil(trained, standing, "student", data=bars, steps=1, device="cpu")
+    assert result["classes"] == ["down", "any other"]
 
 
 def test_a_regression_is_no_classifier():

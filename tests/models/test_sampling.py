@@ -10,10 +10,10 @@ import driftguide
 from driftguide import DivergedError, InputError
 from driftguide.data.pixels import quantise
 from driftguide.networks.unet import UNet
-from driftguide.sampling.settings import DEFAULTS
+from driftguide.sampling.registry import SAMPLERS
 from tests.helpers import assert_same
 
-EVERY_WAY = [{"sampler": name} for name in DEFAULTS if name != "smc"] + [{"sampler": "ddpm", "form": "score"}]
+EVERY_WAY = [{"sampler": name} for name in SAMPLERS if name != "smc"] + [{"sampler": "ddpm", "form": "score"}]
 
 
 def standing(images):
@@ -28,7 +28,7 @@ def test_scale_zero_is_unguided_and_scale_one_is_not(model, way):
     assert not torch.allclose(model.sample("down", 2, steps=5, scale=1, **way).images, unguided, atol=1e-3)
 
 
-@pytest.mark.parametrize("sampler", DEFAULTS)
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_every_samplers_defaults_make_the_class_asked_for(model, sampler):
     found = standing(model.sample(["down", "across"], 20, sampler=sampler).images)
     assert (found == torch.tensor([1, 0] * 10)).float().mean() >= 0.9
@@ -40,7 +40,7 @@ def test_unguided_samples_hold_both_classes_and_keep_the_background(model):
     assert images.flatten(1).median(1).values.abs().max() < 0.1
 
 
-@pytest.mark.parametrize("sampler", DEFAULTS)
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_53_steps_make_53_network_calls(model, sampler, monkeypatch):
     images, forward = [], UNet.forward
     monkeypatch.setattr(
@@ -50,7 +50,7 @@ def test_53_steps_make_53_network_calls(model, sampler, monkeypatch):
     assert (len(images), sum(images)) == (53, manifest["network_calls"])
 
 
-@pytest.mark.parametrize("sampler", DEFAULTS)
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_an_image_depends_on_its_seed_and_index_and_not_on_the_batch(model, sampler):
     def sample(n, **options):
         return model.sample("all", n, sampler=sampler, steps=6, **options).images
@@ -111,7 +111,7 @@ def test_images_are_written_as_they_finish_and_survive_an_interruption(model, tm
 def test_a_nan_sample_is_an_error_and_never_a_png(model, tmp_path):
     with pytest.raises(DivergedError, match="not finite"):
         model.sample_to("out", n=2, steps=2, guide=lambda x, level: x.sum((1, 2, 3)) * torch.nan)
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 def test_class_names_stay_inside_the_output_folder(trained, tmp_path):
@@ -126,7 +126,7 @@ def test_class_names_stay_inside_the_output_folder(trained, tmp_path):
 
 
 def test_a_misspelt_setting_is_refused(model):
-    with pytest.raises(InputError, match="'scael' is not a known field"):
+    with pytest.raises(InputError, match=r"no option 'scael'\. Did you mean `scale`"):
         model.sample("down", scael=3)
 
 

@@ -9,7 +9,6 @@ import driftguide
 from driftguide import CleanClassifier, CleanGuide, InputError
 from driftguide.checkpoints.hub_classifier import read_hub_classifier
 from driftguide.data.pixels import quantise
-from driftguide.sampling.settings import SamplingSettings
 from tests.helpers import assert_same, bar_logits
 
 LABELS = ["tabby, tabby cat", "tiger cat", "crane", "crane", "red fox, cat"]
@@ -49,14 +48,17 @@ def test_a_gray_classifier_guides(trained):
     Path("gray/preprocessor_config.json").write_text(json.dumps(processor))
     model = driftguide.load(trained, classifier="gray", device="cpu")
     assert not torch.equal(*(model.sample(name, 1, steps=2).images for name in model.classes))
-    assert (model.batch_size(), driftguide.inspect(model)["classifier"]["kind"]) == (16, "ordinary")
+    assert (
+        model.sample(n=1, steps=1).manifest["batch_size"],
+        driftguide.inspect(model)["classifier"]["kind"],
+    ) == (16, "ordinary")
 
 
 def test_running_out_of_memory_names_the_remedy(model):
     def greedy(x, level):
         raise torch.OutOfMemoryError
 
-    with pytest.raises(InputError, match="Lower --batch-size"):
+    with pytest.raises(InputError, match="Lower `batch_size`"):
         model.sample(n=1, guide=greedy)
 
 
@@ -103,7 +105,7 @@ def test_blend_and_avoid(cli, model, trained):
         ("--avoid", "all"): "leaves nothing",
         ("--blend", "down=-1"): "above 0",
         ("--blend", "down=much"): "NAME=WEIGHT",
-        ("--class", "down", "--particles", 4): "belong to the sampler smc",
+        ("--class", "down", "--particles", 4): "belongs to the sampler smc",
         ("--sampler", "smc"): "Give --class",
         ("--class", "down", "--through-denoiser"): "never saw noise",
     }.items():
@@ -128,10 +130,7 @@ def test_distilling_needs_no_labels_and_resumes(trained):
     assert (result["classes"], saved.stat().st_mtime_ns) == (["across", "down"], written)
     student = driftguide.load("student", device="cpu")
     assert share_down(student.sample("across", 12)) < 0.2 < 0.8 < share_down(student.sample("down", 12))
-    recommended = [student.spec.recommended, student.stored_classifier.spec.recommended]
-    weaker = {"balanced": {"steps": 5, "scale": 25}}
-    settings = SamplingSettings.resolve(student.schedule, recommended, {}, weaker)
-    assert (settings.steps, settings.scale) == (5, 60)
+    assert student.resolve({}).origins["scale"] == "the classifier's file"
     with pytest.raises(InputError, match="to distil has changed"):
         driftguide.distil(trained, CleanClassifier(bar_logits, ["a", "b"], "other"), "student", **options)
     with pytest.raises(InputError, match="noise-aware already"):

@@ -73,7 +73,7 @@ def test_it_resumes_at_any_shape(cli):
     driftguide.train(data, "parts", steps=4, **QUICK)
     assert_same(checkpoint(Path("parts"), "autoencoder"), checkpoint(Path("whole"), "autoencoder"))
     assert driftguide.load("parts").sample(n=1).images.shape == (1, 3, 18, 23)
-    assert "family was hvae" in cli("train", data, "--out", "parts", "--family", "ddpm", code=2).err
+    assert "--family was hvae" in cli("train", data, "--out", "parts", "--family", "ddpm", code=2).err
     assert (
         "--schedule"
         in cli("train", data, "--out", "o", "--family", "vae", "--schedule", "cosine", code=2).err

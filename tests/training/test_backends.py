@@ -28,5 +28,5 @@ def test_several_processes_keep_off_mps(monkeypatch):
     assert choose_device().type == "mps"
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert choose_device().type == "cpu"
-    with pytest.raises(InputError, match="--device cpu"):
+    with pytest.raises(InputError, match="`device` cpu"):
         World.join(choose_device("mps"))

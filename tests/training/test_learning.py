@@ -19,7 +19,7 @@ from driftguide.training import presets
 from driftguide.training.denoising import Denoising
 from driftguide.training.examples import Order
 from driftguide.training.learner import Learner
-from driftguide.training.optimiser import Average, orthogonalise
+from driftguide.training.optimiser import EMA, orthogonalise
 from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.timesteps import TimestepDensity
 from tests.helpers import TINY, assert_same, checkpoint, flat, randomised, save_image, write_bars
@@ -49,7 +49,7 @@ def test_micro_batches_give_the_one_batch_gradient(bars, recipe):
 def test_the_average_forgets_the_initial_weights_of_a_short_run():
     layer = torch.nn.Linear(1, 1)
     torch.nn.init.zeros_(layer.weight)
-    average = Average(layer, most_decay=0.9999)
+    average = EMA(layer, max_decay=0.9999)
     torch.nn.init.ones_(layer.weight)
     for step in range(1, 101):
         average.update(layer, step)
@@ -176,7 +176,7 @@ def test_classifier_free_guidance_steers_and_combines_with_a_classifier(bars, tr
     assert_same(model.sample("down", 2, cfg_scale=0).images, model.sample(n=2).images)
     assert_same(both.sample("down", 10, steps=10, scale=0).images, images)
     assert not torch.equal(both.sample("down", 10, steps=10).images, images)
-    with pytest.raises(InputError, match="Use --cfg-scale"):
+    with pytest.raises(InputError, match="Use `cfg_scale`"):
         model.sample("down", scale=3)
 
 

@@ -73,9 +73,7 @@ def test_six_steps_equal_three_a_rename_and_three_more(bars, trained, tmp_path, 
 def test_twenty_kills_at_random_moments_lose_nothing(bars, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["driftguide.pipeline.denoiser_training", "torch._dynamo", "torch.utils.tensorboard"]
-    )
+    context.set_forkserver_preload(["driftguide.commands.train", "torch._dynamo", "torch.utils.tensorboard"])
     rng, out, reached = random.Random(0), tmp_path / "killed", 0
     for kill in range(20):
         process = context.Process(
@@ -141,7 +139,7 @@ def test_checkpoints_also_come_by_time(bars, tmp_path, monkeypatch):
     assert seen == [2]
 
 
-def test_a_budget_in_minutes_ends_and_counts_earlier_sittings(bars):
+def test_a_budget_in_minutes_ends_and_counts_earlier_calls(bars):
     first = driftguide.train(bars, "run", minutes=0.002, **TINY)
     assert driftguide.train(bars, "run", minutes=0.002, **TINY)["step"] == first["step"] > 0
 
@@ -149,12 +147,12 @@ def test_a_budget_in_minutes_ends_and_counts_earlier_sittings(bars):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"seed": 1}, "seed was 0 and is now 1"),
-        ({"batch_size": 2}, "batch size was 4"),
-        ({"objective": "hybrid"}, "objective was simple"),
+        ({"seed": 1}, "`seed` was 0 and is now 1"),
+        ({"batch_size": 2}, "`batch_size` was 4"),
+        ({"objective": "hybrid"}, "`objective` was simple"),
         ({"schedule": "cosine"}, "schedule has changed"),
         ({"size": 16}, "was 8×8 gray and is now 16×16 gray"),
-        ({"conditional": True}, "conditional was False"),
+        ({"conditional": True}, "`conditional` was False"),
         ({"start_from": "run"}, "model to start from"),
     ],
     ids=str,

@@ -40,10 +40,12 @@ class PackedUpsample(nn.Module):
 
     def __init__(self, layer: Upsample, size: tuple[int, int]) -> None:
         super().__init__()
-        taps, self.corners = layer.summed_taps().detach(), nn.ModuleList()
+        taps = layer.summed_taps().detach()
+        self.corners = nn.ModuleList()
         for row, column in _CORNERS:
             corner = nn.Conv2d(layer.in_channels, layer.out_channels, 2, padding=1, device="meta")
-            corner.weight, corner.bias = nn.Parameter(taps[..., row::2, column::2].contiguous()), layer.bias
+            corner.weight = nn.Parameter(taps[..., row::2, column::2].contiguous())
+            corner.bias = layer.bias
             self.corners.append(PackedConv(corner, (size[0] // 2, size[1] // 2)))
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:

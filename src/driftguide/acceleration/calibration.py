@@ -41,9 +41,11 @@ class Calibration:
             found = (first.flatten(1) if first.ndim == 3 else first.T).abs().amax(1).cpu()
             peaks[name] = found.maximum(peaks.get(name, found))
 
-        device, noise = next(unet.parameters()).device, Noise(0, range(2), shape, Stream.CALIBRATION)
+        device = next(unet.parameters()).device
+        noise = Noise(0, range(2), shape, Stream.CALIBRATION)
         levels = [schedule.level(int(share * len(schedule))) for share in _SHARES_OF_THE_SCHEDULE]
-        x, kept = noise.start().to(device), []
+        x = noise.start().to(device)
+        kept = []
         with without_tf32(device), ExitStack() as hooks:
             for name, layer in quantisable_layers(unet).items():
                 hooks.enter_context(layer.register_forward_pre_hook(partial(note_peaks, name)))
@@ -57,7 +59,8 @@ class Calibration:
 
     def error_of(self, tuned: TunedUNet) -> float:
         """The RMS error as a share of the output's RMS, at the level where it is worst."""
-        device, errors = next(tuned.parameters()).device, []
+        device = next(tuned.parameters()).device
+        errors = []
         for x, timesteps, exact in zip(
             *(t.split(1) for t in (self.inputs, self.timesteps, self.outputs)), strict=True
         ):

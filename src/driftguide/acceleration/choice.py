@@ -7,7 +7,6 @@ from typing import get_args
 
 import torch
 
-from driftguide import __version__
 from driftguide.acceleration import int8, onednn, processor
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.tuned_unet import Precision, TunedUNet, wide_layers
@@ -18,6 +17,7 @@ from driftguide.support.cache import cached
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors, digest
+from driftguide.support.version import __version__
 
 MAX_ERROR = 0.025
 
@@ -52,10 +52,6 @@ class Tuner:
 
     def tuned(self, asked: str) -> TunedUNet:
         """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
-        if asked not in ("auto", *get_args(Precision)):
-            raise InputError(
-                f"Unknown precision '{asked}'. Choose from: auto, {', '.join(get_args(Precision))}."
-            )
         if asked not in self._chosen:
             self._chosen = {asked: self._choose(asked)}  # One at a time: each may hold a gigabyte.
         return self._chosen[asked]
@@ -73,7 +69,7 @@ class Tuner:
         if asked == "auto":
             return candidates(device) if wide_layers(self.unet) else []
         if asked == "int8" and not _runs_int8(device):
-            raise InputError("int8 runs only on x86 processors. Choose another --precision.")
+            raise InputError("int8 runs only on x86 processors. Choose another `precision`.")
         return [precision for precision in get_args(Precision)[1:] if precision == asked]
 
     def _checked(self, precision: Precision, device: torch.device, *, asked: bool) -> TunedUNet | None:

@@ -12,7 +12,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import first_line
 
 # A graph is recorded for each level, which pays only if there are few and each comes round many times.
-MOST_LEVELS = 64
+MAX_LEVELS = 64
 _MAX_DIFFERENCE = 0.02
 
 
@@ -29,7 +29,8 @@ class Graphed:
     """
 
     def __init__(self, denoiser: Denoiser, device: torch.device) -> None:
-        self._denoiser, self._pool = denoiser, torch.cuda.graph_pool_handle()
+        self._denoiser = denoiser
+        self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream(device)
         self._seen: set[int] = set()
         self._recordings: dict[int, _Recording] = {}
@@ -51,7 +52,8 @@ class Graphed:
         return prediction
 
     def _record(self, x: Tensor, level: Level, expected: Prediction) -> _Recording:
-        graph, held = torch.cuda.CUDAGraph(), torch.zeros_like(x)
+        graph = torch.cuda.CUDAGraph()
+        held = torch.zeros_like(x)
         # The outer context restores the stream even if the capture fails, which torch's own does not.
         with torch.cuda.stream(self._stream), torch.cuda.graph(graph, self._pool, self._stream):
             recording = _Recording(graph, held, self._denoiser(held, level))

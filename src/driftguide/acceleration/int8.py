@@ -20,7 +20,8 @@ class Int8Conv(nn.Module):
         super().__init__()
         balance = (peaks.clamp(min=1e-3) / weight.abs().amax((0, 2, 3)).clamp(min=1e-6)).sqrt()
         weight = weight * balance[:, None, None]
-        self.shrink, self.offset = (1 / balance)[:, None, None], bias[:, None, None]
+        self.shrink = (1 / balance)[:, None, None]
+        self.offset = bias[:, None, None]
         self.steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
         whole = (weight / self.steps[:, None, None, None]).round()
         self.summed_taps = whole.sum(1, keepdim=True) * self.steps[:, None, None, None]

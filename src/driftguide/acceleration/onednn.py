@@ -42,12 +42,14 @@ def linear(x: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
 
 
 def pack_int8(whole: Tensor, steps: Tensor) -> Tensor:
-    weight, padding = whole.to(torch.int8).contiguous(), [whole.shape[2] // 2] * 2
+    weight = whole.to(torch.int8).contiguous()
+    padding = [whole.shape[2] // 2] * 2
     return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, [1, 1], padding, [1, 1], 1, None)
 
 
 def convolve_int8(whole: Tensor, packed: Tensor, steps: Tensor, padding: int) -> Tensor:
-    zeros, geometry = torch.zeros(len(steps), dtype=torch.long), ([1, 1], [padding] * 2, [1, 1], 1)
+    zeros = torch.zeros(len(steps), dtype=torch.long)
+    geometry = ([1, 1], [padding] * 2, [1, 1], 1)
     output = (1.0, 0, torch.float32, *_NO_ACTIVATION)
     return torch.ops.onednn.qconv_pointwise(whole, 1.0, 0, packed, steps, zeros, None, *geometry, *output)
 
@@ -73,14 +75,17 @@ def _trials() -> Iterator[tuple[Tensor, Tensor]]:
     """Each operator's result beside torch's public one, on small whole numbers that no format rounds."""
     rng = torch.Generator().manual_seed(0)
     x = torch.randint(4, (1, 4, 5, 5), generator=rng).float().contiguous(memory_format=torch.channels_last)
-    weight, bias = torch.randint(-2, 3, (4, 4, 3, 3), generator=rng).float(), torch.arange(1.0, 5)
+    weight = torch.randint(-2, 3, (4, 4, 3, 3), generator=rng).float()
+    bias = torch.arange(1.0, 5)
     geometry = ((1, 1), (2, 2), (1, 1), 1)
     for dtype, used in ((torch.float32, on_x86()), (torch.bfloat16, takes_bfloat16())):
         if used:
             packed = pack_convolution(weight.to(dtype), geometry, x.shape)
             yield convolve(x.to(dtype), packed, bias.to(dtype), geometry), F.conv2d(x, weight, bias, 2, 1)
     if on_x86():
-        rows, matrix, steps = x[0, :, 0].T.contiguous(), weight[..., 0, 0].contiguous(), bias / 2
+        rows = x[0, :, 0].T.contiguous()
+        matrix = weight[..., 0, 0].contiguous()
+        steps = bias / 2
         yield linear(rows, pack_linear(matrix, len(rows)), bias), F.linear(rows, matrix, bias)
         found = convolve_int8(x.to(torch.uint8), pack_int8(weight, steps), steps, 1)
         yield found, F.conv2d(x, weight, padding=1) * steps[:, None, None]

@@ -26,7 +26,8 @@ class GroupedWinogradConv(WinogradConv):
         )
 
     def _convolve(self, tiles: Tensor) -> Tensor:
-        (_, rows, columns, channels, window, _), outputs = tiles.shape, len(self.offset)
+        _, rows, columns, channels, window, _ = tiles.shape
+        outputs = len(self.offset)
         values = self.to_points @ tiles.movedim(3, -1).reshape(-1, window, window * channels)
         values = self.to_points @ values.view(-1, window, channels)
         values = values.view(1, -1, 1, POINTS**2 * channels).movedim(-1, 1)

@@ -45,7 +45,7 @@ class TunedUNet(nn.Module):
         if next(unet.parameters()).device.type != "cpu":
             return
         peaks = peaks if peaks and precision == "int8" else {}
-        # The largest maps gain most, so they get the room first.
+        # The largest maps gain limit, so they get the room first.
         sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
             if faster := self._faster(unet.get_submodule(name), size, peaks.get(name)):
@@ -123,7 +123,8 @@ def quantisable_layers(unet: UNet) -> dict[str, nn.Module]:
 
 def _output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> tuple[int, int]:
     """The height and width of the map that the layer of that name gives."""
-    (part, _, rest), last = name.partition("."), len(config.widths) - 1
+    part, _, rest = name.partition(".")
+    last = len(config.widths) - 1
     number = int(rest.partition(".")[0] or 0)
     level = {
         "down": number // config.blocks,

@@ -32,9 +32,12 @@ class WinogradConv(nn.Module):
         self.offset = torch.zeros(taps.shape[3]) if convolution.bias is None else convolution.bias.detach()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        (count, _, height, width), stride = x.shape, self.stride
-        window, outputs = self.to_points.shape[1], len(self.offset)
-        rows, columns = -(-height // stride), -(-width // stride)
+        count, _, height, width = x.shape
+        stride = self.stride
+        window = self.to_points.shape[1]
+        outputs = len(self.offset)
+        rows = -(-height // stride)
+        columns = -(-width // stride)
         padding = (0, 0, 1, 1 + -width % stride, 1, 1 + -height % stride)
         result = x.new_empty(count, rows, TILE, columns, TILE, outputs)
         size = max(1, self.TILES_AT_ONCE // (rows * columns))
@@ -63,7 +66,9 @@ def _transforms(doubles: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The last row is the point at infinity, which picks the leading coefficient."""
         return torch.cat([points[:, None] ** torch.arange(count), torch.eye(count, dtype=torch.float64)[-1:]])
 
-    data, kernel, back = powers(POINTS).inverse().T, powers(3), powers(TILE).T
+    data = powers(POINTS).inverse().T
+    kernel = powers(3)
+    back = powers(TILE).T
     if doubles:
         data = data @ F.one_hot((torch.arange(POINTS) + 1) // 2).double()
     return data.float().contiguous(), kernel.float(), back.float().contiguous()

@@ -16,7 +16,8 @@ from driftguide.support.tensors import write_tensors
 
 def write_pipeline(denoiser: StoredDenoiser, folder: Path, *, clip: bool) -> None:
     spec = denoiser.spec
-    unet, weights = _unet_fields(spec), denoiser.network.state_dict()
+    unet = _unet_fields(spec)
+    weights = denoiser.network.state_dict()
     renamed = {their_name(name, spec.network.blocks): tensor for name, tensor in weights.items()}
     write_tensors(folder / "unet" / f"{WEIGHTS}.safetensors", renamed)
     write_json(folder / "scheduler" / "scheduler_config.json", _scheduler_fields(spec, clip))
@@ -27,8 +28,10 @@ def write_pipeline(denoiser: StoredDenoiser, folder: Path, *, clip: bool) -> Non
 
 
 def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
-    config, (channels, height, width) = spec.network, spec.image.shape
-    levels, residual = range(len(config.widths)), config.resample == "residual"
+    config = spec.network
+    channels, height, width = spec.image.shape
+    levels = range(len(config.widths))
+    residual = config.resample == "residual"
     obstacles = {
         "patch": config.patch != 1,
         "input_skip": config.input_skip,
@@ -43,7 +46,7 @@ def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
     if described:
         raise InputError(
             f"diffusers' UNet2DModel cannot express {' or '.join(described)}. "
-            "`driftguide train --preset diffusers` makes a model that it can."
+            "`driftguide train `preset` diffusers` makes a model that it can."
         )
     down = "ResnetDownsampleBlock2D" if residual else "DownBlock2D"
     up = "ResnetUpsampleBlock2D" if residual else "UpBlock2D"

@@ -10,7 +10,9 @@ from driftguide.support.names import listing
 from driftguide.support.tensors import Tensors, read_tensors
 
 WEIGHTS = "diffusion_pytorch_model"
-INDEX, CONFIG, SCHEDULER = "model_index.json", "config.json", "scheduler_config.json"
+INDEX = "model_index.json"
+CONFIG = "config.json"
+SCHEDULER = "scheduler_config.json"
 _SHARD = "-?????-of-?????"
 _WEIGHTS_FILE = re.compile(r".+\.(safetensors|bin)(\..*index.*\.json)?")
 

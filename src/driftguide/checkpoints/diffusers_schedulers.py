@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal, Self
 import torch
 from pydantic import ConfigDict, Field, model_validator
 
-from driftguide.diffusion.schedule import MOST_TIMESTEPS, ScheduleSpec
-from driftguide.sampling.settings import DEFAULTS
+from driftguide.diffusion.schedule import MAX_TIMESTEPS, ScheduleSpec
+from driftguide.sampling.defaults import for_every_sampler
+from driftguide.support.declarations import given
 from driftguide.support.errors import InputError
 from driftguide.support.files import read_json
-from driftguide.support.records import Record, given
+from driftguide.support.records import Record
 
 TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
 _SMALLER_BETAS = {"beta_start": 0.00085, "beta_end": 0.012}
@@ -37,7 +38,7 @@ class _SchedulerFields(Record):
 
     model_config = ConfigDict(extra="ignore")
 
-    num_train_timesteps: Annotated[int, Field(ge=2, le=MOST_TIMESTEPS)] = 1000
+    num_train_timesteps: Annotated[int, Field(ge=2, le=MAX_TIMESTEPS)] = 1000
     beta_start: Annotated[float, Field(gt=0)] = 1e-4
     beta_end: Annotated[float, Field(gt=0)] = 0.02
     beta_schedule: Literal["linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"] = "linear"
@@ -64,11 +65,13 @@ class _SchedulerFields(Record):
         return {
             "schedule": self.schedule(),
             "prediction": TARGETS[self.prediction_type],
-            "recommended": {} if self.clip_sample else {name: {"clip": False} for name in DEFAULTS},
+            "recommended": {} if self.clip_sample else for_every_sampler(clip=False),
         }
 
     def schedule(self) -> ScheduleSpec:
-        count, start, end = self.num_train_timesteps, self.beta_start, self.beta_end
+        count = self.num_train_timesteps
+        start = self.beta_start
+        end = self.beta_end
         if self.trained_betas is not None:
             return ScheduleSpec.of(torch.tensor(self.trained_betas, dtype=torch.float64))
         if self.beta_schedule == "squaredcos_cap_v2":

@@ -28,7 +28,8 @@ def read_hub_classifier(
     name: str, revision: str | None = None, folder: Path | None = None
 ) -> CleanClassifier:
     """`name` is a folder, or a hub id whose config.json lies in `folder`."""
-    config, overrides = _config(folder or Path(name)), {}
+    config = _config(folder or Path(name))
+    overrides = {}
     if _TIMM_FIELD in config:
         import_extra("timm", "timm")
         # timm saves the number of classes here too, and transformers would then pass it twice.
@@ -37,10 +38,11 @@ def read_hub_classifier(
     network = load_pretrained(
         "AutoModelForImageClassification", name, "classifiers", "an image classifier", revision, **overrides
     )
-    labels, problem = network.config.id2label, network.config.problem_type
+    labels = network.config.id2label
+    problem = network.config.problem_type
     # transformers calls whatever has one output a regression.
     if not labels or (problem == "regression" and len(labels) > 1):
-        raise InputError(f"'{name}' gives no probabilities of classes. Give --classifier a model that does.")
+        raise InputError(f"'{name}' gives no probabilities of classes. Give `classifier` a model that does.")
     classifier = _Preprocessed(network, _read_processor(name, revision), name)
     classifier.check_against_processor()
     classes = distinct_names([str(labels[at]) for at in range(len(labels))])
@@ -69,7 +71,9 @@ class _Preprocessed(nn.Module):
 
     def __init__(self, network: nn.Module, processor: Any, name: str) -> None:
         super().__init__()
-        self.network, self.processor, self.name = network, processor, name
+        self.network = network
+        self.processor = processor
+        self.name = name
         self.preprocessing = preprocessing_of(processor, network.config)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -92,7 +96,8 @@ class _Preprocessed(nn.Module):
                 f"The image processor of '{self.name}' does not fit its network ({first_line(error)}). "
                 "Correct its preprocessor_config.json."
             ) from error
-        ours, wanted = self.preprocess(probe[None]), theirs["pixel_values"]
+        ours = self.preprocess(probe[None])
+        wanted = theirs["pixel_values"]
         if ours.shape != wanted.shape or (ours - wanted).abs().mean() > _MAX_PROBE_ERROR * wanted.std():
             raise self._not_copied()
 

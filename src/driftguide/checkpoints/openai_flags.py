@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt
 
 from driftguide.diffusion.schedule import ScheduleSpec
-from driftguide.sampling.settings import SamplerName
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
@@ -35,7 +34,8 @@ def _published(size: int, width: int, depth: int, multipliers: str, rest: str) -
     )
 
 
-_LABELLED, _UNLABELLED = "--class_cond True --classifier_scale", "--class_cond False --classifier_scale"
+_LABELLED = "--class_cond True --classifier_scale"
+_UNLABELLED = "--class_cond False --classifier_scale"
 _HEADS = "--num_head_channels 64"
 _PLAIN_256 = _published(256, 256, 2, "1,1,2,2,4,4", f"{_HEADS} {_UNLABELLED} 10")
 PRESETS = {
@@ -128,7 +128,7 @@ class Flags(Record):
         """The model's defaults: the recipe that the flags describe, if they describe one."""
         if not (self.timestep_respacing or self.model_fields_set & _OF_SAMPLING):
             return {}
-        sampler: SamplerName = "ddim" if self.use_ddim else "ddpm"
+        sampler = "ddim" if self.use_ddim else "ddpm"
         respacing = self.timestep_respacing or str(self.diffusion_steps)
         settings = {"respacing": respacing, "scale": self.classifier_scale, "cap": 0.0}
         if not (self.use_ddim or learned_variance):

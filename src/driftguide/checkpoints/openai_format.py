@@ -54,8 +54,8 @@ def read_openai(path: Path, flags: Flags | None) -> StoredDenoiser | StoredClass
     if flags is None and not has_preset(path):
         raise InputError(
             f"{path} does not store its image size, heads or schedule, and a wrong guess would load without "
-            "an error. Give `driftguide convert` the --flags that it was trained with, in quotes, or a "
-            f"--preset: {', '.join(PRESETS)}."
+            "an error. Give `driftguide convert` the `flags` that it was trained with, in quotes, or a "
+            f"`preset`: {', '.join(PRESETS)}."
         )
     flags = flags or Flags.of_preset(path.stem)
     try:
@@ -131,7 +131,10 @@ def _rename_block(module: str, config: UNetConfig) -> str:
     match = re.fullmatch(r"(?:(input|output)_blocks\.(\d+)|middle_block)\.(\d)\.(.+)", module)
     if not match:
         return module
-    side, number, place, layer = match[1], int(match[2] or 0), int(match[3]), match[4]
+    side = match[1]
+    number = int(match[2] or 0)
+    place = int(match[3])
+    layer = match[4]
     part = "attention" if layer in ("norm", "qkv", "proj_out") else "block"
     suffix = "" if layer in ("op", "conv") else f".{_RENAMED.get(layer, layer)}"
     level, within = divmod(number, config.blocks + 1)

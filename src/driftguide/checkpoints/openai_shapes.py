@@ -20,7 +20,8 @@ def is_classifier(tensors: Mapping[str, Tensor]) -> bool:
 def infer_config(tensors: Mapping[str, Tensor], flags: Flags, origin: str) -> UNetConfig:
     """The U-Net, or a classifier's encoder."""
     embedding, time_width = tensors["time_embed.0.weight"].shape
-    channels, classifier = tensors["input_blocks.0.0.weight"].shape[1], is_classifier(tensors)
+    channels = tensors["input_blocks.0.0.weight"].shape[1]
+    classifier = is_classifier(tensors)
     numbers = {int(match[1]) for name in tensors if (match := re.match(r"input_blocks\.(\d+)\.", name))}
     levels = _count_levels(tensors, len(numbers), flags.image_size)
     firsts = [f"input_blocks.{1 + level * len(numbers) // levels}" for level in range(levels)]

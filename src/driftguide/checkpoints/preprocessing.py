@@ -19,7 +19,8 @@ class Preprocessing:
     """Images in [−1, 1] -> a network's inputs, by a resize, a centre crop and a normalisation."""
 
     def __init__(self, processor: Any, channels: int) -> None:
-        self.processor, self.channels = processor, channels
+        self.processor = processor
+        self.channels = channels
 
     def __call__(self, x: Tensor) -> dict[str, Tensor]:
         x = x.mean(1, keepdim=True) if self.channels == 1 else x.expand(-1, 3, -1, -1)
@@ -30,7 +31,8 @@ class Preprocessing:
 
     def sizes(self, height: int, width: int) -> tuple[Size, Size]:
         """After the resize, and after the crop."""
-        processor, resized = self.processor, (height, width)
+        processor = self.processor
+        resized = (height, width)
         crop = processor.crop_size if processor.do_center_crop else None
         cropped = (crop.height, crop.width) if crop else None
         if processor.do_resize and (edge := processor.size.shortest_edge):
@@ -92,8 +94,10 @@ class _Patches(Preprocessing):
         return size, size
 
     def inputs(self, x: Tensor) -> dict[str, Tensor]:
-        side, slots = self.processor.patch_size, self.processor.max_num_patches
-        rows, columns = x.shape[2] // side, x.shape[3] // side
+        side = self.processor.patch_size
+        slots = self.processor.max_num_patches
+        rows = x.shape[2] // side
+        columns = x.shape[3] // side
         patches = x.reshape(len(x), -1, rows, side, columns, side).permute(0, 2, 4, 3, 5, 1)
         used = torch.arange(slots, device=x.device) < rows * columns
         return {

@@ -1,14 +1,15 @@
 """From what a user calls a model (a built-in name, a folder, a file or a hub id) to its parts."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from driftguide.backbones.autoencoder import not_a_denoiser
 from driftguide.checkpoints import hub
 from driftguide.checkpoints.diffusers_files import INDEX, is_pipeline, is_weights_file, pipeline_around
 from driftguide.checkpoints.diffusers_format import read_pipeline
+from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.specs import ClassifierSpec, HubReference
 from driftguide.checkpoints.stored import (
@@ -20,13 +21,12 @@ from driftguide.checkpoints.stored import (
     StoredClassifier,
     StoredDenoiser,
 )
+from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists, read_json
+from driftguide.support.files import exists
 
-Source = str | os.PathLike[str]
 BUILT_IN = ("cifar10", "fashion")
-_BUILT_IN_FOLDER = Path(__file__).parents[1] / "builtin"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
@@ -66,7 +66,7 @@ def locate(source: Source) -> Location:
             log.warning(f"Using the folder {path.absolute()}, not the built-in model of the same name.")
         return location
     if built_in:
-        return Location(_BUILT_IN_FOLDER / str(source).lower())
+        return Location(BUILT_IN_FOLDER / str(source).lower())
     if not present and isinstance(source, str) and (match := _hub_id(source)):
         return Location(*hub.download(match[1], match[2]))
     raise InputError(
@@ -86,21 +86,12 @@ def read_denoiser(
         raise not_a_denoiser(reference or folder)
     if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
         if (elsewhere := ClassifierSpec.read(folder / CLASSIFIER_SPEC).denoiser) is None:
-            raise InputError(f"{folder} has a classifier but no {DENOISER_SPEC}. Give it as --classifier.")
+            raise InputError(f"{folder} has a classifier but no {DENOISER_SPEC}. Give it as `classifier`.")
         folder, reference = hub.download(elsewhere.repository, elsewhere.revision)
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)
-    if reference == hub.CIFAR10:
-        denoiser = denoiser.described(**read_json(_BUILT_IN_FOLDER / "cifar10" / "measured.json"))
     return replace(denoiser, hub=reference)
-
-
-def not_a_denoiser(name: object) -> InputError:
-    return InputError(
-        f"{name} is a VAE: it makes an image in one step, so it has no denoiser to guide or build on. "
-        "Use a DDPM, which `driftguide train` makes without --family."
-    )
 
 
 def read_classifier(folder: Path) -> StoredClassifier | None:

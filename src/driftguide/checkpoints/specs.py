@@ -4,16 +4,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from driftguide.backbones.network import ProcessSpec
 from driftguide.data.pixels import ImageFormat
-from driftguide.diffusion.prediction import Target
-from driftguide.diffusion.schedule import ScheduleSpec
-from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import Qualities, Recommendations, SamplerName
+from driftguide.sampling.defaults import Recommendations
 from driftguide.support.records import Record, Versioned
 
 ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
@@ -31,27 +29,6 @@ class TrainingSummary(Record):
     step: int
     images_seen: int
     minutes: float
-
-
-class ProcessSpec(Versioned):
-    """What sampling needs to know of any denoiser."""
-
-    image: ImageFormat
-    schedule: ScheduleSpec
-    prediction: Target
-    classes: list[str] | None = None
-    """The labels of a class-conditional network."""
-    sampler: SamplerName | None = None
-    """The default sampler, if it is not the usual one."""
-    recommended: Recommendations = Field(default_factory=dict)
-    qualities: Qualities = Field(default_factory=dict)
-    spectrum: Spectrum | None = None
-
-    @model_validator(mode="after")
-    def _fits_the_spectrum(self) -> Self:
-        if self.spectrum and not self.spectrum.fits(self.image.shape):
-            raise ValueError("the spectrum is not one of such images")
-        return self
 
 
 class DenoiserSpec(ProcessSpec):
@@ -74,7 +51,7 @@ class ClassifierSpec(Versioned):
     """Where the denoiser is, if it is not in the same folder."""
     denoiser_digest: str | None = None
     """The weights whose features a feature head reads."""
-    sampler: SamplerName | None = None
+    sampler: str | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
     training: TrainingSummary | None = None

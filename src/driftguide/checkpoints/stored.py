@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from driftguide.aims.classifiers import NoiseAwareClassifier
+from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
+from driftguide.backbones.backbone import Backbone
+from driftguide.backbones.network import UNetBackbone
+from driftguide.checkpoints.measured import with_measurements
 from driftguide.checkpoints.specs import (
     AutoencoderSpec,
     ClassifierConfig,
@@ -21,37 +25,51 @@ from driftguide.data.limits import check_model_size
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier, ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifier, EncoderClassifierConfig
-from driftguide.networks.feature_head import FeatureHead
+from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.unet import UNet
+from driftguide.results import Accuracy, Facts, Json, Manifest
+from driftguide.sampling.defaults import Defaults
+from driftguide.support.declarations import given
+from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
+from driftguide.support.files import write_bytes
 from driftguide.support.records import Versioned
-from driftguide.support.tensors import digest, read_tensors, write_tensors
+from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
 
-DENOISER_SPEC, DENOISER_WEIGHTS = "denoiser.json", "denoiser.safetensors"
-CLASSIFIER_SPEC, CLASSIFIER_WEIGHTS = "classifier.json", "classifier.safetensors"
-AUTOENCODER_SPEC, AUTOENCODER_WEIGHTS = "autoencoder.json", "autoencoder.safetensors"
-SPECS = (DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC)
-WEIGHT_FILES = (DENOISER_WEIGHTS, CLASSIFIER_WEIGHTS, AUTOENCODER_WEIGHTS)
+PARTS = ("denoiser", "classifier", "autoencoder")
+DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC = SPECS = tuple(f"{part}.json" for part in PARTS)
+WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
+_CURVES = ("log.jsonl", "loss.png", "accuracy.png")
 N = TypeVar("N", bound=nn.Module)
 S = TypeVar("S", bound=Versioned)
 
 
 @dataclass(frozen=True)
 class Stored(Generic[S, N]):
-    FILES: ClassVar[tuple[str, str]]
+    PART: ClassVar[str]
+    """Its files are `PART.json` and `PART.safetensors`, and those of its run are in `PART-training`."""
     spec: S
     network: N
     folder: Path | None = field(default=None, kw_only=True)
     """Where it was read from."""
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return digest(self.network.state_dict())
+        return network_digest(self.network)
+
+    @property
+    def training_folder(self) -> Path | None:
+        return self.folder and self.folder / f"{self.PART}-training"
 
     def write(self, folder: Path) -> None:
+        """With the curves of its training, if it was read from a folder that has them."""
+        for curve in _CURVES if self.training_folder and self.folder != folder else ():
+            with suppress(OSError):
+                content = Path(self.training_folder or "", curve).read_bytes()
+                write_bytes(folder / f"{self.PART}-training" / curve, content)
+        write_tensors(folder / f"{self.PART}.safetensors", self.network.state_dict())
         # The description comes last: it is what makes a folder a model.
-        write_tensors(folder / self.FILES[1], self.network.state_dict())
-        self.spec.write(folder / self.FILES[0])
+        self.spec.write(folder / f"{self.PART}.json")
 
     def described(self, **changes: Any) -> Self:
         """The same network with those fields of its description changed."""
@@ -62,52 +80,107 @@ class Stored(Generic[S, N]):
         """Write over an earlier state of the same run, but keep the sampling defaults that were stored."""
         kept = {}
         with suppress(InputError):
-            kept = type(self.spec).read(folder / self.FILES[0]).model_dump(include={"recommended", "sampler"})
+            earlier = type(self.spec).read(folder / f"{self.PART}.json")
+            kept = earlier.model_dump(include={"recommended", "sampler", "qualities"})
         self.described(**kept).write(folder)
+
+    def _size_and_training(self) -> Json:
+        return {"parameters": parameter_count(self.network), **dict(dict(self.spec)["training"] or {})}
 
     @classmethod
     def _read(cls, folder: Path, kind: type[S], build: Callable[[Any], N]) -> Self:
-        spec, path = kind.read(folder / cls.FILES[0]), folder / cls.FILES[1]
-        return cls(
-            spec, with_weights(lambda: build(dict(spec)["network"]), read_tensors(path), path), folder=folder
-        )
+        spec = kind.read(folder / f"{cls.PART}.json")
+        path = folder / f"{cls.PART}.safetensors"
+        network = with_weights(lambda: build(dict(spec)["network"]), read_tensors(path), path)
+        return cls(spec, network, folder=folder)
 
 
 @dataclass(frozen=True)
 class StoredDenoiser(Stored[DenoiserSpec, UNet]):
-    FILES = DENOISER_SPEC, DENOISER_WEIGHTS
+    PART = "denoiser"
     hub: HubReference | None = None
 
     def __post_init__(self) -> None:
         check_model_size(self.spec.image.height, self.spec.image.width)
 
-    @property
-    def activations(self) -> int:
-        return self.spec.network.activations(self.spec.image.height, self.spec.image.width)
-
-    @property
-    def needs_labels(self) -> bool:
-        return bool(self.spec.classes) and not self.spec.network.null_label
-
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls._read(folder, DenoiserSpec, UNet)
 
+    def as_denoiser(self) -> Self:
+        return self
+
+    def backbone(self, device: torch.device, name: str) -> UNetBackbone:
+        spec, recommended = with_measurements(self.spec, self.network)
+        backbone = UNetBackbone(self.network, spec, device, name)
+        backbone.measured = replace(backbone.measured, recommended=recommended)
+        return backbone
+
+    def identity(self) -> Manifest:
+        return {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
+
+    def facts(self) -> Facts:
+        own = {"hub": self.hub and str(self.hub), "learned_variance": self.spec.network.learned_variance}
+        return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
+
 
 class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
-    FILES = CLASSIFIER_SPEC, CLASSIFIER_WEIGHTS
+    PART = "classifier"
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls._read(folder, ClassifierSpec, classifier_network)
 
+    def fitted_to(self, backbone: Backbone) -> NoiseAwareClassifier:
+        remedy = "Train one for this model with `driftguide train-classifier`."
+        if self.spec.image.shape != backbone.codec.image.shape:
+            raise InputError(
+                f"The classifier takes {self.spec.image} images, but the model makes {backbone.codec.image}. "
+                + remedy
+            )
+        network = self.network
+        if isinstance(network, FeatureHead):
+            unet = backbone.network
+            if not isinstance(unet, UNet) or network_digest(unet) != self.spec.denoiser_digest:
+                raise InputError(f"The classifier reads the features of another model's network. {remedy}")
+            network = FeatureClassifier(unet, network)
+        with torch.inference_mode(False):
+            network.to(backbone.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        defaults = Defaults(
+            "the classifier's file",
+            given({"sampler": self.spec.sampler}),
+            self.spec.recommended,
+            ignores_qualities=isinstance(network, FeatureClassifier),
+        )
+        return NoiseAwareClassifier(self.spec.classes, defaults, network)
+
+    def facts(self) -> Facts:
+        classifier = {"kind": self.spec.network.kind} | self._size_and_training()
+        return {
+            "classifier": classifier,
+            "accuracy_by_noise": cast(list[Accuracy], self.spec.accuracy_by_noise),
+        }
+
 
 class StoredAutoencoder(Stored[AutoencoderSpec, Autoencoder]):
-    FILES = AUTOENCODER_SPEC, AUTOENCODER_WEIGHTS
+    PART = "autoencoder"
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls._read(folder, AutoencoderSpec, autoencoder_network)
+
+    def as_denoiser(self) -> NoReturn:
+        raise not_a_denoiser(self.folder)
+
+    def backbone(self, device: torch.device, name: str) -> AutoencoderBackbone:
+        return AutoencoderBackbone(self.network, self.spec.image, device, name)
+
+    def identity(self) -> Manifest:
+        return {"family": self.spec.network.family, "digest": self.digest}
+
+    def facts(self) -> Facts:
+        autoencoder = {"latents": self.spec.network.latents} | self._size_and_training()
+        return {"family": self.spec.network.family, "autoencoder": autoencoder}
 
 
 def classifier_network(config: ClassifierConfig) -> nn.Module:

@@ -1,29 +1,26 @@
 """A network of the user's own, described so that it can stand in for a stored denoiser."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from driftguide.backbones.network import NetworkBackbone, ProcessSpec
 from driftguide.checkpoints.diffusers_schedulers import process_of
-from driftguide.checkpoints.specs import ProcessSpec
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import Schedule, ScheduleSpec
+from driftguide.results import Facts, Manifest
+from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
-from driftguide.support.tensors import digest
-
-# A foreign network's width is unknown. This is a usual one, from which the batch size follows.
-_ASSUMED_WIDTH = 128
+from driftguide.support.tensors import parameter_count
 
 
 @dataclass(frozen=True)
 class WrappedDenoiser:
     spec: ProcessSpec
     network: nn.Module
-    hub: None = None
-    needs_labels: bool = False
+    training_folder: None = None
 
     @classmethod
     def of(
@@ -47,13 +44,18 @@ class WrappedDenoiser:
         values["image"] = dict(zip(("channels", "height", "width"), shape, strict=True))
         return cls(ProcessSpec.parse(values, "The wrapped model"), _Adapter(module).eval())
 
-    @property
-    def activations(self) -> int:
-        return _ASSUMED_WIDTH * self.spec.image.height * self.spec.image.width
+    def as_denoiser(self) -> NoReturn:
+        raise InputError("A wrapped network is code, and a model folder holds none. Save it with torch.")
 
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.network.state_dict())
+    def backbone(self, device: torch.device, name: str) -> NetworkBackbone:
+        return NetworkBackbone(self.network, self.spec, device, name)
+
+    def identity(self) -> Manifest:
+        return {"hub": None, "denoiser_digest": network_digest(self.network)}
+
+    def facts(self) -> Facts:
+        own = {"hub": None, "parameters": parameter_count(self.network)}
+        return {"family": "ddpm", "denoiser": self.spec.facts() | own}
 
 
 class _Adapter(nn.Module):

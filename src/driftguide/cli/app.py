@@ -1,25 +1,22 @@
 """The program: its commands, and the one place where errors become messages and exit codes."""
 
+import io
 import logging
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-import driftguide
-from driftguide.cli import options
-from driftguide.cli.convert import convert
-from driftguide.cli.edit import edit
-from driftguide.cli.explain import explain
+from driftguide.cli import commands, summaries
+from driftguide.cli.flags import ALL_FLAGS, command
 from driftguide.cli.help import SectionedCommand, SectionedGroup
-from driftguide.cli.measure import evaluate, likelihood, tune
-from driftguide.cli.output import Notices, plain, present
-from driftguide.cli.sample import sample
+from driftguide.cli.output import plain
 from driftguide.cli.studio import studio
-from driftguide.cli.train import distil, train, train_classifier
 from driftguide.support.console import log, speaks
-from driftguide.support.errors import DriftguideError
+from driftguide.support.declarations import in_terms_of
+from driftguide.support.errors import DriftguideError, out_of_memory
+from driftguide.support.version import __version__
 
 app = typer.Typer(
     cls=SectionedGroup,
@@ -32,7 +29,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"driftguide {driftguide.__version__}")
+        print(f"driftguide {__version__}")
         raise typer.Exit
 
 
@@ -45,40 +42,55 @@ def _start(
     """Steer diffusion models: DDPM with classifier guidance."""
 
 
-def inspect(
-    path: Annotated[str, typer.Argument(help="A data set or a model.")],
-    prefix_labels: options.PrefixLabels = False,
-    label_column: options.LabelColumn = None,
-    class_names: options.ClassNames = None,
-    as_json: options.Json = False,
-) -> None:
-    """Say what a data set or a model is."""
-    from driftguide.cli.tables import show_facts
-
-    facts = driftguide.inspect(path, **options.reading_options(prefix_labels, label_column, class_names))
-    present(facts, as_json, show_facts)
-
-
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Make images": [sample, edit, studio],
-    "Make models": [train, train_classifier, distil, convert],
-    "Understand them": [inspect, evaluate, likelihood, tune, explain],
+COMMANDS = {
+    "Make images": {
+        "sample": command(commands.sample, summaries.samples),
+        "edit": command(commands.edit, summaries.edits),
+        "studio": command(studio),
+    },
+    "Make models": {
+        "train": command(commands.train, summaries.training),
+        "train-classifier": command(commands.train_classifier, summaries.training),
+        "distil": command(commands.distil, summaries.training),
+        "convert": command(commands.convert, summaries.conversion),
+    },
+    "Understand them": {
+        "inspect": command(commands.inspect, summaries.facts),
+        "eval": command(commands.evaluate, summaries.evaluation),
+        "likelihood": command(commands.likelihood, summaries.bound),
+        "tune": command(commands.tune, summaries.sweep),
+        "explain": command(commands.explain, summaries.explanation),
+    },
 }
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command("eval" if command is evaluate else None, cls=SectionedCommand, rich_help_panel=panel)(
-            command
-        )
+for section, functions in COMMANDS.items():
+    for name, function in functions.items():
+        app.command(name, cls=SectionedCommand, rich_help_panel=section)(function)
+
+
+def _tell(message: object) -> None:
+    # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.
+    print(plain(in_terms_of(ALL_FLAGS, message)), file=sys.stderr)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # A closed terminal must not end a run that is saving.
+            _tell(record.getMessage())
 
 
 def main(arguments: list[str] | None = None) -> None:
-    notices = Notices()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a code page that lacks most characters, and class names can hold any.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    notices = _Notices()
     log.addHandler(notices)
     log.setLevel(logging.INFO if speaks() else logging.ERROR)
     try:
-        app(arguments, prog_name="driftguide")
+        with out_of_memory("this job. Make it smaller, or close other programs"):
+            app(arguments, prog_name="driftguide")
     except DriftguideError as error:
-        print(plain(error), file=sys.stderr)
+        with suppress(OSError):
+            _tell(error)
         sys.exit(error.exit_code)
     finally:
         log.removeHandler(notices)

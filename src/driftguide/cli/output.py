@@ -1,9 +1,7 @@
 """Results go to stdout, as JSON or for people. Notices go to stderr."""
 
 import json
-import logging
 import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,12 +14,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def plain(text: object) -> str:
     """File and class names must not be able to send commands to the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
-
-
-class Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.
-        print(plain(record.getMessage()), file=sys.stderr)
 
 
 def present(result: Result, as_json: bool, for_people: Callable[[Result], None]) -> None:

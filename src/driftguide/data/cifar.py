@@ -56,7 +56,8 @@ def _records(content: bytes, label_bytes: int) -> tuple[bytes, NDArray[Any]]:
 
 def _batch(content: bytes, name: str) -> tuple[bytes, NDArray[Any]]:
     batch = _unpickle(content, name)
-    data, numbers = batch.get("data"), batch.get("labels", batch.get("fine_labels"))
+    data = batch.get("data")
+    numbers = batch.get("labels", batch.get("fine_labels"))
     if not isinstance(data, _Inert) or not isinstance(numbers, list | _Inert):
         raise ValueError("it has no array 'data' with a list of 'labels'")
     if isinstance(numbers, list):

@@ -124,8 +124,8 @@ def _read_containers(tree: Tree, names: Sequence[str], options: LabelOptions) ->
         parts = (read_idx if is_idx(names[0]) else read_cifar if is_cifar(names[0]) else read_numpy)(
             tree, names
         )
-    asked = {"--prefix-labels": options.prefixes, "--labels-from": options.source}
-    asked["--label-column"] = not is_parquet(names[0]) and options.column
+    asked = {"`prefix_labels`": options.prefixes, "`labels_from`": options.source}
+    asked["`label_column`"] = not is_parquet(names[0]) and options.column
     unusable = [flag for flag, value in asked.items() if value]
 
     def refuse() -> Labels:

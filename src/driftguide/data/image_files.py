@@ -77,7 +77,7 @@ def _candidates(tree: Tree, images: Sequence[str]) -> list[str]:
 
 
 def _chosen_files(tree: Tree, source: str | None) -> list[str]:
-    """The files that `--labels-from` names. One name may stand for a file in each split's folder."""
+    """The files that `labels_from` names. One name may stand for a file in each split's folder."""
     if source is None or source == FOLDERS:
         return []
     if source in tree:
@@ -122,13 +122,13 @@ def _labels(
             found = chosen[0] in tree or exists(options.source)
             problem = "has no column that names the images" if found else "does not exist"
             others = listing([FOLDERS, *(table.name for table in tables)], 10)
-            raise InputError(f"{options.source} {problem}. --labels-from can be: {others}.")
+            raise InputError(f"{options.source} {problem}. `labels_from` can be: {others}.")
         tables = [table for table in tables if table.name in chosen]
     elif not tables and len(set(folders.values) - {None}) < 2:
         for name in tree.names:
             if name.lower().endswith(CSV_SUFFIXES) and LabelTable(name).is_called_labels:
                 raise InputError(
                     f"{tree.describe(name)} has no column that names the images beside it. Correct it, or "
-                    "give --labels-from folders to do without it."
+                    "give `labels_from` folders to do without it."
                 )
     return LabelSources(names, folders, options).labels(tables)

@@ -142,9 +142,9 @@ class ImageSet:
     def random_order(self, seed: int) -> NDArray[Any]:
         return generator(seed, 0, Stream.SUBSET).permutation(len(self))
 
-    def at_random(self, most: int, seed: int) -> "ImageSet":
-        """All images if there are at most `most`, and else the first of `random_order`."""
-        return self if len(self) <= most else self.subset(self.random_order(seed)[:most])
+    def at_random(self, limit: int, seed: int) -> "ImageSet":
+        """All images if there are at most `limit`, and else the first of `random_order`."""
+        return self if len(self) <= limit else self.subset(self.random_order(seed)[:limit])
 
     def with_classes(self, names: Sequence[str]) -> "ImageSet":
         """Number the labels by their place in `names`. Images of other classes lose their label."""
@@ -191,7 +191,8 @@ class ImageSet:
         """Store the resized images in a temporary file, so that training does not resize every epoch."""
         if self.stored_sizes == {self.format.shape[1:]}:
             return self
-        spool, deep = Spool(), self.format.intensity != EIGHT_BIT
+        spool = Spool()
+        deep = self.format.intensity != EIGHT_BIT
         low, high = self.format.intensity
         with progress_bar("Resizing", len(self)) as advance:
             for image, _ in self:
@@ -207,7 +208,8 @@ class ImageSet:
             spool, np.dtype(np.float32 if deep else np.uint8), (len(self), height, width, channels)
         )
         rows = self.rows.copy()
-        rows["source"], rows["index"] = 0, np.arange(len(self))
+        rows["source"] = 0
+        rows["index"] = np.arange(len(self))
         return replace(
             self,
             sources=[ArrayImages("resized", array)],

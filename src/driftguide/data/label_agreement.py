@@ -13,7 +13,7 @@ FOLDERS = "folders"
 @dataclass(frozen=True)
 class Source:
     name: str
-    """What `--labels-from` calls it."""
+    """What `labels_from` calls it."""
     labels: dict[int, str]
     """By the image's place in the list of images."""
     key: Callable[[str], Hashable]
@@ -76,5 +76,5 @@ def merge(sources: Sequence[Source], images: Sequence[str]) -> Source:
 def _conflict(first: Source, second: Source, problem: str) -> InputError:
     return InputError(
         f"The labels of {first} and of {second} {problem}. "
-        f"Choose with --labels-from {first.name} or --labels-from {second.name}."
+        f"Choose with `labels_from` {first.name} or `labels_from` {second.name}."
     )

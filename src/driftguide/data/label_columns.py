@@ -39,7 +39,8 @@ def table_splits(table: LabelTable) -> dict[int, str]:
 
 def _splits_in(table: LabelTable, column: Column) -> dict[str, str]:
     """The split that each value stands for, if this is a column of splits."""
-    values, heading = set(column.cells) - {""}, fold(column.heading)
+    values = set(column.cells) - {""}
+    heading = fold(column.heading)
     celeba = heading == "partition" or (not heading and "partition" in table.name_words)
     if celeba and values <= _NUMBERED_PARTITIONS.keys():
         return _NUMBERED_PARTITIONS

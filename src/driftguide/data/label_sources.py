@@ -80,7 +80,7 @@ class LabelSources:
                 f"{table.name} {table.trouble or 'has ' + _shown(table.columns)}" for table in tables
             ]
             shown = "; ".join(described[:5]) or "no table names the images"
-            raise InputError(f"There is no column '{asked}': {shown}. Correct or drop --label-column.")
+            raise InputError(f"There is no column '{asked}': {shown}. Correct or drop `label_column`.")
         # A number is meant for the tables that give no other way to choose.
         return [(table, column) for table, column in found if not column.heading] or found
 
@@ -129,12 +129,12 @@ class LabelSources:
         classes = sorted(self._folders.classes)
         reading = f"the classes {listing(classes, 5)}" if classes else "no labels"
         problem = f"could have its labels in any of: {_shown(columns or table.columns)}"
-        remedy = "Choose with --label-column"
+        remedy = "Choose with `label_column`"
         if table.trouble or not table.columns:
             problem = table.trouble or "only lists images"
             remedy = "Save it as a CSV file with the columns file and label"
         return InputError(
-            f"{table.name} {problem}. {remedy}, or give --labels-from folders, which gives {reading}."
+            f"{table.name} {problem}. {remedy}, or give `labels_from` folders, which gives {reading}."
         )
 
     def _sources(self, choices: Sequence[_Choice]) -> list[Source]:
@@ -143,7 +143,7 @@ class LabelSources:
         marks = missing_marks(values, {*self._folders.classes, *self._options.class_names})
         if marks - {""}:
             shown = listing([f"'{mark}'" for mark in sorted(marks - {""})])
-            log.warning(f"Read {shown} as no label. To keep such a class, list all classes in --class-names.")
+            log.warning(f"Read {shown} as no label. To keep such a class, list all classes in `class_names`.")
         return [source for table, column in choices if (source := self._source(table, column, marks)).labels]
 
     def _source(self, table: LabelTable, column: Column, marks: set[str]) -> Source:
@@ -162,7 +162,7 @@ class LabelSources:
             if label not in marks and self._key(labels.setdefault(image, label)) != self._key(label):
                 raise InputError(
                     f"{table.name}, row {line}: {self._images[image]} is labelled both '{labels[image]}' and "
-                    f"'{label}'. Keep one label for each image, or choose other labels with --labels-from."
+                    f"'{label}'. Keep one label for each image, or choose other labels with `labels_from`."
                 )
         if missing := table.missing:
             log.warning(
@@ -188,7 +188,7 @@ def _groups_images(column: Column) -> bool:
 
 def _pass_over(table: LabelTable) -> None:
     if table.columns or table.trouble:
-        log.warning(f"Took no labels from {table.name}. If it has them, choose with --label-column.")
+        log.warning(f"Took no labels from {table.name}. If it has them, choose with `label_column`.")
 
 
 def _shown(columns: Sequence[Column]) -> str:

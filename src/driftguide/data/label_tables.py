@@ -166,7 +166,10 @@ def _file_scores(rows: Sequence[Row], name: str, finder: ImageFinder) -> Counter
 def _table(
     name: str, header: Row, body: list[tuple[int, Row]], file_column: int, finder: ImageFinder
 ) -> LabelTable | None:
-    images, lines, rows, missing = [], [], [], []
+    images = []
+    lines = []
+    rows = []
+    missing = []
     trouble = None
     for line, row in body:
         found = finder.find(row[file_column], name, row)

@@ -136,7 +136,7 @@ def number_classes(
         spelling.setdefault(keys[name], unicodedata.normalize("NFC", name).strip())
     if merged := [name for name in counts if name.strip() != spelling[keys[name]]]:
         pairs = [f"'{name}' as '{spelling[keys[name]]}'" for name in merged]
-        remedy = " --case-sensitive keeps letter cases apart." if differ_only_in_case(counts) else ""
+        remedy = " `case_sensitive` keeps letter cases apart." if differ_only_in_case(counts) else ""
         log.warning(f"Read class names that differ only in their spelling as one: {listing(pairs)}.{remedy}")
     first = list(dict.fromkeys(keys[name] for name in listed))
     rest = sorted(spelling.keys() - set(first), key=lambda key: _sort_key(spelling[key]))
@@ -161,7 +161,7 @@ def name_numbers(labels: Sequence[str | None], names: Sequence[str]) -> Sequence
             return labels
         raise InputError(
             f"{len(names)} class names stand for the labels 0 to {len(names) - 1}, but the data has the "
-            f"label '{unnamed[0]}'. Give --class-names one name for each number, in order, or drop it."
+            f"label '{unnamed[0]}'. Give `class_names` one name for each number, in order, or drop it."
         )
     table = {label: by_number[name_key(label)] for label in distinct}
     return [None if label is None else table[label] for label in labels]

@@ -63,7 +63,7 @@ def prefix_label(name: str) -> str:
     stem = PurePosixPath(name).stem
     match = re.match(r"(.+?)[_.\- ]+\(?\d", stem) or re.match(r"(.+?)_", stem)
     if match is None:
-        raise InputError(f"{name} has no class prefix. Name files like cat_12.png, or drop --prefix-labels.")
+        raise InputError(f"{name} has no class prefix. Name files like cat_12.png, or drop `prefix_labels`.")
     return match[1]
 
 

@@ -16,14 +16,18 @@ class NpzWriter:
     """Images wait in a temporary file, so that memory does not grow with their number."""
 
     def __init__(self, class_names: Sequence[str], peak: int) -> None:
-        self._names, self._peak = list(class_names), peak
-        self._spool, self._batches, self._count = Spool(), 0, 0
+        self._names = list(class_names)
+        self._peak = peak
+        self._spool = Spool()
+        self._batches = 0
+        self._count = 0
         self._labels: list[int] = []
 
     def add(self, images: Tensor, classes: Sequence[str | None]) -> None:
         pixels = np.stack([quantise(image, self._peak) for image in images])
         self._spool.append(pixels.tobytes())
-        self._batches, self._count = self._batches + 1, self._count + len(pixels)
+        self._batches = self._batches + 1
+        self._count = self._count + len(pixels)
         shape = (self._count, *pixels.shape[1:])
         self._header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": shape}
         self._labels += [self._names.index(name) for name in classes if name is not None]

@@ -116,8 +116,13 @@ def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[
         used.update(partners)
         read_labels = partial(_labels, tree, partners, name, len(images), classes)
         yield Part(images, [split_of_file(f"{outer_name}/{name}")] * len(images), read_labels)
-    if unused := [_key(name) for name in names if name not in used]:
+    if unused := [_key(name) for name in names if name not in used and not _is_statistic(name)]:
         log.warning(f"Ignored arrays that are not named as images or as their labels: {listing(unused)}.")
+
+
+def _is_statistic(name: str) -> bool:
+    """`eval` reads these."""
+    return _key(name).partition("_")[0] in ("mu", "sigma")
 
 
 def _labels(tree: Tree, names: Sequence[str], images: str, count: int, classes: Sequence[str]) -> Labels:

@@ -1,4 +1,4 @@
-"""The files that driftguide itself wrote among a user's data, as happens with `--out` inside it."""
+"""The files that driftguide itself wrote among a user's data, as happens with an output folder inside it."""
 
 import json
 import posixpath

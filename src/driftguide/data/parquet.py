@@ -27,7 +27,8 @@ def is_parquet(name: str) -> bool:
 
 def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = None) -> Iterator[Part]:
     for name in names:
-        title, packed = tree.describe(name), tree.size(name, packed=True)
+        title = tree.describe(name)
+        packed = tree.size(name, packed=True)
         with reading(title, "Parquet"), tree.open(name) as file:
             table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             groups = map(table.metadata.row_group, range(table.num_row_groups))
@@ -94,7 +95,7 @@ def _label_column(
     found = found or list(class_lists)
     if len(found) > 1:
         raise InputError(
-            f"{title} could have its labels in any of: {listing(found)}. Choose with --label-column."
+            f"{title} could have its labels in any of: {listing(found)}. Choose with `label_column`."
         )
     return found[0] if found else None
 

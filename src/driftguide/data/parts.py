@@ -41,7 +41,8 @@ class Survey:
 
     def note_values(self, pixels: Pixels) -> None:
         kind = "byte" if pixels.dtype == np.uint8 else "float" if pixels.dtype.kind == "f" else "integer"
-        low, high = float(pixels.min()), float(pixels.max())
+        low = float(pixels.min())
+        high = float(pixels.max())
         if not math.isfinite(high - low):
             raise ValueError("it holds NaN or infinity; replace those values")
         seen = self.extremes.get(kind, (low, high))

@@ -48,7 +48,8 @@ def flatten(pixels: Pixels) -> Pixels:
         raise ValueError(
             f"it has {pixels.shape[2]} channels of {pixels.dtype}; save RGBA as uint8, or as RGB"
         )
-    colour, alpha = pixels[..., :-1], pixels[..., -1]
+    colour = pixels[..., :-1]
+    alpha = pixels[..., -1]
     peak = np.iinfo(pixels.dtype).max
     if alpha.min() == peak:
         return colour
@@ -66,8 +67,10 @@ def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) ->
     """A CHW tensor in [−1, 1]: crop the centre to the target's proportions, then resize."""
     height, width = pixels.shape[:2]
     zoom = min(height / target.height, width / target.width)
-    rows, columns = max(1, round(target.height * zoom)), max(1, round(target.width * zoom))
-    top, left = (height - rows) // 2, (width - columns) // 2
+    rows = max(1, round(target.height * zoom))
+    columns = max(1, round(target.width * zoom))
+    top = (height - rows) // 2
+    left = (width - columns) // 2
     cropped = pixels[top : top + rows, left : left + columns].astype(np.float32).transpose(2, 0, 1)
     if len(cropped) > target.channels:
         red, green, blue = cropped

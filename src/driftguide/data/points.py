@@ -120,7 +120,8 @@ def _known_headings(row: Row) -> int:
 def _is_numbered_header(rows: Sequence[Row]) -> bool:
     """pandas heads unnamed columns 0, 1 and so on. Among whole numbers, that could be a point."""
     cells = list(dropwhile(lambda cell: not cell, rows[0]))
-    start, numbers = len(rows[0]) - len(cells), [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    start = len(rows[0]) - len(cells)
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
     if len(rows) < 2 or numbers != list(map(str, range(len(numbers)))) or cells[:2] != ["0", "1"]:
         return False
     whole = all(cell.lstrip("-").isdecimal() for row in rows[1:] for cell in row[start : start + 2])

@@ -96,7 +96,7 @@ def read_images(
 def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
     from_a_table = options.column is not None or options.source not in (None, FOLDERS)
     if [options.prefixes, options.source == FOLDERS, from_a_table].count(True) > 1:
-        raise InputError("Labels come from --prefix-labels, --labels-from folders or a table. Choose one.")
+        raise InputError("Labels come from `prefix_labels`, `labels_from` folders or a table. Choose one.")
     each = [part.read_labels() for part in parts]
     values = [label for labels in each for label in labels.values]
     case_sensitive = options.case_sensitive or any(labels.case_sensitive for labels in each)
@@ -130,7 +130,7 @@ def _choose_format(survey: Survey, size: Size | None) -> ImageFormat:
     if size is None and len(survey.sizes) > 1:
         size = statistics.median_low(min(stored) for stored in survey.sizes.elements())
         shown = listing([f"{height}×{width}" for (height, width), _ in survey.sizes.most_common()], 5)
-        log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}. See --size.")
+        log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}. See `size`.")
     height, width = (
         (size, size) if isinstance(size, int) else next(iter(survey.sizes)) if size is None else size
     )

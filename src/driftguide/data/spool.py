@@ -40,7 +40,8 @@ class Spool:
         return self._ends[-1]
 
     def __getitem__(self, index: int) -> bytes:
-        start, end = self._ends[index], self._ends[index + 1]
+        start = self._ends[index]
+        end = self._ends[index + 1]
         return np.memmap(self.file, np.uint8, "r", start, end - start).tobytes() if end > start else b""
 
 
@@ -59,7 +60,8 @@ class DiskArray:
         cls, stream: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...], order: Literal["C", "F"] = "C"
     ) -> "DiskArray":
         """Copy the array that `stream` is about to give, and no more than that."""
-        spool, size = Spool(), math.prod(shape) * dtype.itemsize
+        spool = Spool()
+        size = math.prod(shape) * dtype.itemsize
         while spool.size < size:
             if not (chunk := stream.read(min(_CHUNK_BYTES, size - spool.size))):
                 raise EOFError(f"it ends after {spool.size:,} of {size:,} bytes")

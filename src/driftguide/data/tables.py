@@ -29,9 +29,9 @@ def table_text(tree: Tree, table: str, max_bytes: int = MAX_FILE_BYTES) -> str:
     return str(min(readings, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
-def split_rows(text: str, separator: str, most: int | None = None) -> list[Row]:
+def split_rows(text: str, separator: str, limit: int | None = None) -> list[Row]:
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in islice(lines, most)]
+    return [[cell.strip() for cell in row] for row in islice(lines, limit)]
 
 
 def whole_number(cell: str) -> str:

@@ -39,7 +39,9 @@ class Tree:
     """`names` are sorted, relative, with forward slashes. Hidden files and system litter are left out."""
 
     def __init__(self, root: Path, members: dict[str, str], archive: zipfile.ZipFile | None = None) -> None:
-        self.root, self._members, self._archive = root, members, archive
+        self.root = root
+        self._members = members
+        self._archive = archive
         self.names = sorted(members)
 
     @classmethod

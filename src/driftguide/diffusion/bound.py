@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from driftguide.diffusion.process import Gaussian, Transition, posterior
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 
 
 def gaussian_kl(first: Gaussian, second: Gaussian) -> Tensor:
@@ -18,7 +18,7 @@ def gaussian_kl(first: Gaussian, second: Gaussian) -> Tensor:
 
 def prior_bits(x0: Tensor, last: Level) -> Tensor:
     """KL(q(x_T | x_0) ‖ N(0, I))."""
-    reached = Gaussian(spread(last.alpha, x0) * x0, spread(torch.log1p(-last.alpha_bar), x0))
+    reached = Gaussian(broadcast(last.alpha, x0) * x0, broadcast(torch.log1p(-last.alpha_bar), x0))
     return _bits(gaussian_kl(reached, Gaussian(x0.new_zeros(()), x0.new_zeros(()))))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driftguide.diffusion.prediction import Prediction
-from driftguide.diffusion.schedule import CLEAN, Level, spread
+from driftguide.diffusion.schedule import CLEAN, Level, broadcast
 from driftguide.support.errors import InputError
 
 
@@ -73,7 +73,7 @@ class GaussianMixture:
         components = torch.multinomial(self.weights, n, replacement=True, generator=rng)
         means = self.means[components]
         noise = torch.randn(means.shape, dtype=means.dtype, generator=rng)
-        return means + spread(self.stds[components], means) * noise, self.labels[components]
+        return means + broadcast(self.stds[components], means) * noise, self.labels[components]
 
     def _offsets_and_variances(self, x: Tensor, level: Level) -> tuple[Tensor, Tensor]:
         alpha_bar = level.alpha_bar.reshape(-1, 1)

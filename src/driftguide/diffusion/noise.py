@@ -4,7 +4,7 @@ An image therefore does not depend on its batch or its process, and a resumed ru
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -49,6 +49,7 @@ class Noise:
     shape: Sequence[int]
     stream: Stream = Stream.SAMPLING
     device: torch.device | None = None
+    first_step: int = 0
 
     def start(self) -> Tensor:
         """The first draw, which is x_T when sampling."""
@@ -56,7 +57,11 @@ class Noise:
 
     def __call__(self, step: int) -> Tensor:
         """The draw for a sampler's step, counted from 0."""
-        return self._draw(step + 1)
+        return self._draw(self.first_step + step + 1)
+
+    def after(self, steps: int) -> "Noise":
+        """The noise for a sampler that takes over once that many steps are done."""
+        return replace(self, first_step=self.first_step + steps)
 
     def _draw(self, counter: int) -> Tensor:
         draws = np.empty((len(self.indices), *self.shape), dtype=np.float32)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from torch import Tensor
 
 from driftguide.diffusion.process import Variance
-from driftguide.diffusion.schedule import Level, onto, spread
+from driftguide.diffusion.schedule import Level, broadcast, onto
 from driftguide.support.errors import InputError, check_choice
 
 Target = Literal["epsilon", "x0", "v"]
@@ -33,7 +33,7 @@ class Prediction:
         """The score form, ε̂ = ε − σ·s·g, written for x_0: it moves by σ²/α·s·g."""
         if self.gradient is None:
             return self.x0
-        return self.x0 + spread(level.sigma.square() / level.alpha, self.x0) * self.gradient
+        return self.x0 + broadcast(level.sigma.square() / level.alpha, self.x0) * self.gradient
 
     def choose_variance(self, asked: Variance | None, fixed: Variance) -> Tensor | str:
         """What `reverse_kernel` takes: the variance asked for, or else the learned one, or else `fixed`."""
@@ -53,18 +53,19 @@ Network = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 def noise_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
     """ε = (x_t − α·x_0) / σ."""
-    return (x - spread(level.alpha, x) * x0) / spread(level.sigma, x)
+    return (x - broadcast(level.alpha, x) * x0) / broadcast(level.sigma, x)
 
 
 def score_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
     """∇ log p(x_t) = −ε / σ."""
-    return -noise_from(x0, x, level) / spread(level.sigma, x)
+    return -noise_from(x0, x, level) / broadcast(level.sigma, x)
 
 
 def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
     """The clean data that a network's `output` stands for."""
     check_choice("target", target, get_args(Target))
-    alpha, sigma = spread(level.alpha, x), spread(level.sigma, x)
+    alpha = broadcast(level.alpha, x)
+    sigma = broadcast(level.sigma, x)
     if target == "epsilon":
         return (x - sigma * output) / alpha
     return alpha * x - sigma * output if target == "v" else output
@@ -74,7 +75,7 @@ def training_target(target: Target, x0: Tensor, noise: Tensor, level: Level) -> 
     """What a network should output: ε, x_0, or v = α·ε − σ·x_0 (Salimans and Ho 2022)."""
     check_choice("target", target, get_args(Target))
     if target == "v":
-        return spread(level.alpha, x0) * noise - spread(level.sigma, x0) * x0
+        return broadcast(level.alpha, x0) * noise - broadcast(level.sigma, x0) * x0
     return noise if target == "epsilon" else x0
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from driftguide.diffusion.schedule import Level, Schedule, spread
+from driftguide.diffusion.schedule import Level, Schedule, broadcast
 
 Variance = Literal["small", "large", "learned"]
 
@@ -71,12 +71,12 @@ class Transition:
 
 def forward_step(x: Tensor, step: Transition, noise: Tensor) -> Tensor:
     """A draw from q(x_t | x_s) = N(√(1 − β)·x_s, β)."""
-    return spread((1 - step.beta).sqrt(), x) * x + spread(step.beta.sqrt(), x) * noise
+    return broadcast((1 - step.beta).sqrt(), x) * x + broadcast(step.beta.sqrt(), x) * noise
 
 
 def diffuse(x0: Tensor, level: Level, noise: Tensor) -> Tensor:
     """A draw from q(x_t | x_0) in closed form: α·x_0 + σ·ε."""
-    return spread(level.alpha, x0) * x0 + spread(level.sigma, x0) * noise
+    return broadcast(level.alpha, x0) * x0 + broadcast(level.sigma, x0) * noise
 
 
 def posterior(x0: Tensor, x: Tensor, step: Transition) -> Gaussian:
@@ -84,8 +84,8 @@ def posterior(x0: Tensor, x: Tensor, step: Transition) -> Gaussian:
     noise_variance = 1 - step.noisier.alpha_bar
     x0_weight = step.cleaner.alpha * step.beta / noise_variance
     x_weight = (1 - step.beta).sqrt() * (1 - step.cleaner.alpha_bar) / noise_variance
-    mean = spread(x0_weight, x) * x0 + spread(x_weight, x) * x
-    return Gaussian(mean, spread(step.small_variance.log(), x))
+    mean = broadcast(x0_weight, x) * x0 + broadcast(x_weight, x) * x
+    return Gaussian(mean, broadcast(step.small_variance.log(), x))
 
 
 def reverse_kernel(x0: Tensor, x: Tensor, step: Transition, variance: Tensor | str = "small") -> Gaussian:
@@ -95,5 +95,5 @@ def reverse_kernel(x0: Tensor, x: Tensor, step: Transition, variance: Tensor | s
     """
     mean, log_small = posterior(x0, x, step)
     if isinstance(variance, Tensor):
-        return Gaussian(mean, variance * spread(step.beta.log(), x) + (1 - variance) * log_small)
-    return Gaussian(mean, {"small": log_small, "large": spread(step.large_variance.log(), x)}[variance])
+        return Gaussian(mean, variance * broadcast(step.beta.log(), x) + (1 - variance) * log_small)
+    return Gaussian(mean, {"small": log_small, "large": broadcast(step.large_variance.log(), x)}[variance])

@@ -11,9 +11,9 @@ from torch import Tensor
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
-MOST_TIMESTEPS = 100_000
+MAX_TIMESTEPS = 100_000
 # Sampling starts from N(0, I), which is wrong if the last level keeps more of the signal than this.
-MOST_FINAL_ALPHA_BAR = 0.01
+MAX_FINAL_ALPHA_BAR = 0.01
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def onto(values: Tensor, device: torch.device) -> Tensor:
     return torch.full((), values.item(), dtype=values.dtype, device=device)
 
 
-def spread(coefficient: Tensor, like: Tensor) -> Tensor:
+def broadcast(coefficient: Tensor, like: Tensor) -> Tensor:
     """Make a coefficient, shared or per sample, ready to multiply `like`."""
     coefficient = coefficient.to(like.dtype)
     if coefficient.ndim == 0:
@@ -73,10 +73,10 @@ class Schedule:
         if not ((self.betas > 0) & (self.betas < 1)).all():
             raise InputError("Every beta of a schedule must lie strictly between 0 and 1.")
         self.alpha_bars = (1 - self.betas).cumprod(0)
-        if not 0 < self.alpha_bars[-1] <= MOST_FINAL_ALPHA_BAR:
+        if not 0 < self.alpha_bars[-1] <= MAX_FINAL_ALPHA_BAR:
             raise InputError(
                 f"The schedule ends at alpha-bar {self.alpha_bars[-1]:.3g}, but must end near pure noise "
-                f"(above 0, at most {MOST_FINAL_ALPHA_BAR}). Change the number of timesteps or the betas."
+                f"(above 0, at most {MAX_FINAL_ALPHA_BAR}). Change the number of timesteps or the betas."
             )
 
     @classmethod
@@ -132,5 +132,5 @@ class ScheduleSpec(Record):
 
 
 def _check_length(timesteps: int) -> None:
-    if not 2 <= timesteps <= MOST_TIMESTEPS:
-        raise InputError(f"A schedule needs 2 to {MOST_TIMESTEPS:,} timesteps, not {timesteps}.")
+    if not 2 <= timesteps <= MAX_TIMESTEPS:
+        raise InputError(f"A schedule needs 2 to {MAX_TIMESTEPS:,} timesteps, not {timesteps}.")

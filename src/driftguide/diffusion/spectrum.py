@@ -15,8 +15,8 @@ from driftguide.diffusion.prediction import Prediction
 from driftguide.diffusion.schedule import Level
 from driftguide.support.records import Record
 
-# Finer waves are lost in heavy noise, so one variance serves them all.
-_COARSE_WAVES = 8
+# Higher frequencies are lost in heavy noise, so one variance serves them all.
+_COARSE_FREQUENCIES = 8
 
 
 class Spectrum(Record):
@@ -37,7 +37,7 @@ class Spectrum(Record):
         mean = images.mean((0, 2, 3))
         bases = [_cosines(size) for size in images.shape[1:]]
         variances = _transform(images - mean[:, None, None], bases).square().mean(0) + 1e-6
-        coarse = variances[:, :_COARSE_WAVES, :_COARSE_WAVES]
+        coarse = variances[:, :_COARSE_FREQUENCIES, :_COARSE_FREQUENCIES]
         fine = (variances.sum() - coarse.sum()) / max(1, variances.numel() - coarse.numel())
         rounded = [[[float(f"{value:.3g}") for value in row] for row in table] for table in coarse.tolist()]
         return cls(
@@ -53,12 +53,11 @@ class GaussianImages:
     """The ideal denoiser of a `Spectrum`, and its exact draws at any noise level."""
 
     def __init__(self, spectrum: Spectrum, shape: tuple[int, int, int], device: torch.device) -> None:
-        coarse, variances = torch.tensor(spectrum.coarse), torch.full(shape, spectrum.fine)
+        coarse = torch.tensor(spectrum.coarse)
+        variances = torch.full(shape, spectrum.fine)
         variances[:, : coarse.shape[1], : coarse.shape[2]] = coarse
-        self.variances, self.mean = (
-            variances.to(device),
-            torch.tensor(spectrum.mean)[:, None, None].to(device),
-        )
+        self.variances = variances.to(device)
+        self.mean = torch.tensor(spectrum.mean)[:, None, None].to(device)
         self._bases = [_cosines(size).to(device) for size in shape]
 
     def draw(self, noise: Tensor, level: Level) -> Tensor:

@@ -19,7 +19,6 @@ from driftguide.support.files import exists
 from driftguide.support.pretrained import load_pretrained
 from driftguide.support.tensors import Tensors, digest
 
-DEFAULT_FEATURES = "dinov2-small"
 _CACHED_TOGETHER = 100
 _DECODED_VALUES = 2**24
 
@@ -31,9 +30,8 @@ class FeatureNetwork(ABC):
     """What papers call the Fréchet distance in these features, if they report it."""
 
     def __init__(self, device: torch.device, batch_size: int | None) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"The batch size must be at least 1, not {batch_size}.")
-        self.device, self.batch_size = device, batch_size or (4 if device.type == "cpu" else 64)
+        self.device = device
+        self.batch_size = batch_size or (4 if device.type == "cpu" else 64)
         self.network.to(device)
 
     @abstractmethod
@@ -49,7 +47,8 @@ class FeatureNetwork(ABC):
 
     def __call__(self, images: ImageSet, *, keep: bool = False) -> Tensor:
         """With `keep`, the features are cached under the weights and the pixels that gave them."""
-        parts, fitting = [], _DECODED_VALUES // math.prod(images.format.shape)
+        parts = []
+        fitting = _DECODED_VALUES // math.prod(images.format.shape)
         with progress_bar("Extracting features", len(images)) as advance:
             for indices, batch in images.batches(max(1, min(_CACHED_TOGETHER, fitting))):
                 pixels = ((batch + 1) * 127.5).round().to(torch.uint8)
@@ -73,7 +72,8 @@ class Dinov2(FeatureNetwork):
     """The class token, on a bicubic resize to 224 with no crop (Stein et al. 2023)."""
 
     def __init__(self, name: str, device: torch.device, batch_size: int | None = None) -> None:
-        self.name, self.network = name, load_pretrained("AutoModel", name, "eval", "a DINOv2 model")
+        self.name = name
+        self.network = load_pretrained("AutoModel", name, "eval", "a DINOv2 model")
         if not self.network.config.model_type.startswith("dinov2"):
             raise InputError(f"'{name}' is a {self.network.config.model_type} model. Give a DINOv2 model.")
         self.paper_metric = "FD-DINOv2" if name == "facebook/dinov2-large" else None
@@ -89,7 +89,8 @@ class Dinov2(FeatureNetwork):
 class Inception(FeatureNetwork):
     """TensorFlow's Inception of 2015 with its own resize, as torch-fidelity wraps them."""
 
-    name, paper_metric = "inception", "FID"
+    name = "inception"
+    paper_metric = "FID"
     SPLITS = 10
 
     def __init__(self, device: torch.device, batch_size: int | None = None) -> None:
@@ -124,8 +125,12 @@ def inception_score(logits: Tensor) -> float:
     return float((torch.special.entr(shares.mean(0)).sum() - torch.special.entr(shares).sum(1).mean()).exp())
 
 
-def feature_network(name: str, device: torch.device, batch_size: int | None = None) -> FeatureNetwork:
+def feature_network(
+    name: str | FeatureNetwork, device: torch.device, batch_size: int | None = None
+) -> FeatureNetwork:
     """`name` is "inception", a size such as "dinov2-large", or a DINOv2 model's hub id or folder."""
+    if isinstance(name, FeatureNetwork):
+        return name
     if name.lower() == "inception":
         return Inception(device, batch_size)
     if re.fullmatch(r"dinov2-[\w-]+", name, re.IGNORECASE) and not exists(name):

@@ -18,7 +18,8 @@ _FOLDS = 5
 
 class Judge:
     def __init__(self, features: Tensor, names: Sequence[str | None]) -> None:
-        self._features, self._names = features.double().numpy(), np.array(names)
+        self._features = features.double().numpy()
+        self._names = np.array(names)
         self._regression = _fit(self._features, self._names)
 
     def agrees(self, features: Tensor, names: Sequence[str | None]) -> Tensor:

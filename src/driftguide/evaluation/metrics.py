@@ -76,8 +76,10 @@ def kid(made: Tensor, real: Tensor, variance: float = 1.0) -> Estimate:
     """
 
     def mean_kernels(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-        scale, wide = first.shape[1] * variance, second.double()
-        rows, columns = [], wide.new_zeros(len(second))
+        scale = first.shape[1] * variance
+        wide = second.double()
+        rows = []
+        columns = wide.new_zeros(len(second))
         for start, block in _blocks(first, len(second)):
             kernel = (block @ wide.T).div_(scale).add_(1).pow_(3)
             if first is second:

@@ -39,7 +39,8 @@ def nearest_images(samples: ImageSet, training: ImageSet) -> Nearest:
             distances = torch.cat([best.distances, torch.cat([part.values for part in found])], 1)
             indices = torch.cat([best.indices, torch.cat([part.indices for part in found]) + start], 1)
             distances, places = distances.topk(min(SHOWN, distances.shape[1]), largest=False)
-            best, start = Nearest(distances, indices.gather(1, places)), start + len(block)
+            best = Nearest(distances, indices.gather(1, places))
+            start = start + len(block)
             advance(len(block))
     return Nearest(best.distances / (255 * queries.shape[1] ** 0.5), best.indices)
 

@@ -17,10 +17,10 @@ def recommend(sweep: Sequence[Scores]) -> Scores:
     """
     # An unguided row is there to look at. Its figures must not rule out every setting that does guide.
     guided = [row for row in sweep if row["scale"] > 0]
-    least_kid = min(row["kid"] for row in guided)
-    faithful = [row for row in guided if row["kid"] <= least_kid + KID_ERRORS * row["errors"]["kid"]]
-    most_recall = max(row["recall"] for row in faithful)
-    varied = [row for row in faithful if row["recall"] >= KEPT_RECALL * most_recall]
+    min_kid = min(row["kid"] for row in guided)
+    faithful = [row for row in guided if row["kid"] <= min_kid + KID_ERRORS * row["errors"]["kid"]]
+    max_recall = max(row["recall"] for row in faithful)
+    varied = [row for row in faithful if row["recall"] >= KEPT_RECALL * max_recall]
     best_rate = max(row["class_rate"] for row in varied)
     close = [row for row in varied if row["class_rate"] >= best_rate - CLASS_RATE_TIE]
     return min(close, key=lambda row: row["scale"])

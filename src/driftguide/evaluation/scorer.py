@@ -55,7 +55,10 @@ class Scorer:
     def __init__(
         self, network: FeatureNetwork, real: Embedded, judge: Judge | None, stored: Gaussian | None = None
     ) -> None:
-        self.network, self.real, self.judge, self.stored = network, real, judge, stored
+        self.network = network
+        self.real = real
+        self.judge = judge
+        self.stored = stored
         self.variance = network.kernel_variance(real.features)
         if not self.variance > 0:
             raise InputError("The reference's features do not vary at all. Give other images.")
@@ -64,7 +67,9 @@ class Scorer:
         """Every measure with its standard error. One that the counts do not allow is None."""
         stored = self.stored if real is None else None
         real = self.real if real is None else real
-        first, second, found = made.features, real.features, {}
+        first = made.features
+        second = real.features
+        found = {}
         if min(len(made), len(real)) > 1:
             found["frechet"] = metrics.frechet_with_error(first, stored or second)
             found["kid"] = metrics.kid(first, second, self.variance)
@@ -77,7 +82,8 @@ class Scorer:
         return _flatten(found) | {"count": len(made), "reference_count": len(real)}
 
     def per_class(self, made: Embedded) -> dict[str, Scores]:
-        real, nothing = self.real.by_class(), self.real.rows([])
+        real = self.real.by_class()
+        nothing = self.real.rows([])
         return {name: self.overall(own, real.get(name, nothing)) for name, own in made.by_class().items()}
 
 
@@ -87,12 +93,13 @@ def frechet_alone(made: Tensor, stored: Gaussian) -> Scores:
     return scores | {"count": len(made), "reference_count": None}
 
 
-def fit_judge(labelled: ImageSet, network: FeatureNetwork, most: int, seed: int) -> Judge:
+def fit_judge(labelled: ImageSet, network: FeatureNetwork, limit: int, seed: int) -> Judge:
     """Fit on random images, and on a few more of any class that chance left thin."""
     labelled = labelled.subset(np.flatnonzero(labelled.labels >= 0))
-    order = labelled.random_order(seed) if len(labelled) > most else np.arange(len(labelled))
-    chosen, counts = order[:most].tolist(), Counter(labelled.labels[order[:most]].tolist())
-    for index, label in zip(order[most:].tolist(), labelled.labels[order[most:]].tolist(), strict=True):
+    order = labelled.random_order(seed) if len(labelled) > limit else np.arange(len(labelled))
+    chosen = order[:limit].tolist()
+    counts = Counter(labelled.labels[order[:limit]].tolist())
+    for index, label in zip(order[limit:].tolist(), labelled.labels[order[limit:]].tolist(), strict=True):
         if counts[label] < _JUDGE_IMAGES_A_CLASS:
             chosen.append(index)
             counts[label] += 1
@@ -106,7 +113,7 @@ def check_classes(asked: Sequence[str], owner: str, known: ImageSet, title: str)
     if unknown := [name for name in asked if find_name(name, present) is None]:
         raise InputError(
             f"{owner} classes that {title} lacks: {listing(unknown, 10)}. That has: {listing(present, 20)}. "
-            "Give both the same names; --class-names names the labels 0, 1, 2 of the reference."
+            "Give both the same names; `class_names` names the labels 0, 1, 2 of the reference."
         )
 
 

@@ -39,13 +39,13 @@ class Statistics:
         if mean.ndim != 1 or covariance.shape != (len(mean), len(mean)):
             return None
         if not (mean.isfinite().all() and covariance.isfinite().all()):
-            raise InputError(f"The 'mu' or 'sigma' of {path} is not finite. Give another --reference.")
+            raise InputError(f"The 'mu' or 'sigma' of {path} is not finite. Give another `reference`.")
         return cls(path, Gaussian.of_moments(mean, covariance), beside_images)
 
     def mismatch(self, network: FeatureNetwork) -> str | None:
         """Why they cannot stand for the reference in those features."""
         if not isinstance(network, Inception):
-            return "the reference's mu and sigma are for --features inception"
+            return "the reference's mu and sigma are for `features` inception"
         if (stored := len(self.gaussian.mean)) != (width := network.network.fc.in_features):
             return f"the reference's mu and sigma have {stored:,} features, and Inception has {width:,}"
         return None

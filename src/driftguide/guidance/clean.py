@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.guidance.guides import Goal
+from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
-from driftguide.support.tensors import digest
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,18 @@ class CleanClassifier:
     def pooled(self, logits: Tensor, chosen: list[int]) -> Tensor:
         """Log-shares that add up to 1: of each chosen class, and last of being none of them."""
         if not self.uses_sigmoid:
-            shares, rest = logits.log_softmax(1), sorted(set(range(len(self.classes))) - set(chosen))
+            shares = logits.log_softmax(1)
+            rest = sorted(set(range(len(self.classes))) - set(chosen))
             return torch.cat([shares[:, chosen], shares[:, rest].logsumexp(1, keepdim=True)], 1)
-        present, absent = F.logsigmoid(logits[:, chosen]), F.logsigmoid(-logits[:, chosen])
+        present = F.logsigmoid(logits[:, chosen])
+        absent = F.logsigmoid(-logits[:, chosen])
         # p(some) = Σ p(a class, and none before it). Unlike 1 − p(none), that keeps its digits near 0.
         some = (present + F.pad(absent.cumsum(1)[:, :-1], (1, 0))).logsumexp(1, keepdim=True)
         return torch.cat([some + present.log_softmax(1), absent.sum(1, keepdim=True)], 1)
 
-    @cached_property
+    @property
     def digest(self) -> str | None:
-        return digest(self.network.state_dict()) if isinstance(self.network, nn.Module) else None
+        return network_digest(self.network) if isinstance(self.network, nn.Module) else None
 
     def prepare(self, device: torch.device) -> None:
         """In training mode, batch norm would tie each image to its batch, and would change its statistics."""

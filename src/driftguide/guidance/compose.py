@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, Prediction
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.guides import Guide
 from driftguide.support.errors import InputError
@@ -39,13 +39,16 @@ class Guidance:
     """Guide only from the first of these timesteps up to the second."""
 
     def acts_at(self, level: Level) -> bool:
-        return self.scale != 0 and not (
-            self.interval and not self.interval[0] <= level.index <= self.interval[1]
-        )
+        in_interval = not self.interval or self.interval[0] <= level.index <= self.interval[1]
+        return self.scale != 0 and bool(in_interval)
 
     @property
     def through_denoiser(self) -> bool:
         return any(isinstance(g, CleanGuide) and g.through_denoiser for g, _ in weighted_guides(self.guide))
+
+    @property
+    def sees_clean_data(self) -> bool:
+        return any(isinstance(guide, CleanGuide) for guide, _ in weighted_guides(self.guide))
 
     def score(self, x: Tensor, level: Level, x0: Tensor) -> Tensor:
         """s·Σ w·log p(y | x_t), where `x0` is the denoiser's prediction at `x`."""
@@ -56,8 +59,9 @@ class Guidance:
             elif guide.through_denoiser:
                 scores = guide.score(x0)
             else:
-                scores = guide.score(x0.detach() + spread(level.alpha, x) * (x - x.detach()))
-            if scores.shape != (len(x),) or scores.requires_grad < x.requires_grad:
+                scores = guide.score(x0.detach() + broadcast(level.alpha, x) * (x - x.detach()))
+            lost_gradient = x.requires_grad and not scores.requires_grad
+            if scores.shape != (len(x),) or lost_gradient:
                 raise InputError(
                     f"A guide must return one differentiable score per sample, shape ({len(x)},). This one "
                     f"gave shape {tuple(scores.shape)} with requires_grad={scores.requires_grad}."
@@ -69,8 +73,8 @@ class Guidance:
         if not self.cap:
             return gradient
         # x_0 moves by σ²/α times the gradient, so an RMS move of cap·σ is an RMS gradient of cap·α/σ.
-        limit = spread(self.cap * level.alpha / level.sigma, gradient)
-        size = spread(gradient.reshape(len(gradient), -1).square().mean(1).sqrt(), gradient)
+        limit = broadcast(self.cap * level.alpha / level.sigma, gradient)
+        size = broadcast(gradient.reshape(len(gradient), -1).square().mean(1).sqrt(), gradient)
         return gradient * (limit / size).clamp(max=1)
 
 
@@ -92,7 +96,7 @@ class ClassifierFree:
 
 def guided(
     denoiser: Denoiser,
-    guidance: Guidance | None = None,
+    guidance: Guidance | Sequence[Guidance] | None = None,
     *,
     classifier_free: ClassifierFree | None = None,
     clip: bool = False,
@@ -100,8 +104,9 @@ def guided(
     """The denoiser to hand to any sampler: network, classifier-free mix, clip to [−1, 1], then gradient.
 
     It works under `no_grad` and `inference_mode`, and leaves every `.grad` alone. On clean data it calls no
-    network, and only scores.
+    network, and only scores. Several guidances are each scaled and capped alone, and then added.
     """
+    guidances = [guidance] if isinstance(guidance, Guidance) else guidance or []
 
     def predict(x: Tensor, level: Level) -> Prediction:
         plain = classifier_free.mix(denoiser, x, level) if classifier_free else denoiser(x, level)
@@ -110,25 +115,31 @@ def guided(
     @torch.no_grad()
     def denoise(x: Tensor, level: Level) -> Prediction:
         if (level.alpha_bar == 1).all():
-            return Prediction(x, score=guidance.score(x, level, x) if guidance else None)
-        if guidance is None or not guidance.acts_at(level):
+            return Prediction(x, score=_total([one.score(x, level, x) for one in guidances]))
+        acting = [one for one in guidances if one.acts_at(level)]
+        if not acting:
             return predict(x, level)
+        through_denoiser = any(one.through_denoiser for one in acting)
         with torch.inference_mode(False), torch.enable_grad():
             # Tensors made in inference mode cannot enter a graph, but their copies can.
-            x, level = (
-                x.detach().clone().requires_grad_(),
-                Level(level.index.clone(), level.alpha_bar.clone()),
-            )
-            with torch.set_grad_enabled(guidance.through_denoiser):
-                plain = predict(x if guidance.through_denoiser else x.detach(), level)
-            score = guidance.score(x, level, plain.x0)
-            # A sum, not a mean, so that no sample depends on the size of its batch.
-            gradient = guidance.capped(torch.autograd.grad(score.sum(), x)[0], level)
-        return Prediction(
-            plain.x0.detach(),
-            None if plain.variance is None else plain.variance.detach(),
-            gradient if plain.gradient is None else gradient + plain.gradient,
-            score.detach() if plain.score is None else score.detach() + plain.score,
-        )
+            x = x.detach().clone().requires_grad_()
+            level = Level(level.index.clone(), level.alpha_bar.clone())
+            with torch.set_grad_enabled(through_denoiser):
+                plain = predict(x if through_denoiser else x.detach(), level)
+            scores = [plain.score]
+            gradients = [plain.gradient]
+            for number, one in enumerate(acting, 1):
+                score = one.score(x, level, plain.x0)
+                # A sum, not a mean, so that no sample depends on the size of its batch.
+                (gradient,) = torch.autograd.grad(score.sum(), x, retain_graph=number < len(acting))
+                scores.append(score.detach())
+                gradients.append(one.capped(gradient, level))
+        variance = None if plain.variance is None else plain.variance.detach()
+        return Prediction(plain.x0.detach(), variance, _total(gradients), _total(scores))
 
     return denoise
+
+
+def _total(terms: Sequence[Tensor | None]) -> Tensor | None:
+    present = [term for term in terms if term is not None]
+    return sum(present[1:], present[0]) if present else None

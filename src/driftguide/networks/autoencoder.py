@@ -18,7 +18,7 @@ from driftguide.support.records import Record
 Family = Literal["vae", "hvae"]
 _GROUPS = 8
 # Below this a Gaussian already fits inside one bin of 8-bit data, and gradients only grow rougher.
-_LEAST_LOG_VARIANCE = -11.0
+_MIN_LOG_VARIANCE = -11.0
 
 
 class AutoencoderConfig(Record):
@@ -59,9 +59,11 @@ class Autoencoder(nn.Module, ABC):
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
         self.config = config
-        channels, widths = config.shape[0], config.widths
+        channels = config.shape[0]
+        widths = config.widths
         self.stem = nn.Conv2d(channels, widths[0], 4, stride=2, padding=1)
-        self.encoder, self.decoder = nn.Sequential(_Block(widths[0])), nn.Sequential(_Block(widths[-1]))
+        self.encoder = nn.Sequential(_Block(widths[0]))
+        self.decoder = nn.Sequential(_Block(widths[-1]))
         for narrow, wide in pairwise(widths):
             self.encoder.extend([nn.Conv2d(narrow, wide, 4, stride=2, padding=1), _Block(wide)])
         for wide, narrow in pairwise(widths[::-1]):
@@ -111,7 +113,8 @@ class HierarchicalVAE(Autoencoder):
 
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__(config)
-        width, channels = config.widths[-1], config.lower_channels
+        width = config.widths[-1]
+        channels = config.lower_channels
         self.lower_posterior, self.lower_prior = (
             nn.Sequential(nn.GroupNorm(_GROUPS, width), nn.SiLU(), nn.Conv2d(width, 2 * channels, 1))
             for _ in range(2)
@@ -160,7 +163,7 @@ class _Block(nn.Sequential):
 
 def _gaussian(output: Tensor) -> Gaussian:
     mean, raw = output.float().chunk(2, dim=1)
-    return Gaussian(mean, _LEAST_LOG_VARIANCE + F.softplus(raw - _LEAST_LOG_VARIANCE))
+    return Gaussian(mean, _MIN_LOG_VARIANCE + F.softplus(raw - _MIN_LOG_VARIANCE))
 
 
 def _draw(gaussian: Gaussian, noise: Tensor) -> Tensor:

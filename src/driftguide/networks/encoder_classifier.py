@@ -28,7 +28,8 @@ class EncoderClassifier(Encoder):
 
     def __init__(self, config: EncoderClassifierConfig) -> None:
         super().__init__(config.encoder)
-        encoder, width = config.encoder, config.encoder.widths[-1]
+        encoder = config.encoder
+        width = config.encoder.widths[-1]
         with torch.device("cpu"):
             self.schedule = config.schedule.build()
         self.out_norm = nn.GroupNorm(encoder.groups, width, encoder.norm_eps)

@@ -61,7 +61,8 @@ class FeatureClassifier(nn.Module):
 
     def __init__(self, unet: UNet, head: FeatureHead) -> None:
         super().__init__()
-        self.unet, self.head = unet, head
+        self.unet = unet
+        self.head = head
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
         return self.head(pooled_features(self.unet, self.head.config.taps, x, level), level)

@@ -17,8 +17,8 @@ def sinusoids(timesteps: Tensor, width: int, *, cosines_first: bool, shift: floa
     half = width // 2
     exponents = -math.log(10000) * torch.arange(half, dtype=torch.float32, device=timesteps.device)
     angles = timesteps.float()[:, None] * torch.exp(exponents / (half - shift))
-    waves = [angles.cos(), angles.sin()] if cosines_first else [angles.sin(), angles.cos()]
-    return F.pad(torch.cat(waves, dim=1), (0, width % 2))
+    encoding = [angles.cos(), angles.sin()] if cosines_first else [angles.sin(), angles.cos()]
+    return F.pad(torch.cat(encoding, dim=1), (0, width % 2))
 
 
 def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -53,8 +53,8 @@ class NoiseEmbedding(nn.Module):
     def forward(self, level: Level, like: Tensor) -> Tensor:
         log_snr = onto(level.log_snr.clamp(-10, 10).float(), like.device).reshape(-1, 1)
         angles = log_snr * torch.arange(1, self.WAVES + 1, device=like.device) * (math.pi / 24)
-        waves = torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype)
-        return F.silu(self.second(F.silu(self.first(waves))))
+        encoding = torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype)
+        return F.silu(self.second(F.silu(self.first(encoding))))
 
 
 class ResidualBlock(nn.Module):
@@ -73,7 +73,8 @@ class ResidualBlock(nn.Module):
         resample: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.scale_shift, self.resample = scale_shift, resample or nn.Identity()
+        self.scale_shift = scale_shift
+        self.resample = resample or nn.Identity()
         self.norm1 = nn.GroupNorm(groups, inputs, eps)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.condition = nn.Linear(embedding, outputs * (2 if scale_shift else 1))

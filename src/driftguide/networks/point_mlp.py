@@ -4,10 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.networks.layers import NoiseEmbedding
 
-_WIDTH, _LAYERS, _WAVES, _EMBEDDING = 96, 3, 24, 32
+_WIDTH = 96
+_LAYERS = 3
+_WAVES = 24
+_EMBEDDING = 32
 
 
 class PointMLP(nn.Module):
@@ -26,10 +29,10 @@ class PointMLP(nn.Module):
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
         angles = x @ self.frequencies
-        # Noise blurs the density, which fades its fine waves, and so these fade alike.
-        fade = torch.exp(-(spread(level.sigma, x) * self.frequencies.norm(dim=0)).square() / 2)
-        waves = [fade * angles.cos(), fade * angles.sin()]
-        h = self.stem(torch.cat([x, *waves, self.embedding(level, x).expand(len(x), -1)], dim=1))
+        # Noise blurs the density, which fades its high frequencies, and so these fade alike.
+        fade = torch.exp(-(broadcast(level.sigma, x) * self.frequencies.norm(dim=0)).square() / 2)
+        encoding = [fade * angles.cos(), fade * angles.sin()]
+        h = self.stem(torch.cat([x, *encoding, self.embedding(level, x).expand(len(x), -1)], dim=1))
         for layer in self.hidden:
             h = h + layer(F.silu(h))
         return self.out(F.silu(h))

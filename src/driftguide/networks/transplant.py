@@ -8,7 +8,8 @@ from driftguide.networks.unet import UNet, UNetConfig
 
 def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> UNet:
     """`label_rows` gives, for each class of `config`, that class's index in `base` if it has one."""
-    old, weights = base.config, dict(base.state_dict())
+    old = base.config
+    weights = dict(base.state_dict())
     folded = config.patch**2
 
     def recolour(tensor: Tensor, dim: int) -> Tensor:

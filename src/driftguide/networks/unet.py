@@ -37,7 +37,7 @@ class UNetConfig(Record):
     up_heads: PositiveInt | None = None
     resample: Literal["convolution", "residual"] = "convolution"
     time_width: PositiveInt | None = None
-    """The number of waves that code the timestep. None: the first width."""
+    """The number of sinusoids that code the timestep. None: the first width."""
     time_scale: PositiveFloat = 1.0
     cosines_first: bool = True
     frequency_shift: float = 0.0
@@ -105,7 +105,8 @@ class Stage(nn.Module):
 
     def __init__(self, config: UNetConfig, inputs: int, outputs: int, attention: nn.Module | None) -> None:
         super().__init__()
-        self.block, self.attention = _block(config, inputs, outputs), attention or nn.Identity()
+        self.block = _block(config, inputs, outputs)
+        self.attention = attention or nn.Identity()
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         return self.attention(self.block(x, embedding))
@@ -116,13 +117,15 @@ class Encoder(nn.Module):
 
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
-        self.config, widths = config, config.widths
+        self.config = config
+        widths = config.widths
         self.time1 = nn.Linear(config.time_width or widths[0], config.embedding)
         self.time2 = nn.Linear(config.embedding, config.embedding)
         self.label = nn.Embedding(config.label_rows, config.embedding) if config.class_count else None
         self.stem = nn.Conv2d(config.channels * config.patch**2, widths[0], 3, padding=1)
 
-        self.down, self.downsample = nn.ModuleList(), nn.ModuleList()
+        self.down = nn.ModuleList()
+        self.downsample = nn.ModuleList()
         self.skip_widths = [widths[0]]
         for level, width in enumerate(widths):
             for _ in range(config.blocks):
@@ -146,18 +149,22 @@ class Encoder(nn.Module):
 
     def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
         config = self.config
-        waves = sinusoids(
+        encoding = sinusoids(
             timesteps * config.time_scale,
             self.time1.in_features,
             cosines_first=config.cosines_first,
             shift=config.frequency_shift,
         )
-        embedding = self.time2(F.silu(self.time1(waves.to(self.time1.weight.dtype))))
+        embedding = self.time2(F.silu(self.time1(encoding.to(self.time1.weight.dtype))))
         if self.label is not None:
             if labels is None and not config.null_label:
                 raise InputError("This model was trained with a label on every image, and cannot do without.")
             labels = torch.full_like(timesteps, config.class_count) if labels is None else labels
-            embedding = embedding + self.label(labels)
+            table = self.label.weight
+            if not config.null_label:
+                # Inversion needs some label for an image of unknown class, and takes the mean of them all.
+                table = torch.cat([table, table.mean(0, keepdim=True)])
+            embedding = embedding + F.embedding(labels, table)
         return F.silu(embedding)
 
     def enter(self, x: Tensor) -> Tensor:
@@ -169,7 +176,8 @@ class Encoder(nn.Module):
 
     def descend(self, x: Tensor, embedding: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The middle's output, and the maps that skip across."""
-        skips, downsamplers = [self.enter(x)], iter(self.downsample)
+        skips = [self.enter(x)]
+        downsamplers = iter(self.downsample)
         for number, stage in enumerate(self.down):
             if number and number % self.config.blocks == 0:
                 skips.append(next(downsamplers)(skips[-1], embedding))
@@ -196,8 +204,10 @@ class UNet(Encoder):
 
     def __init__(self, config: UNetConfig) -> None:
         super().__init__(config)
-        current, skips = config.widths[-1], list(self.skip_widths)
-        self.up, self.upsample = nn.ModuleList(), nn.ModuleList()
+        current = config.widths[-1]
+        skips = list(self.skip_widths)
+        self.up = nn.ModuleList()
+        self.upsample = nn.ModuleList()
         for level, width in reversed(list(enumerate(config.widths))):
             for _ in range(config.blocks + 1):
                 attention = (

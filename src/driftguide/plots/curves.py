@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Rows = Sequence[Mapping[str, float]]
+Rows = Sequence[Mapping[str, Any]]
 
 
 def plot_loss(path: Path, journal: Rows) -> None:
@@ -53,7 +53,8 @@ def plot_sweep(path: Path, sweep: Sequence[Mapping[str, Any]], recommended: floa
     with _chart(path) as axes:
         points = [(row["recall"], 100 * row["class_rate"]) for row in sweep]
         errors = [(row["errors"]["recall"], 100 * row["errors"]["class_rate"]) for row in sweep]
-        (across, up), (across_errors, up_errors) = zip(*points, strict=True), zip(*errors, strict=True)
+        across, up = zip(*points, strict=True)
+        across_errors, up_errors = zip(*errors, strict=True)
         axes.errorbar(across, up, up_errors, across_errors, marker="o", ecolor="lightgray")
         for row, point in zip(sweep, points, strict=True):
             label = f"{row['scale']:g} (KID {row['kid']:.2f})"

@@ -10,7 +10,7 @@ from driftguide.data.pixels import to_pil
 from driftguide.plots.grid import png_bytes
 from driftguide.plots.sheet import Row, sheet
 
-_MOST_ROWS = 30
+_MAX_ROWS = 30
 
 
 class EditSheet:
@@ -18,7 +18,7 @@ class EditSheet:
         self._rows: list[Row] = []
 
     def add(self, record: Mapping[str, Any], original: Tensor, unguided: Tensor, result: Tensor) -> None:
-        if len(self._rows) < _MOST_ROWS:
+        if len(self._rows) < _MAX_ROWS:
             name = (record["class"] or "")[:12]
             label = f"{record['index']} {name}  error {record['reconstruction_error']:.1%}"
             images = [to_pil(image) for image in (original, unguided, result)]

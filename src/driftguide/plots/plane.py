@@ -41,7 +41,9 @@ def animate_panels(path: Path, frames: Sequence[Sequence[Panel]], behind: Tensor
 
     page = Figure(figsize=(3 * len(frames[0]), 3.2), dpi=80)
     page.subplots_adjust(0.01, 0.02, 0.99, 0.9, wspace=0.04)
-    canvas, row, pictures = FigureCanvasAgg(page), page.subplots(1, len(frames[0]), squeeze=False)[0], []
+    canvas = FigureCanvasAgg(page)
+    row = page.subplots(1, len(frames[0]), squeeze=False)[0]
+    pictures = []
     for axes, panel in zip(row, frames[0], strict=True):
         _draw(axes, panel, behind)
     for frame in frames:

@@ -46,6 +46,7 @@ class Trajectory:
 
 def gif_bytes(frames: Sequence[Image.Image], milliseconds: int) -> bytes:
     """A loop that rests on its last frame."""
-    buffer, durations = io.BytesIO(), [*[milliseconds] * (len(frames) - 1), 2000]
+    buffer = io.BytesIO()
+    durations = [*[milliseconds] * (len(frames) - 1), 2000]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return buffer.getvalue()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, Prediction, noise_from
 from driftguide.diffusion.process import diffuse
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.sampling.samplers import Step, dpmpp
 
 
@@ -19,7 +19,7 @@ def invert(denoiser: Denoiser, x0: Tensor, levels: Sequence[Level]) -> Iterator[
     """
     rising = levels[-2::-1]
     lowest = rising[0]
-    scaled = spread(lowest.alpha, x0) * x0
+    scaled = broadcast(lowest.alpha, x0) * x0
     epsilon = noise_from(denoiser(scaled, lowest).guided_x0(lowest), scaled, lowest)
     x = diffuse(x0, lowest, epsilon)
     yield Step(x, lowest, x0)

@@ -48,10 +48,12 @@ def make_grid(
 
 def respaced_grid(schedule: Schedule, respacing: str) -> list[Level]:
     """OpenAI's `timestep_respacing`: "250", "ddim25", or "10,15,20" for equal sections, low noise first."""
-    text, total = respacing.replace(" ", "").lower(), len(schedule)
+    text = respacing.replace(" ", "").lower()
+    total = len(schedule)
     if not re.fullmatch(r"ddim\d{1,6}|\d{1,6}(,\d{1,6})*", text):
         raise InputError(f"A respacing looks like 250, ddim25 or 10,15,20, not '{respacing}'.")
-    counts, chosen = [int(count) for count in text.removeprefix("ddim").split(",")], list[int]()
+    counts = [int(count) for count in text.removeprefix("ddim").split(",")]
+    chosen = list[int]()
     if text.startswith("ddim"):
         strides = (range(0, total, stride) for stride in range(1, total))
         chosen += next((visited for visited in strides if len(visited) == counts[0]), [])

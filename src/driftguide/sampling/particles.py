@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.process import Transition, Variance, reverse_kernel
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.sampling.samplers import Step, StepNoise
 from driftguide.support.errors import InputError
 
@@ -32,20 +32,24 @@ def smc(
     prediction = denoiser(x, levels[0])
     log_weights = _potential(prediction)
     for number, step in enumerate(Transition.along(levels)):
-        x0, last = prediction.x0, bool(step.reaches_data)
+        x0 = prediction.x0
+        last = bool(step.reaches_data)
         x, log_variance = reverse_kernel(x0, x, step, prediction.choose_variance(variance, "small"))
         # The last step has no noise, so no weight could make up for a shift there.
         if not last:
-            deviation, draw = (log_variance / 2).exp(), noise(number).to(x)
+            deviation = (log_variance / 2).exp()
+            draw = noise(number).to(x)
             shift = torch.zeros_like(x) if prediction.gradient is None else deviation * prediction.gradient
             x = x + deviation * (draw + shift)
             log_weights = log_weights - (shift * (draw + shift / 2)).reshape(len(x), -1).sum(1)
-        before, prediction = _potential(prediction), denoiser(x, step.cleaner)
+        before = _potential(prediction)
+        prediction = denoiser(x, step.cleaner)
         log_weights = (log_weights + _potential(prediction) - before).reshape(-1, particles).log_softmax(1)
 
         effective_size = torch.exp(-(2 * log_weights).logsumexp(1))
         uniforms = torch.special.ndtr(noise(len(levels) + number).reshape(len(x), -1)[:, 0]).to(log_weights)
-        uniforms, slots = uniforms.reshape(-1, particles), torch.arange(particles, device=x.device)
+        uniforms = uniforms.reshape(-1, particles)
+        slots = torch.arange(particles, device=x.device)
         # Systematic resampling adds the least noise. At the end each row has to be a fair draw on its own.
         quantiles = uniforms if last else (slots + uniforms[:, :1]) / particles
         parents = torch.searchsorted(log_weights.exp().cumsum(1), quantiles.contiguous()).clamp(
@@ -55,8 +59,11 @@ def smc(
         firsts = torch.arange(0, len(x), particles, device=x.device)[:, None]
         rows = (firsts + parents.where(resampled, slots)).flatten()
         # A weight that is not finite must surface as an error, not as a quiet choice of the first particle.
-        x = x[rows].masked_fill(spread(effective_size.isnan().repeat_interleave(particles), x) > 0, math.nan)
-        prediction, log_weights = prediction.rows(rows), log_weights.where(~resampled, 0).flatten()
+        x = x[rows].masked_fill(
+            broadcast(effective_size.isnan().repeat_interleave(particles), x) > 0, math.nan
+        )
+        prediction = prediction.rows(rows)
+        log_weights = log_weights.where(~resampled, 0).flatten()
         yield Step(x, step.cleaner, x0[rows], effective_size)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driftguide.diffusion.prediction import Denoiser, noise_from
 from driftguide.diffusion.process import Transition, Variance, diffuse, reverse_kernel
-from driftguide.diffusion.schedule import Level, spread
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.support.errors import InputError, check_choice
 
 
@@ -63,9 +63,9 @@ def ddim(
         x0 = denoiser(x, step.noisier).guided_x0(step.noisier)
         fresh_variance = eta**2 * step.posterior_variance
         kept = (1 - step.cleaner.alpha_bar - fresh_variance).clamp(min=0).sqrt()
-        x = spread(step.cleaner.alpha, x) * x0 + spread(kept, x) * noise_from(x0, x, step.noisier)
+        x = broadcast(step.cleaner.alpha, x) * x0 + broadcast(kept, x) * noise_from(x0, x, step.noisier)
         if fresh_variance > 0:
-            x = x + spread(fresh_variance.sqrt(), x) * noise(number).to(x)
+            x = x + broadcast(fresh_variance.sqrt(), x) * noise(number).to(x)
         yield Step(x, step.cleaner, x0)
 
 
@@ -85,11 +85,13 @@ def dpmpp(
         x0 = aim = denoiser(x, step.noisier).guided_x0(step.noisier)
         h = (step.cleaner.log_snr - step.noisier.log_snr) / 2
         if before is not None and not step.reaches_data:
-            aim = x0 + spread(h / (2 * before[1]), x) * (x0 - before[0])
+            aim = x0 + broadcast(h / (2 * before[1]), x) * (x0 - before[0])
         before = x0, h
         carried = noise_from(aim, x, step.noisier)
         if stochastic and not step.reaches_data:
             fresh = (-torch.expm1(-2 * stochastic * h)).sqrt()
-            carried = spread(torch.exp(-stochastic * h), x) * carried + spread(fresh, x) * noise(number).to(x)
+            carried = broadcast(torch.exp(-stochastic * h), x) * carried + broadcast(fresh, x) * noise(
+                number
+            ).to(x)
         x = diffuse(aim, step.cleaner, carried)
         yield Step(x, step.cleaner, x0)

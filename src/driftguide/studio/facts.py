@@ -1,5 +1,6 @@
 """The tab Model: what it is, and how it trained."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gradio as gr
@@ -29,7 +30,7 @@ def model_tab(workspace: Workspace) -> None:
     gr.HTML(page, js_on_load=None, elem_id="facts")
 
 
-def _what_it_is(model: driftguide.Model, facts: dict[str, Any]) -> str:
+def _what_it_is(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
     channels, height, width = model.image.shape
     millions = facts["denoiser"]["parameters"] / 1e6
     return (
@@ -38,7 +39,7 @@ def _what_it_is(model: driftguide.Model, facts: dict[str, Any]) -> str:
     )
 
 
-def _how_it_steers(model: driftguide.Model, facts: dict[str, Any]) -> str:
+def _how_it_steers(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
     if not model.classes:
         return "It has no classifier, so it cannot be steered to a class."
     classes = f"{len(model.classes):,} classes"

@@ -85,7 +85,7 @@ def _generate(
 def _off(model: driftguide.Model) -> dict[str, Any]:
     """The settings that turn its guidance off. A model that cannot do without has none."""
     off = {"scale": 0.0} if model.has_classifier else {}
-    return off | {"cfg_scale": 0.0} if model.spec.classes and not model.needs_labels else off
+    return off | {"cfg_scale": 0.0} if model.backbone.classes and not model.needs_labels else off
 
 
 def _guidance(model: driftguide.Model, quality: str, strength: float) -> dict[str, Any]:

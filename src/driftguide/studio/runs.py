@@ -20,6 +20,19 @@ from driftguide.studio.view import View
 
 Report = Callable[[View], None]
 """Shows a run's progress. It raises once that run has been cancelled or replaced."""
+_LABELS = {
+    "classes": "Classes",
+    "scale": "Strength",
+    "cap": "Strength",
+    "cfg_scale": "Strength",
+    "strength": "Strength",
+    "quality": "Quality",
+    "n": "Images",
+    "batch_size": "Images",
+    "seed": "Seed",
+    "mask": "the mask",
+}
+"""What the page calls the options that a message may name."""
 _MAX_RUNS_AT_ONCE = 2
 _MAX_PAGES = 64
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -158,7 +171,7 @@ def _outcome(make_view: Callable[..., View], *arguments: Any) -> View:
     except CancelledError:
         raise
     except driftguide.DriftguideError as error:
-        return View(str(error), failed=True)
+        return View(driftguide.in_terms_of(_LABELS, error), failed=True)
     except Exception:
         traceback.print_exc()
         return View("That failed. The studio's terminal says why.", failed=True)

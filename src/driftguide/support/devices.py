@@ -26,7 +26,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if kind not in present or (number and not (number.isdecimal() and int(number) < counts[kind])):
         found = ", ".join(f"{counts[kind]} {kind}" for kind in present)
         asked = f"{kind}:{number}" if number else kind
-        raise InputError(f"Device '{asked}' is not available. This machine has: {found}. Change --device.")
+        raise InputError(f"Device '{asked}' is not available. This machine has: {found}. Change `device`.")
     return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 
@@ -46,7 +46,8 @@ def without_tf32(device: torch.device) -> Iterator[None]:
         yield
         return
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    before = convolutions.fp32_precision
+    convolutions.fp32_precision = "ieee"
     try:
         yield
     finally:

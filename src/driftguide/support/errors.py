@@ -1,6 +1,8 @@
 """The errors that driftguide raises on purpose. Each message names the cause and the remedy."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class DriftguideError(Exception):
@@ -20,7 +22,7 @@ class DivergedError(DriftguideError):
 
 
 class StoppedError(DriftguideError):
-    """Training was asked to stop by a signal, and has saved."""
+    """A signal asked the work to stop. What was finished is saved."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
@@ -36,3 +38,15 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """A misspelt choice must not fall through to another branch."""
     if value not in choices:
         raise InputError(f"`{name}` cannot be {value!r}. Choose from: {', '.join(map(str, choices))}.")
+
+
+@contextmanager
+def out_of_memory(what_and_remedy: str) -> Iterator[None]:
+    """On a CPU and on MPS, torch reports that with a plain RuntimeError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        said = f"{type(error).__name__} {error}"
+        if not re.search(r"MemoryError|out of memory|can't allocate|not enough memory|bad_alloc", said):
+            raise
+        raise InputError(f"There is not enough memory for {what_and_remedy}.") from error

@@ -4,12 +4,14 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from driftguide.support import signals
 from driftguide.support.errors import InputError
 
 _PARTIAL = ".partial"
@@ -34,7 +36,7 @@ def writing_to(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
-    partial = path.with_name(f".{secrets.token_hex(6)}{_PARTIAL}")
+    partial = _partial_in(path.parent)
     try:
         with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +48,55 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a place to write to. Its files move into `folder` together, and only if all were written."""
+    stage = _partial_in(folder)
+    try:
+        with signals.raised():
+            yield stage
+        with writing_to(folder), signals.deferred():
+            # A description makes a folder a model, so those come last.
+            for path in sorted(
+                filter(Path.is_file, stage.rglob("*")), key=lambda path: path.suffix == ".json"
+            ):
+                target = folder / path.relative_to(stage)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(target)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """Make `folder`, and keep other writers out. A new folder that stays empty is removed again."""
+    from filelock import FileLock, Timeout  # `--help` would wait for it.
+
+    is_new = not exists(folder)
+    lock = FileLock(folder / ".lock", timeout=0)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()  # The system releases it when its holder dies, however it dies.
+        except Timeout as error:
+            raise InputError(
+                f"Another process is writing into {folder}. Wait for it, or choose another folder."
+            ) from error
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            (folder / ".lock").unlink()
+        lock.release()
+        with suppress(OSError):
+            if is_new:
+                folder.rmdir()
+
+
+def _partial_in(folder: Path) -> Path:
+    return folder / f".{secrets.token_hex(6)}{_PARTIAL}"
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -71,7 +122,7 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left behind. Only the holder of the folder's lock may call this."""
     for path in folder.rglob(f".*{_PARTIAL}"):
         if re.fullmatch(r"\.[0-9a-f]{12}", path.stem):
-            path.unlink(missing_ok=True)
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def claim_numbered(parent: Path) -> Path:
@@ -85,11 +136,13 @@ def claim_numbered(parent: Path) -> Path:
     return folder
 
 
-def report_folder(out: str | os.PathLike[str], names: Sequence[str]) -> Path:
+def report_folder(out: str | os.PathLike[str] | None, names: Sequence[str]) -> Path | None:
     """Make `out`, which must hold none of `names`. Ask before the work, so that a refusal costs no time."""
+    if out is None:
+        return None
     folder = Path(out).expanduser()
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if taken := [name for name in names if (folder / name).exists()]:
-            raise InputError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
+            raise InputError(f"{folder} already holds {taken[0]}, which would be lost. Choose another `out`.")
     return folder

@@ -36,10 +36,10 @@ def find_name(name: str, known: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def listing(names: Sequence[str], most: int = 30) -> str:
+def listing(names: Sequence[str], limit: int = 30) -> str:
     """Names for a message, cut short when there are many."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def folder_name(name: str) -> str:

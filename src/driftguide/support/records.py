@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -34,22 +34,19 @@ class Record(BaseModel):
 class Versioned(Record):
     """A record that is stored in a file of its own."""
 
-    format_version: Literal[1] = 1
+    VERSION: ClassVar[int] = 1
+    """What it is written as. Every earlier version must still parse."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         values = read_json(path)
-        if values.get("format_version") != 1:
+        version = values.pop("format_version", None)
+        if version not in range(1, cls.VERSION + 1):
             raise InputError(
-                f"{path} has the format version {values.get('format_version')}, and this driftguide reads "
-                "version 1. Upgrade driftguide."
+                f"{path} has the format version {version}, and this driftguide reads up to version "
+                f"{cls.VERSION}. Upgrade driftguide."
             )
         return cls.parse(values, str(path))
 
     def write(self, path: Path) -> None:
-        write_json(path, self.model_dump(mode="json"))
-
-
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the values that are None, which stands for "use the default"."""
-    return {name: value for name, value in values.items() if value is not None}
+        write_json(path, {"format_version": self.VERSION} | self.model_dump(mode="json"))

@@ -30,7 +30,7 @@ class World:
             return cls()
         if device.type == "mps":
             raise InputError(
-                "Processes cannot share work on MPS. Run without torchrun, or give --device cpu."
+                "Processes cannot share work on MPS. Run without torchrun, or give `device` cpu."
             )
         if not dist.is_available():
             raise InputError("This build of torch has no torch.distributed. Run without torchrun.")

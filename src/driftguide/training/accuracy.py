@@ -11,21 +11,22 @@ from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.guidance.guides import Classifier
+from driftguide.results import Accuracy
 from driftguide.training.examples import members_by_class
 
-Accuracy = dict[str, int | float]
 _HELD_OUT_SHARE = 0.1
 _REPORTED_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
 
 
-def hold_out(data: ImageSet, most: int) -> tuple[ImageSet, ImageSet]:
-    """The labelled images to train on, and about `most` or fewer to measure on.
+def hold_out(data: ImageSet, limit: int) -> tuple[ImageSet, ImageSet]:
+    """The labelled images to train on, and about `limit` or fewer to measure on.
 
     Those come from a validation or test split. Without one, a tenth of each class is set aside.
     """
     training = data.training_images()
     groups = members_by_class(training)
-    rng, each = generator(0, 0, Stream.HELD_OUT), max(1, most // max(1, len(groups)))
+    rng = generator(0, 0, Stream.HELD_OUT)
+    each = max(1, limit // max(1, len(groups)))
     spare = [data.split(name) for name in ("validation", "test") if name in data.splits]
     trained_labels = set(training.labels.tolist()) - {-1}
     for split in spare if len(training) < len(data) else []:
@@ -33,7 +34,8 @@ def hold_out(data: ImageSet, most: int) -> tuple[ImageSet, ImageSet]:
         if known:
             chosen = np.concatenate([rng.permutation(group)[:each] for group in known])
             return training.subset(np.flatnonzero(training.labels >= 0)), split.subset(chosen)
-    kept, held = training.labels >= 0, np.zeros(len(training), dtype=bool)
+    kept = training.labels >= 0
+    held = np.zeros(len(training), dtype=bool)
     for group in groups:
         count = min(each, max(len(group) > 2, round(_HELD_OUT_SHARE * len(group))))
         held[rng.permutation(group)[:count]] = True

@@ -12,7 +12,8 @@ from driftguide.training.task import Task
 
 class Autoencoding(Task[tuple[Tensor, Tensor]]):
     def __init__(self, data: ImageSet, recipe: AutoencoderRecipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe = recipe
+        self.device = device
         self.activations = recipe.network.activations
         self.images = ImageSource(data, Order.shuffled(data, recipe.seed), recipe)
 

@@ -31,7 +31,8 @@ def balanced_examples(data: ImageSet, recipe: ClassifierRecipe, teacher: Teacher
 
 class PixelClassifying(Task[Examples]):
     def __init__(self, source: ExampleSource, recipe: ClassifierRecipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe = recipe
+        self.device = device
         self.activations = 12 * recipe.image.height * recipe.image.width
         self.source = source
 
@@ -65,8 +66,12 @@ class FeatureClassifying(Task[Features]):
         self, source: ExampleSource, recipe: ClassifierRecipe, unet: UNet, device: torch.device, world: World
     ) -> None:
         assert isinstance(recipe.network, FeatureHeadConfig)
-        self.recipe, self.unet, self.device, self.world = recipe, unet, device, world
-        self.taps, self.activations = recipe.network.taps, recipe.network.features
+        self.recipe = recipe
+        self.unet = unet
+        self.device = device
+        self.world = world
+        self.taps = recipe.network.taps
+        self.activations = recipe.network.features
         self.source = source
         self.bank = Features(
             torch.empty(self.BANK, recipe.network.features, dtype=torch.float16),

@@ -14,7 +14,8 @@ from driftguide.training.task import Task
 
 class Denoising(Task[Examples]):
     def __init__(self, data: ImageSet, recipe: DenoiserRecipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe = recipe
+        self.device = device
         self.activations = recipe.network.activations(recipe.image.height, recipe.image.width)
         order = Order.shuffled(data, recipe.seed)
         self.source = ExampleSource(
@@ -25,7 +26,8 @@ class Denoising(Task[Examples]):
         return self.source(positions)
 
     def losses(self, network: nn.Module, batch: Examples) -> Tensor:
-        recipe, schedule = self.recipe, self.source.schedule
+        recipe = self.recipe
+        schedule = self.source.schedule
         x0, noise, labels, timesteps = batch.to(self.device)
         step = Transition.at(schedule, timesteps)
         x = diffuse(x0, step.noisier, noise)
@@ -58,10 +60,8 @@ def denoising_losses(
     if objective == "simple":
         return simple, None
     # In the hybrid loss the bound trains the variance alone (Nichol and Dhariwal 2021).
-    x, predicted = (
-        diffuse(x0, step.noisier, noise),
-        predicted.detach() if objective == "hybrid" else predicted,
-    )
+    x = diffuse(x0, step.noisier, noise)
+    predicted = predicted.detach() if objective == "hybrid" else predicted
     estimate = x0_from(predicted, target, x, step.noisier)
     kernel = reverse_kernel(estimate, x, step, "small" if variance is None else variance)
     return simple, step_bits(x0, x, step, kernel, values)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.diffusion.noise import Stream, generator
-from driftguide.diffusion.schedule import spread
+from driftguide.diffusion.schedule import broadcast
 from driftguide.training.examples import ImageSource
 
 Teacher = Callable[[Tensor], Tensor]
@@ -32,15 +32,18 @@ class TaughtSource:
         seed = self.images.recipe.seed
         draws = [generator(seed, position, Stream.TRAINING_CHOICES, 2).random(12) for position in positions]
         first, second = torch.from_numpy(np.stack(draws)).float().chunk(2, dim=1)
-        own, other = _varied(self.images(positions)[0], first), _varied(self.partners(positions)[0], second)
+        own = _varied(self.images(positions)[0], first)
+        other = _varied(self.partners(positions)[0], second)
         mixed = own.lerp(other, (first[:, 5] ** 2 / 2)[:, None, None, None])
         return mixed, self.teacher(mixed).softmax(1).cpu()
 
 
 def _varied(images: Tensor, draws: Tensor) -> Tensor:
     zoom, stretch, turn, contrast, brightness = (2 * draws[:, :5] - 1).T
-    scale, angle = 0.92 + 0.18 * zoom, 0.2 * turn
-    across, up = scale * (1 + 0.12 * stretch), scale * (1 - 0.12 * stretch)
+    scale = 0.92 + 0.18 * zoom
+    angle = 0.2 * turn
+    across = scale * (1 + 0.12 * stretch)
+    up = scale * (1 - 0.12 * stretch)
     rows = [
         across * angle.cos(),
         -across * angle.sin(),
@@ -51,4 +54,4 @@ def _varied(images: Tensor, draws: Tensor) -> Tensor:
     ]
     grid = F.affine_grid(torch.stack(rows, 1).reshape(-1, 2, 3), list(images.shape), align_corners=False)
     moved = F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
-    return (moved * spread(1 + 0.25 * contrast, moved) + spread(0.15 * brightness, moved)).clamp(-1, 1)
+    return (moved * broadcast(1 + 0.25 * contrast, moved) + broadcast(0.15 * brightness, moved)).clamp(-1, 1)

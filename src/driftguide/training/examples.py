@@ -33,7 +33,8 @@ class Order:
     """Takes turns between groups of images, and goes through each group in a new order every time."""
 
     def __init__(self, groups: Sequence[NDArray[Any]], seed: int) -> None:
-        self._groups, self._seed = groups, seed
+        self._groups = groups
+        self._seed = seed
         self._shuffled: dict[int, tuple[int, NDArray[Any]]] = {}
 
     @classmethod
@@ -91,7 +92,8 @@ class ExampleSource:
     """Gives each image its noise and its timestep."""
 
     def __init__(self, images: Callable[[range], tuple[Tensor, Tensor]], recipe: NoisedRecipe) -> None:
-        self.images, self.recipe = images, recipe
+        self.images = images
+        self.recipe = recipe
         self.schedule = recipe.schedule.build()
         self.probabilities = recipe.density.probabilities(self.schedule)
         self._boundaries = self.probabilities.cumsum(0)[:-1]

@@ -14,12 +14,12 @@ from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.tensors import Tensors, prefixed, under
 from driftguide.support.world import World
-from driftguide.training.optimiser import Average, Optimiser
+from driftguide.training.optimiser import EMA, Optimiser
 from driftguide.training.recipes import Recipe
 from driftguide.training.task import Task
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-_MOST_GRADIENT_NORM = 1.0
+_MAX_GRADIENT_NORM = 1.0
 _LOSS_WINDOW = 50
 
 
@@ -44,22 +44,26 @@ class Learner:
         precision: Precision = "auto",
     ) -> None:
         self.network = network.to(device).requires_grad_().train()
-        self.task, self.recipe, self.device, self.world = task, recipe, device, world
+        self.task = task
+        self.recipe = recipe
+        self.device = device
+        self.world = world
         self.micro_batch = micro_batch or images_at_once(task.activations, device, training=True)
         self.dtype = _choose_dtype(precision, device)
         self.optimiser = Optimiser(self.network, recipe)
-        self.average = Average(self.network, recipe.most_ema_decay)
+        self.ema = EMA(self.network, recipe.most_ema_decay)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
         self.progress = Progress()
 
     def step(self) -> dict[str, float]:
         """Learn from the next batch. A step that is not finite raises, and changes no weight."""
-        progress, step = self.progress, self.progress.step + 1
+        progress = self.progress
+        step = self.progress.step + 1
         (loss,) = self.world.sum([self.backward()])
         for part in self.optimiser.parts:
             self.scaler.unscale_(part)
-        norm = nn.utils.clip_grad_norm_(self.network.parameters(), _MOST_GRADIENT_NORM)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)
         # In float16 an overflowing gradient is how the scaler finds its scale, so that step is only skipped.
         overflow_expected = self.scaler.is_enabled() and self.scaler.get_scale() > 1
         if not (torch.tensor(loss).isfinite() and (norm.isfinite() or overflow_expected)):
@@ -68,20 +72,19 @@ class Learner:
         for part in self.optimiser.parts if norm.isfinite() else []:
             part.step()
         self.scaler.update()
-        self.average.update(self.network, step)
+        self.ema.update(self.network, step)
         progress.step = step
         progress.loss += (loss - progress.loss) / min(step, _LOSS_WINDOW)
         return {"loss": loss, "learning_rate": rate, "gradient_norm": float(norm.nan_to_num(0, 0))}
 
     def backward(self) -> float:
         """Leave the whole batch's mean gradient in `.grad`, and return this process's part of the loss."""
-        step, size = self.progress.step, self.recipe.batch_size
+        step = self.progress.step
+        size = self.recipe.batch_size
         self.task.prepare(step)
         self.network.zero_grad()
-        own, total = (
-            self.world.share(range(step * size, (step + 1) * size)),
-            torch.zeros((), device=self.device),
-        )
+        own = self.world.share(range(step * size, (step + 1) * size))
+        total = torch.zeros((), device=self.device)
         for start in range(0, len(own), self.micro_batch):
             positions = own[start : start + self.micro_batch]
             seed_torch(self.recipe.seed, positions.start + 1)
@@ -106,7 +109,7 @@ class Learner:
         numbers = asdict(self.progress) | {f"scaler.{k}": v for k, v in self.scaler.state_dict().items()}
         return {
             **prefixed("network", self.network.state_dict()),
-            **prefixed("average", self.average.network.state_dict()),
+            **prefixed("average", self.ema.network.state_dict()),
             **prefixed("optimiser", self.optimiser.state()),
             **prefixed("task", self.task.state()),
             **{
@@ -120,7 +123,7 @@ class Learner:
     def restore(self, tensors: Tensors) -> None:
         try:
             self.network.load_state_dict(under("network", tensors))
-            self.average.network.load_state_dict(under("average", tensors))
+            self.ema.network.load_state_dict(under("average", tensors))
             self.optimiser.restore(
                 {name: value.clone() for name, value in under("optimiser", tensors).items()}
             )

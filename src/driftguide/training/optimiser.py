@@ -24,7 +24,8 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     product = identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
     for _ in range(5):
         factor = 3.4445 * identity + torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        product, gram = factor @ product, factor @ gram @ factor
+        product = factor @ product
+        gram = factor @ gram @ factor
     return product @ matrix
 
 
@@ -102,7 +103,7 @@ def _is_hidden(name: str, weight: Tensor) -> bool:
     return inner_convolution or (weight.ndim == 2 and ".attention." in name)
 
 
-class Average:
+class EMA:
     """A running average of the weights whose window is a fixed share of the run so far (Karras et al. 2024).
 
     A fixed decay such as 0.9999 would still be mostly the random initial weights after a short run.
@@ -110,12 +111,12 @@ class Average:
 
     POWER = 7
 
-    def __init__(self, network: nn.Module, most_decay: float = 1.0) -> None:
+    def __init__(self, network: nn.Module, max_decay: float = 1.0) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
-        self.most_decay = most_decay
+        self.max_decay = max_decay
 
     @torch.no_grad()
     def update(self, network: nn.Module, step: int) -> None:
-        decay = min(self.most_decay, (1 - 1 / step) ** (self.POWER + 1))
+        decay = min(self.max_decay, (1 - 1 / step) ** (self.POWER + 1))
         for average, weight in zip(self.network.parameters(), network.parameters(), strict=True):
             average.lerp_(weight, 1 - decay)

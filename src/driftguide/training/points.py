@@ -25,10 +25,14 @@ class _PointTask(Task[Examples]):
     activations = 1
 
     def __init__(self, xy: Tensor, labels: Tensor | None, schedule: Schedule, seed: int) -> None:
-        self.xy, self.labels, self.schedule, self.seed = xy, labels, schedule, seed
+        self.xy = xy
+        self.labels = labels
+        self.schedule = schedule
+        self.seed = seed
 
     def batch(self, positions: range) -> Examples:
-        rng, count = generator(self.seed, positions.start, Stream.TRAINING_NOISE), len(positions)
+        rng = generator(self.seed, positions.start, Stream.TRAINING_NOISE)
+        count = len(positions)
         rows = torch.from_numpy(rng.integers(len(self.xy), size=count))
         noise = torch.from_numpy(rng.standard_normal((count, 2))).float()
         # Squaring favours low noise, where the fine shape is.
@@ -46,7 +50,8 @@ class _PointTask(Task[Examples]):
 def fit_points(xy: Tensor, labels: Tensor | None, schedule: Schedule, steps: int, seed: int) -> nn.Module:
     """A network that predicts v, or with `labels` a noise-aware classifier."""
     recipe = Recipe(seed=seed, batch_size=_BATCH_SIZE, optimiser="adamw", learning_rate=6e-3, decay_after=400)
-    cpu, title = torch.device("cpu"), "Training the " + ("denoiser" if labels is None else "classifier")
+    cpu = torch.device("cpu")
+    title = "Training the " + ("denoiser" if labels is None else "classifier")
     with seeded_training(seed, cpu), progress_bar(title, steps) as advance:
         network = PointMLP(2, detail=4) if labels is None else PointMLP(int(labels.max()) + 1, detail=2)
         task = _PointTask(xy, labels, schedule, seed)
@@ -54,4 +59,4 @@ def fit_points(xy: Tensor, labels: Tensor | None, schedule: Schedule, steps: int
         for _ in range(steps):
             learner.step()
             advance(1)
-    return learner.average.network
+    return learner.ema.network

@@ -9,8 +9,8 @@ from driftguide.networks.autoencoder import AutoencoderConfig, Family
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.settings import DEFAULT_SAMPLER, DEFAULTS, Recommendations
-from driftguide.support.errors import InputError
+from driftguide.sampling.defaults import Recommendations
+from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.training.timesteps import TimestepDensity
 
 LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "diffusers": 32, "ddpm-cifar10": 32}
@@ -19,11 +19,6 @@ FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
 SAMPLING_STEPS = 20
 """The fewest steps that a model trained here recommends. Its network is small, so steps are cheap."""
-
-
-def check_preset(preset: str) -> None:
-    if preset not in LONGEST_SIDE:
-        raise InputError(f"Unknown preset '{preset}'. Choose one of: {', '.join(LONGEST_SIDE)}.")
 
 
 def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
@@ -57,7 +52,8 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
 
 def _exportable_network(image: ImageFormat) -> dict[str, Any]:
     """No patches, no input skip, and only the halvings that the sides allow, as diffusers does not pad."""
-    wanted, divisor = max(1, math.ceil(math.log2(max(image.shape[1:]) / 8))), math.gcd(*image.shape[1:])
+    wanted = max(1, math.ceil(math.log2(max(image.shape[1:]) / 8)))
+    divisor = math.gcd(*image.shape[1:])
     halvings = min(wanted, (divisor & -divisor).bit_length() - 1)
     network = {"widths": (32, 64, *[96] * halvings)[: halvings + 1], "blocks": 1, "embedding": 96}
     return network | {"groups": 8, "middle_attention_groups": 8, "head_width": 32, "scale_shift": True}
@@ -108,13 +104,17 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     }
 
 
-def denoiser_recommendations() -> Recommendations:
-    return {sampler: {"steps": max(values["steps"], SAMPLING_STEPS)} for sampler, values in DEFAULTS.items()}
+def denoiser_recommendations(*, clip: bool) -> Recommendations:
+    unclipped = {} if clip else {"clip": False}
+    return {
+        name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
+        for name, kind in SAMPLERS.items()
+    }
 
 
 def student_recommendations() -> Recommendations:
     """A student is less sure than a classifier that saw labels, so it keeps the full scale at any quality."""
-    return {DEFAULT_SAMPLER: {"scale": DEFAULTS[DEFAULT_SAMPLER]["scale"]}}
+    return {DEFAULT_SAMPLER: {"scale": SAMPLERS[DEFAULT_SAMPLER].defaults["scale"]}}
 
 
 def feature_head_recommendations(schedule: Schedule) -> Recommendations:
@@ -124,9 +124,9 @@ def feature_head_recommendations(schedule: Schedule) -> Recommendations:
     """
     interval = (int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1)
     return {
-        sampler: {"steps": max(values["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
-        for sampler, values in DEFAULTS.items()
-        if sampler != "smc"
+        name: {"steps": max(kind.defaults["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
+        for name, kind in SAMPLERS.items()
+        if not kind.needs_guide
     }
 
 

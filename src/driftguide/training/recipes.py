@@ -1,6 +1,6 @@
 """A recipe is everything that decides a run's weights. It is stored at the start, and never changes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -28,6 +28,10 @@ class Recipe(Versioned):
     weight_decay: NonNegativeFloat = 0.0
     most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
+    def settings(self) -> dict[str, Any]:
+        """Its values, by the names of the options that set them."""
+        return dict(self)
+
 
 class ImageRecipe(Recipe):
     data: str
@@ -39,6 +43,9 @@ class ImageRecipe(Recipe):
 class AutoencoderRecipe(ImageRecipe):
     network: AutoencoderConfig
 
+    def settings(self) -> dict[str, Any]:
+        return dict(self) | {"family": self.network.family}
+
 
 class NoisedRecipe(ImageRecipe):
     schedule: ScheduleSpec
@@ -46,6 +53,8 @@ class NoisedRecipe(ImageRecipe):
 
 
 class DenoiserRecipe(NoisedRecipe):
+    VERSION = 2
+    """Version 1 lacks `classes` and `clip`."""
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
@@ -55,6 +64,13 @@ class DenoiserRecipe(NoisedRecipe):
     label_dropout: Annotated[float, Field(ge=0, le=1)] = 0.15
     """The share of labels that are hidden, so that the network also learns the unconditional model."""
     network: UNetConfig
+    classes: list[str] | None = None
+    """Of a conditional model. Runs of 0.1.0 leave them to the data."""
+    clip: bool = True
+    """Whether the model that it started from clips its predictions."""
+
+    def settings(self) -> dict[str, Any]:
+        return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
 
 
 class ClassifierRecipe(NoisedRecipe):

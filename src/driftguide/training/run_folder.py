@@ -1,16 +1,18 @@
-"""Where a run keeps its recipe and its checkpoint, and the rules that keep them whole."""
+"""Where a run keeps its recipe and its checkpoint, and the one way in which a run starts or resumes."""
 
+import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
+import torch
 
+from driftguide.options import Source
 from driftguide.support.errors import InputError
-from driftguide.support.files import remove_partial_files, writing_to
-from driftguide.support.tensors import Tensors, read_tensors, write_tensors
+from driftguide.support.files import exists, locked, read_json, remove_partial_files, writing_to
+from driftguide.support.tensors import Tensors, digest, read_tensors, under, write_tensors
 from driftguide.support.world import World
 from driftguide.training.recipes import Recipe
 
@@ -30,7 +32,17 @@ class RunFolder:
 
     out: Path
     part: str
+    device: torch.device
     world: World
+
+    @classmethod
+    @contextmanager
+    def held(cls, out: Source, part: str, device: torch.device) -> Iterator["RunFolder"]:
+        """The folder, locked against every other writer."""
+        folder = cls(Path(out).expanduser(), part, device, World.join(device))
+        with ExitStack() as stack:
+            folder.world.on_leader(lambda: stack.enter_context(locked(folder.out)))
+            yield folder
 
     @property
     def path(self) -> Path:
@@ -44,61 +56,96 @@ class RunFolder:
     def _checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
-    def stored_recipe(self, kind: type[R]) -> R | None:
+    @property
+    def _model_files(self) -> list[Path]:
+        return [self.out / f"{self.part}.json", self.out / f"{self.part}.safetensors"]
+
+    def earlier_recipe(self, kind: type[R]) -> R | None:
+        """That of the run to resume. A run that ended before its first checkpoint has left none to keep."""
+
         def read() -> R | None:
-            with writing_to(self.out):
-                return kind.read(self._recipe) if self._recipe.is_file() else None
+            if exists(self._checkpoint) and not exists(self._recipe):
+                raise InputError(f"{self._recipe} is missing. Restore it, or train into another `out`.")
+            if exists(self._checkpoint):
+                return kind.read(self._recipe)
+            if exists(self._recipe) and any(map(exists, self._model_files)):
+                raise self._would_lose_the_model("is missing")
+            return None
 
         return self.world.on_leader(read)
 
-    def refuse_changes(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-        """A setting that is left out keeps its stored value. One that is given must equal it."""
-        for name, value in asked.items():
+    def holds_its_model(self) -> bool:
+        return self.world.on_leader(lambda: any(map(exists, self._model_files)))
+
+    def check_unchanged(self, earlier: Recipe, stated: Mapping[str, Any]) -> None:
+        """A setting that is left out keeps its stored value. One that is stated must equal it."""
+        stored = earlier.settings()
+        for name, value in stated.items():
             if value != stored[name]:
-                change = _CHANGES.get(name, f"{name.replace('_', ' ')} was {stored[name]} and is now {value}")
+                change = _CHANGES.get(name, f"`{name}` was {stored[name]} and is now {value}")
                 raise InputError(
-                    f"Cannot resume the run in {self.out}: {change}. Put that back, or choose another --out."
+                    f"Cannot resume the run in {self.out}: {change}. Put that back, or choose another `out`."
                 )
 
-    @contextmanager
-    def held(self, recipe: Recipe, check_free: Callable[[], None]) -> Iterator[None]:
-        """Lock the folder and record the recipe. `check_free` raises if a new run would replace something."""
+    def resume_or_start(
+        self, kind: type[R], stated: Mapping[str, Any], new: Callable[[], R], check_free: Callable[[], None]
+    ) -> R:
+        """The stored recipe, or else a new one. `check_free` raises if a new run would replace something."""
+        earlier = self.earlier_recipe(kind)
+        if earlier:
+            self.check_unchanged(earlier, stated)
+        else:
+            self.world.on_leader(check_free)
+        recipe = earlier or new()
         if self.world.size > recipe.batch_size:
-            raise InputError(
-                f"{self.world.size} processes cannot share a batch of {recipe.batch_size}. Use fewer."
-            )
+            raise InputError(f"{self.world.size} processes cannot share a batch of {recipe.batch_size}.")
         if any(other != recipe for other in self.world.gather(recipe)):
             raise InputError("The processes differ in their data or settings. Give every machine the same.")
-        with ExitStack() as stack:
-            self.world.on_leader(lambda: self._begin(stack, recipe, check_free))
-            yield
+        self.world.on_leader(
+            lambda: remove_partial_files(self.out) if earlier else recipe.write(self._recipe)
+        )
+        return recipe
 
-    def _begin(self, stack: ExitStack, recipe: Recipe, check_free: Callable[[], None]) -> None:
-        with writing_to(self.out):
-            self.out.mkdir(parents=True, exist_ok=True)
-            try:
-                # The system releases this lock when its holder dies, however it dies.
-                stack.enter_context(FileLock(self.out / ".lock", timeout=0))
-            except Timeout as error:
-                raise InputError(
-                    f"Another process is training into {self.out}. Wait for it, or choose another --out."
-                ) from error
-            if self._recipe.is_file():
-                self.refuse_changes(dict(type(recipe).read(self._recipe)), dict(recipe))
-                remove_partial_files(self.out)
-                return
-        if self._checkpoint.exists():
-            raise InputError(f"{self._recipe} is missing. Restore it, or train into another --out.")
-        check_free()
-        recipe.write(self._recipe)
+    def retire(self, name: str) -> None:
+        """Make room for a new run. The model's files move into `replaced/NAME` of the run's folder."""
 
-    def has_checkpoint(self) -> bool:
-        return self.world.on_leader(self._checkpoint.exists)
+        def move() -> None:
+            with writing_to(self.out):
+                kept = self.path / "replaced" / name
+                kept.mkdir(parents=True, exist_ok=True)
+                for path in filter(exists, [*self._model_files, self._checkpoint, self._recipe]):
+                    shutil.move(path, kept / path.name)
+
+        self.world.on_leader(move)
 
     def read_checkpoint(self) -> Tensors | None:
-        return self.world.on_leader(
-            lambda: read_tensors(self._checkpoint) if self._checkpoint.exists() else None
-        )
+        def read() -> Tensors | None:
+            if not exists(self._checkpoint):
+                return None
+            checkpoint = read_tensors(self._checkpoint)
+            self._check_model_is_its_own(checkpoint)
+            return checkpoint
+
+        return self.world.on_leader(read)
 
     def write_checkpoint(self, tensors: Tensors) -> None:
         write_tensors(self._checkpoint, tensors)
+
+    def _check_model_is_its_own(self, checkpoint: Tensors) -> None:
+        """A model is written just after its checkpoint, so it is of that step or of an earlier one."""
+        step = int(checkpoint.get("progress.step", 0))
+        model_step = -1
+        is_same = True
+        with suppress(InputError):  # A model that is missing or damaged is only mended.
+            description, weights = self._model_files
+            model_step = (read_json(description).get("training") or {}).get("step", step)
+            is_same = digest(read_tensors(weights)) == digest(under("average", checkpoint))
+        if model_step > step or (model_step == step and not is_same):
+            raise self._would_lose_the_model(f"is of step {step:,}, and is not that of the model")
+
+    def _would_lose_the_model(self, fault: str) -> InputError:
+        return InputError(
+            f"{self._checkpoint} {fault}, so training would replace the trained {self.part} in {self.out}. "
+            "Restore the latest checkpoint, or train into another `out`. `driftguide train` can go on from "
+            "a model with `start_from`."
+        )

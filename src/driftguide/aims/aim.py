@@ -1,0 +1,62 @@
+"""The type of an aim, and the two simplest ones."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from driftguide.backbones.backbone import Backbone
+from driftguide.diffusion.prediction import Denoiser
+from driftguide.guidance.compose import Guidance, Guides
+from driftguide.results import Json
+from driftguide.sampling.editing import inpainting
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an aim does to each step of one batch."""
+
+    guide: Guides | Guidance | None = None
+    """Scores to climb. Guides share the run's scale and cap. A `Guidance` has its own."""
+    labels: Sequence[int] | None = None
+    """One for each row, given to a conditional network."""
+    project: Callable[[Denoiser], Denoiser] | None = None
+    """Changes the guided prediction, as by holding known pixels in place."""
+    key: Hashable | None = None
+    """Set it if the effect does nothing on the host. Batches with equal keys can share a CUDA graph."""
+
+
+class Aim(ABC):
+    """Something to steer towards: a class, a measurement, or a score of your own."""
+
+    @abstractmethod
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        """`indices` holds, for each row of the batch, the number of the image that it belongs to."""
+
+    def describe(self) -> Json:
+        """For the manifest."""
+        return {"aim": type(self).__name__}
+
+
+@dataclass(frozen=True)
+class OwnGuides(Aim):
+    """Scores that are the same for every image."""
+
+    guides: Guides
+
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        return Effect(self.guides)
+
+
+@dataclass(frozen=True)
+class Inpainting(Aim):
+    """Keep each original where `mask` is False."""
+
+    originals: Callable[[Sequence[int]], Tensor]
+    mask: Tensor
+
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        known = backbone.codec.encode(self.originals(indices).to(backbone.device))
+        return Effect(project=partial(inpainting, known=known, mask=self.mask.to(backbone.device)))

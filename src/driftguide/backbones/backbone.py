@@ -1,0 +1,87 @@
+"""What sampling, editing and the likelihood need of a generative network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from driftguide.backbones.codec import Codec
+from driftguide.diffusion.prediction import Denoiser
+from driftguide.diffusion.process import Variance
+from driftguide.diffusion.schedule import Schedule
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.sampling.defaults import Defaults, Qualities
+
+
+class BoundRequest(NamedTuple):
+    levels: int
+    """How many values a stored pixel can take."""
+    terms: int | None
+    """How many to draw for each image. None sums them all."""
+    seed: int
+    variance: Variance | None
+    clip: bool
+
+
+class BoundParts(NamedTuple):
+    """A variational bound in bits/dim. The first three hold a value for each image, and add up to it."""
+
+    prior: Tensor
+    steps: Tensor
+    decoder: Tensor
+    by_timestep: Tensor
+    """The sum over the images, of each timestep's term."""
+
+
+class Backbone(ABC):
+    name: str
+    """What the user called it, for messages."""
+    network: nn.Module
+    device: torch.device
+    shape: tuple[int, ...]
+    """Of one sample's state."""
+    codec: Codec
+    activations: int
+    """The size of one sample's first feature map, from which the batch size follows."""
+    diffuses: ClassVar[bool] = True
+    """False if noise is decoded at once, with no steps."""
+    replayable: ClassVar[bool] = False
+    """Whether a call has no effect on the host, so that it can be recorded as a CUDA graph."""
+    classes: Sequence[str] = ()
+    """The labels that the network itself takes. The label after the last stands for "no class"."""
+    needs_labels: bool = False
+    """Whether it never learned to do without one."""
+    spectrum: Spectrum | None = None
+    measured = Defaults("measured on these weights")
+    qualities: Qualities
+    defaults: Defaults
+
+    @property
+    @abstractmethod
+    def schedule(self) -> Schedule: ...
+
+    @abstractmethod
+    def denoiser(
+        self,
+        labels: Sequence[int] | None = None,
+        *,
+        precision: str = "float32",
+        differentiable: bool = False,
+        polish_below: int = 0,
+    ) -> Denoiser:
+        """For one batch, with a label for each row or with none.
+
+        Below the timestep `polish_below`, a call reuses the deep features of the call before.
+        """
+
+    def precision(self, asked: str, *, differentiable: bool) -> str:
+        """The precision that runs if that one is asked for."""
+        return "float32"
+
+    @abstractmethod
+    def bound(
+        self, x0: Tensor, indices: range, labels: Sequence[int] | None, request: BoundRequest
+    ) -> BoundParts:
+        """An upper bound on −log p(x_0) for the images of those indices."""

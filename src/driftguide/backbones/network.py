@@ -1,0 +1,171 @@
+"""The backbones of DDPMs on pixels: any network of (x_t, timesteps, labels), and our own U-Net."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from driftguide.acceleration.choice import Tuner
+from driftguide.acceleration.tuned_unet import TunedUNet
+from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest
+from driftguide.backbones.codec import Pixels
+from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.likelihood import Bound
+from driftguide.diffusion.prediction import Denoiser, Network, Prediction, Target, network_denoiser
+from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.guidance.compose import guided
+from driftguide.networks.unet import DeepFeatures, UNet
+from driftguide.sampling.defaults import Defaults, Qualities, Recommendations
+from driftguide.support.declarations import given
+from driftguide.support.digests import network_digest
+from driftguide.support.errors import InputError
+from driftguide.support.records import Versioned
+
+# A foreign network's width is unknown. This is a usual one.
+_ASSUMED_WIDTH = 128
+_tuning = threading.Lock()
+
+
+class ProcessSpec(Versioned):
+    """What sampling needs to know of any denoiser."""
+
+    image: ImageFormat
+    schedule: ScheduleSpec
+    prediction: Target
+    classes: list[str] | None = None
+    """The labels of a class-conditional network."""
+    sampler: str | None = None
+    """The default sampler, if it is not the usual one."""
+    recommended: Recommendations = Field(default_factory=dict)
+    qualities: Qualities = Field(default_factory=dict)
+    spectrum: Spectrum | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_spectrum(self) -> Self:
+        if self.spectrum and not self.spectrum.fits(self.image.shape):
+            raise ValueError("the spectrum is not one of such images")
+        return self
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "schedule": self.schedule.kind,
+            "timesteps": self.schedule.timesteps,
+            "prediction": self.prediction,
+            "class_conditional": bool(self.classes),
+        }
+
+
+class NetworkBackbone(Backbone):
+    """Runs its network as it is."""
+
+    def __init__(self, network: nn.Module, spec: ProcessSpec, device: torch.device, name: str) -> None:
+        with torch.inference_mode(False):
+            self.network = network.to(device)
+        self.spec = spec
+        self.device = device
+        self.name = name
+        self.shape = spec.image.shape
+        self.codec = Pixels(spec.image)
+        self.activations = _ASSUMED_WIDTH * spec.image.height * spec.image.width
+        self.classes = spec.classes or []
+        self.spectrum = spec.spectrum
+        self.qualities = spec.qualities
+        self.defaults = Defaults("the denoiser's file", given({"sampler": spec.sampler}), spec.recommended)
+        self._schedule = spec.schedule.build()
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._schedule
+
+    def denoiser(
+        self,
+        labels: Sequence[int] | None = None,
+        *,
+        precision: str = "float32",
+        differentiable: bool = False,
+        polish_below: int = 0,
+    ) -> Denoiser:
+        if polish_below:
+            raise InputError("Polish steps need our U-Net, with no gradient through it. Drop `polish_steps`.")
+        return self._denoiser_of(self.network, labels)
+
+    def precision(self, asked: str, *, differentiable: bool) -> str:
+        if asked not in ("auto", "float32"):
+            runs = "A gradient through the denoiser needs float32" if differentiable else "It runs as it is"
+            raise InputError(f"{self.name} cannot run in {asked}. {runs}. Drop `precision`.")
+        return "float32"
+
+    def bound(
+        self, x0: Tensor, indices: range, labels: Sequence[int] | None, request: BoundRequest
+    ) -> BoundParts:
+        denoiser = guided(self.denoiser(labels), clip=request.clip)
+        bound = Bound(denoiser, self.schedule, request.levels, request.variance)
+        by_timestep = torch.zeros(len(self.schedule), dtype=torch.float64)
+        weighted = []
+        for term in bound.terms(x0, indices, request.terms, request.seed):
+            weighted.append(term.bits * term.weights)
+            by_timestep.index_add_(0, term.timesteps, weighted[-1])
+        decoder, *steps = weighted
+        return BoundParts(bound.prior(x0).cpu().double(), torch.stack(steps).sum(0), decoder, by_timestep)
+
+    def _denoiser_of(self, network: Network, labels: Sequence[int] | None) -> Denoiser:
+        with torch.inference_mode(False):
+            tensor = None if labels is None else torch.tensor(labels, device=self.device)
+        return network_denoiser(network, self.spec.prediction, tensor)
+
+
+class UNetBackbone(NetworkBackbone):
+    """Runs a faster copy of its network wherever no gradient is needed."""
+
+    network: UNet
+    replayable = True
+    _tuner: tuple[str, Tuner] | None = None
+
+    def __init__(self, network: UNet, spec: ProcessSpec, device: torch.device, name: str) -> None:
+        with torch.inference_mode(False):
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        super().__init__(network, spec, device, name)
+        self.activations = network.config.activations(spec.image.height, spec.image.width)
+        self.needs_labels = bool(spec.classes) and not network.config.null_label
+
+    def denoiser(
+        self,
+        labels: Sequence[int] | None = None,
+        *,
+        precision: str = "float32",
+        differentiable: bool = False,
+        polish_below: int = 0,
+    ) -> Denoiser:
+        if differentiable:
+            return super().denoiser(labels, polish_below=polish_below)
+        tuned = self.tuned(precision)
+        cache = DeepFeatures() if polish_below else None
+        denoiser = self._denoiser_of(lambda x, timesteps, rows: tuned(x, timesteps, rows, cache), labels)
+
+        def denoise(x: Tensor, level: Level) -> Prediction:
+            if cache:
+                cache.reuse = bool(level.index < polish_below)
+            return denoiser(x, level)
+
+        return denoise
+
+    def precision(self, asked: str, *, differentiable: bool) -> str:
+        return (
+            super().precision(asked, differentiable=True) if differentiable else self.tuned(asked).precision
+        )
+
+    def tuned(self, precision: str = "auto") -> TunedUNet:
+        """The faster copy. It has weights of its own making, so it is made anew when the real ones change."""
+        digest = network_digest(self.network)
+        with _tuning:
+            if self._tuner is None or self._tuner[0] != digest:
+                tuner = Tuner(self.network, self.spec.image.shape, self.schedule, self.spec.prediction)
+                self._tuner = digest, tuner
+            return self._tuner[1].tuned(precision)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tuner": None}  # oneDNN's packed weights cannot be copied.

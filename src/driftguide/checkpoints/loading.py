@@ -1,0 +1,88 @@
+"""From what a user calls a model and its classifier to their stored parts."""
+
+import os
+from pathlib import Path
+
+from driftguide import options
+from driftguide.aims.classifiers import OrdinaryClassifier
+from driftguide.checkpoints.hub_classifier import holds_hub_classifier, read_hub_classifier
+from driftguide.checkpoints.openai_flags import Flags
+from driftguide.checkpoints.openai_format import has_preset, is_openai_file, read_openai
+from driftguide.checkpoints.sources import holds_autoencoder, locate, read_classifier, read_denoiser
+from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, StoredDenoiser
+from driftguide.guidance.clean import CleanClassifier
+from driftguide.options import Source
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+
+AnyClassifier = StoredClassifier | OrdinaryClassifier
+
+
+def load_parts(
+    model: Source, asked: options.Parts
+) -> tuple[StoredDenoiser | StoredAutoencoder, AnyClassifier | None]:
+    """The model, and the classifier that was asked for or else its own."""
+    classifier = asked.get("classifier")
+    flags = _openai_flags(asked, model, classifier)
+    if classifier is not None:
+        return _denoiser(model, flags), load_classifier(classifier, flags)
+    if is_openai_file(Path(model).expanduser()):
+        return _denoiser(model, flags), None
+    location = locate(model)
+    if holds_autoencoder(location.folder):
+        return StoredAutoencoder.read(location.folder), None
+    denoiser = read_denoiser(*location)
+    own = read_classifier(location.folder)
+    if own and own.spec.denoiser_digest and own.spec.denoiser_digest != denoiser.digest:
+        log.warning(
+            f"The denoiser in {model} has changed since its classifier was trained, so that is left out. "
+            "The same `driftguide train-classifier` command fits it again."
+        )
+        return denoiser, None
+    return denoiser, own
+
+
+def load_denoiser(model: Source, asked: options.OpenAIFiles) -> StoredDenoiser:
+    return _denoiser(model, _openai_flags(asked, model))
+
+
+def load_classifier(source: object, flags: Flags | None = None) -> AnyClassifier:
+    if isinstance(source, CleanClassifier):
+        return OrdinaryClassifier(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError("Give a network of your own as `driftguide.CleanClassifier(network, classes)`.")
+    path = Path(source).expanduser()
+    found: object
+    if is_openai_file(path):
+        found = read_openai(path, None if has_preset(path) else flags)
+    elif holds_hub_classifier(path):
+        return OrdinaryClassifier(read_hub_classifier(str(path)))
+    else:
+        folder, reference, _ = locate(source)
+        if reference and holds_hub_classifier(folder):
+            return OrdinaryClassifier(read_hub_classifier(reference.repository, reference.revision, folder))
+        found = read_classifier(folder)
+    if not isinstance(found, StoredClassifier):
+        raise InputError(f"{source} holds no classifier. Make one with `driftguide train-classifier`.")
+    return found
+
+
+def _denoiser(model: Source, flags: Flags | None) -> StoredDenoiser:
+    path = Path(model).expanduser()
+    denoiser = read_openai(path, flags) if is_openai_file(path) else read_denoiser(*locate(model))
+    if isinstance(denoiser, StoredClassifier):
+        raise InputError(f"{path} is a classifier. Give it as `classifier`, with the model that it guides.")
+    return denoiser
+
+
+def _openai_flags(asked: options.OpenAIFiles, *sources: object) -> Flags | None:
+    preset = asked.get("preset")
+    flags = asked.get("flags")
+    if preset is None and flags is None:
+        return None
+    if preset is not None and flags is not None:
+        raise InputError("Give either `preset` or `flags`, not both.")
+    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
+    if not any(map(is_openai_file, paths)):
+        raise InputError(f"`preset` and `flags` describe an OpenAI .pt file, and {sources[0]} is none.")
+    return Flags.from_text(flags or "") if preset is None else Flags.of_preset(preset)

@@ -1,0 +1,63 @@
+"""Writing loaded parts as a model folder, never over another model."""
+
+from pathlib import Path
+from typing import Any
+
+from driftguide.checkpoints.loading import AnyClassifier
+from driftguide.checkpoints.sources import holds_denoiser, holds_model, read_classifier, read_denoiser
+from driftguide.checkpoints.stored import PARTS, WEIGHT_FILES, StoredClassifier, StoredDenoiser
+from driftguide.support.errors import InputError
+from driftguide.support.files import exists, locked, staged
+
+_PIPELINE_FILES = ("model_index.json", "unet", "scheduler")
+
+
+def storable(classifier: AnyClassifier | None) -> StoredClassifier | None:
+    if classifier is None or isinstance(classifier, StoredClassifier):
+        return classifier
+    raise InputError("A model folder holds only noise-aware classifiers. Make one with `driftguide distil`.")
+
+
+def check_unused(folder: Path) -> None:
+    """Weights without their description, and a run that has not published yet, are worth keeping too."""
+    checkpoints = [f"{part}-training/checkpoint.safetensors" for part in PARTS]
+    traces = (*WEIGHT_FILES, *_PIPELINE_FILES, *checkpoints)
+    if exists(folder) and (holds_model(folder) or any(exists(folder / name) for name in traces)):
+        raise InputError(f"{folder} already holds a model, which would be lost. Choose another folder.")
+
+
+def check_same_model(folder: Path, denoiser: StoredDenoiser, classifier: StoredClassifier | None) -> None:
+    """Defaults may be stored in a folder that holds no model, or this very one."""
+    if not (exists(folder) and holds_model(folder)):
+        check_unused(folder)
+        return
+    there = read_classifier(folder)
+    other_classifier = there and (classifier is None or classifier.digest != there.digest)
+    if other_classifier or read_denoiser(folder).digest != denoiser.digest:
+        raise InputError(f"{folder} holds another model, which would be lost. Choose another folder.")
+
+
+def save_defaults(
+    folder: Path,
+    denoiser: StoredDenoiser,
+    classifier: StoredClassifier | None,
+    sampler: str,
+    settings: dict[str, Any],
+) -> None:
+    """`sampler` becomes the model's default one, with those settings."""
+    recommended = (classifier or denoiser).spec.recommended
+    earlier = {
+        name: value
+        for name, value in recommended.get(sampler, {}).items()
+        if name != "respacing" or not settings.keys() & {"steps", "grid", "span"}
+    }
+    changes = {"sampler": sampler, "recommended": recommended | {sampler: earlier | settings}}
+    with locked(folder):
+        check_same_model(folder, denoiser, classifier)
+        with staged(folder) as stage:
+            if classifier is None:
+                denoiser.described(**changes).write(stage)
+                return
+            if not (denoiser.hub or holds_denoiser(folder)):
+                denoiser.write(stage)
+            classifier.described(denoiser=denoiser.hub, **changes).write(stage)

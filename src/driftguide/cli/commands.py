@@ -1,0 +1,128 @@
+"""The commands. Each names its arguments, takes its flags from `options.py`, and makes one public call."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Unpack
+
+from typer import Argument
+
+import driftguide
+from driftguide import options, results
+from driftguide.support.declarations import Option
+from driftguide.support.files import claim_numbered
+
+_MODELS = "cifar10, fashion, a folder, a checkpoint file or a hub id."
+ModelName = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
+_ModelFlag = Annotated[str, Option(_MODELS, metavar="MODEL")]
+_Data = Annotated[
+    Path, Argument(metavar="DATA", help="A folder, zip, table, array, IDX, CIFAR or Parquet file.")
+]
+_Reference = Annotated[Path, Option("Real images to compare with.", metavar="DATA")]
+
+
+def sample(
+    model: ModelName = "cifar10",
+    classes: options.Classes = None,
+    n: options.Count = None,
+    out: options.Results = None,
+    **asked: Unpack[options.Sample],
+) -> results.Manifest:
+    """Generate images, guided to the classes that you name. `inspect MODEL` shows a model's defaults."""
+    return driftguide.sample(model, out, classes, n, **asked)
+
+
+def edit(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")],
+    model: _ModelFlag = "cifar10",
+    classes: options.Classes = None,
+    out: options.Results = None,
+    **asked: Unpack[options.Edit],
+) -> results.Manifest:
+    """Turn real images into another class with the least change, or paint under a mask."""
+    return driftguide.edit(images, model, out, classes, **asked)
+
+
+def train(data: _Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> results.Trained:
+    """Train a diffusion model, or a VAE. The same command again resumes it."""
+    return driftguide.train(data, out, **asked)
+
+
+def train_classifier(
+    data: _Data, model: _ModelFlag, out: options.ModelFolder, **asked: Unpack[options.TrainClassifier]
+) -> results.TrainedClassifier:
+    """Train a noise-aware classifier, so that a model samples by class. The same command resumes it."""
+    return driftguide.train_classifier(data, model, out, **asked)
+
+
+def distil(
+    model: ModelName,
+    classifier: Annotated[str, Option("An image classifier's hub id or folder.")],
+    out: options.ModelFolder,
+    **asked: Unpack[options.Distil],
+) -> results.TrainedClassifier:
+    """Make an ordinary classifier noise-aware, on the model's own samples. The same command resumes it."""
+    return driftguide.distil(model, classifier, out, **asked)
+
+
+def convert(
+    model: ModelName, out: options.ModelFolder, **asked: Unpack[options.Convert]
+) -> results.Converted:
+    """Save a checkpoint as a model folder that needs no flags again, or as a diffusers pipeline."""
+    return driftguide.convert(model, out, **asked)
+
+
+def inspect(
+    path: Annotated[str, Argument(help="A data set or a model.")], **asked: Unpack[options.Inspect]
+) -> results.Facts:
+    """Say what a data set or a model is."""
+    return driftguide.inspect(path, **asked)
+
+
+def evaluate(
+    samples: Annotated[Path, Argument(help="A folder that `sample` wrote, or any data set.")],
+    reference: _Reference,
+    **asked: Unpack[options.Evaluate],
+) -> results.Evaluation:
+    """Measure samples against real images. The options for reading data are the reference's."""
+    with _report_folder(asked.get("out"), "eval") as asked["out"]:
+        return driftguide.evaluate(samples, reference, **asked)
+
+
+def likelihood(model: ModelName, data: _Data, **asked: Unpack[options.Likelihood]) -> results.Likelihood:
+    """Bound the negative log-likelihood of images, in bits/dim."""
+    with _report_folder(asked.get("out"), "likelihood") as asked["out"]:
+        return driftguide.likelihood(model, data, **asked)
+
+
+def tune(model: ModelName, reference: _Reference, **asked: Unpack[options.Tune]) -> results.Tuning:
+    """Sweep the guidance scale on the same noise, and recommend one."""
+    with _report_folder(asked.get("out"), "tune") as asked["out"]:
+        return driftguide.tune(model, reference, **asked)
+
+
+def explain(
+    data: Annotated[
+        str, Argument(help="swiss-roll, mixture, or a CSV file of x, y and label.")
+    ] = "swiss-roll",
+    out: options.Report = None,
+    **asked: Unpack[options.Explain],
+) -> results.Explanation:
+    """Draw the whole method on points in a plane, in under a minute."""
+    with _report_folder(out, "explain") as folder:
+        return driftguide.explain(folder, data, **asked)
+
+
+@contextmanager
+def _report_folder(out: options.Source | None, command: str) -> Iterator[options.Source]:
+    """`out`, or else a new folder, which is not left behind empty."""
+    if out is not None:
+        yield out
+        return
+    folder = claim_numbered(Path("reports") / command)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.removedirs(folder)

@@ -1,0 +1,137 @@
+"""Each command's result, for people."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from driftguide.cli.output import Result, say
+from driftguide.cli.tables import show_pairs, show_table
+from driftguide.support.names import listing
+
+_MEASURES = {
+    "frechet": ("Fréchet", ".1f"),
+    "kid": ("KID", ".3f"),
+    "precision": ("precision", ".2f"),
+    "recall": ("recall", ".2f"),
+    "class_rate": ("class rate", ".0%"),
+}
+
+
+def samples(result: Result) -> None:
+    say("Made {count:,} images in {seconds:.1f} s, with {network_calls} network calls each.".format(**result))
+    if "effective_sample_size" in result:
+        size = result["effective_sample_size"]
+        particles = result["settings"]["particles"]
+        say(f"At its lowest, the effective sample size averaged {size:.1f} of {particles} particles.")
+    say(f"See {Path(result['out']) / 'grid.png'}")
+
+
+def edits(result: Result) -> None:
+    say("Edited {count:,} images in {seconds:.1f} s.".format(**result))
+    if result["method"] == "invert" and result["masked_share"] is None:
+        say("Unguided, they come back with an error of {reconstruction_error:.1%}.".format(**result))
+    say(f"See {Path(result['out']) / 'sheet.png'}")
+
+
+def training(result: Result) -> None:
+    _accuracy(result)
+    say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
+    classes = " --class all" if result["classes"] else ""
+    say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
+
+
+def conversion(result: Result) -> None:
+    say("Saved in {format}'s format in {out}".format(**result))
+
+
+def facts(result: Result) -> None:
+    apart = {"accuracy_by_noise", "defaults", "origins", *(["classes"] if result.get("class_counts") else [])}
+    shown = {name: value for name, value in result.items() if value and name not in apart}
+    show_pairs({name.replace("_", " "): _in_words(value) for name, value in shown.items()})
+    if defaults := result.get("defaults"):
+        rows = [(name, _in_words(value), result["origins"][name]) for name, value in defaults.items()]
+        show_table(("setting", "default", "from"), rows)
+    _accuracy(result)
+
+
+def evaluation(result: Result) -> None:
+    floor = result["floor"] or {}
+    overall = {"samples": result, "samples, at floor's counts": floor.get("samples"), "real (floor)": floor}
+    _scores("", [*((name, row) for name, row in overall.items() if row), *result["per_class"].items()])
+    if "inception_score" in result:
+        say("Inception score {inception_score:.2f} ± {inception_score_deviation:.2f}".format(**result))
+    if result["stored_statistics"]:
+        say("The Fréchet distance is against the reference's stored mu and sigma.")
+    say("Features: {features}. {comparability}".format(**result))
+    if "nearest_distance" in result:
+        say(f"To check for copies, see {Path(result['out']) / 'nearest.png'}")
+
+
+def bound(result: Result) -> None:
+    if "per_image" in result:
+        rows = [(row["name"], f"{row['bits_per_dim']:.3f}") for row in result["per_image"]]
+        show_table(("image", "bits/dim"), rows)
+    error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.3f}"
+    given = ", given their classes" if result["conditional"] else ""
+    say(f"{result['bits_per_dim']:.3f}{error} bits/dim on {result['count']:,} images{given}")
+    say("prior {prior:.3g} + steps {steps:.3f} + decoder {decoder:.3f}".format(**result))
+    say(f"See {Path(result['out']) / 'likelihood.png'}")
+
+
+def sweep(result: Result) -> None:
+    _scores("scale", [(f"{row['scale']:g}", row) for row in result["sweep"]])
+    if result["better_than_chance"]:
+        say(f"Recommended: --{result['setting'].replace('_', '-')} {result['recommended_scale']:g}")
+        say(
+            f"It is now the default of {result['saved']}" if result["saved"] else "--save DIR would store it."
+        )
+    say(f"See sheet.png and curve.png in {result['out']}")
+
+
+def explanation(result: Result) -> None:
+    for row in result["guidance"]:
+        say(f"Scale {row['scale']}: {row['class_rate']:.0%} of the samples are '{result['class']}'.")
+    say(f"See {', '.join(result['files'])} in {result['out']}")
+
+
+def _accuracy(result: Result) -> None:
+    if rows := result.get("accuracy_by_noise"):
+        cells = [
+            (str(row["timestep"]), f"{row['noise']:.2f}", f"{row['accuracy']:.1%}", f"{row['chance']:.1%}")
+            for row in rows
+        ]
+        show_table(
+            ("timestep", "noise", "accuracy", "chance"), cells, f"On {rows[0]['images']:,} held-out images"
+        )
+
+
+def _scores(heading: str, rows: list[tuple[str, Result]]) -> None:
+    def cell(scores: Result, name: str) -> str:
+        style = _MEASURES[name][1]
+        value = "" if scores[name] is None else format(scores[name], style)
+        error = scores["errors"].get(name)
+        return value if error is None else f"{value}±{error:{style}}"
+
+    headings = (heading, "images", "against", *(title for title, _ in _MEASURES.values()))
+    cells = [
+        (
+            name,
+            _in_words(row["count"]),
+            _in_words(row["reference_count"]),
+            *(cell(row, key) for key in _MEASURES),
+        )
+        for name, row in rows
+    ]
+    show_table(headings, cells)
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        return listing(
+            [f"{name}: {_in_words(item)}" for name, item in value.items() if item is not None], 100
+        )
+    if isinstance(value, list):
+        return listing(value, 100) if isinstance(value[0], str) else "{:g} to {:g}".format(*value)
+    if value is None:
+        return "none"
+    return f"{value:,}" if type(value) is int else str(value)

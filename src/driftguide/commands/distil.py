@@ -1,0 +1,103 @@
+"""`distil`: turn a classifier that never saw noise into a noise-aware one, with no labelled data."""
+
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+
+from driftguide import options
+from driftguide.aims.class_names import find_classes
+from driftguide.aims.classifiers import OrdinaryClassifier
+from driftguide.checkpoints.loading import load_classifier, load_denoiser
+from driftguide.commands.inputs import as_images
+from driftguide.data.image_set import ImageSet
+from driftguide.guidance.clean import CleanClassifier
+from driftguide.model import Model
+from driftguide.options import Source
+from driftguide.results import TrainedClassifier
+from driftguide.support.console import progress_bar
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.devices import choose_device
+from driftguide.support.errors import InputError
+from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
+from driftguide.training.classifier_run import fit_classifier, make_room
+from driftguide.training.loop import Budget
+from driftguide.training.run_folder import RunFolder
+from driftguide.training.teaching import chosen_classes, every_class_found
+
+DEFAULT_IMAGES = 1500
+DEFAULT_MINUTES = 15
+_SAVED_TOGETHER = 100
+# A convolutional student asks the teacher about every example, which only a small teacher can keep up with.
+_SMALL_TEACHER = 5_000_000
+
+
+@takes_options
+def distil(
+    model: Source,
+    classifier: Source | CleanClassifier,
+    out: options.ModelFolder,
+    **asked: Unpack[options.Distil],
+) -> TrainedClassifier:
+    """Train a noise-aware classifier on what `classifier` says of the model's own samples, or resume it."""
+    budget = Budget(asked, DEFAULT_MINUTES)
+    if "data" in asked and "n" in asked:
+        raise InputError("`n` counts the model's own samples, which `data` replaces. Drop one of the two.")
+    device = choose_device(asked.get("device"))
+    ordinary = load_classifier(classifier)
+    if not isinstance(ordinary, OrdinaryClassifier):
+        raise InputError(f"{classifier} is noise-aware already. Give it to `sample` as its `classifier`.")
+    teacher = ordinary.clean
+    teacher.prepare(device)
+    kept = list(dict.fromkeys(find_classes(asked.get("classes") or "all", teacher.classes)))
+    stated: dict[str, Any] = {
+        "teacher": teacher.digest or teacher.name,
+        **only(options.ClassifierChoices, asked),
+    }
+
+    with RunFolder.held(out, "classifier", device) as folder:
+        denoiser = load_denoiser(model, asked)
+        if earlier := make_room(folder, denoiser):
+            folder.check_unchanged(earlier, stated)
+        stated.setdefault("kind", earlier.kind if earlier else _kind_of_student(teacher))
+        if "data" in asked:
+            images = as_images(asked["data"], asked, need_labels=False).training_images()
+            images = images.as_format(denoiser.spec.image).resized_once()
+        else:
+            sampler = Model(denoiser, None, device, {"model": os.fspath(model)})
+            count = asked.get("n") or DEFAULT_IMAGES
+            seed = stated.get("seed", earlier.seed if earlier else 0)
+            images = folder.world.on_leader(
+                lambda: _own_samples(sampler, folder.path / "samples", count, seed)
+            )
+        if len(kept) < len(teacher.classes):
+            images, labeller = chosen_classes(images, teacher, kept, device)
+        else:
+            images, labeller = every_class_found(images, teacher, device)
+        return fit_classifier(images, denoiser, stated, folder, budget, labeller)
+
+
+def _kind_of_student(teacher: CleanClassifier) -> str:
+    is_large = (
+        isinstance(teacher.network, torch.nn.Module) and parameter_count(teacher.network) >= _SMALL_TEACHER
+    )
+    return "feature-head" if is_large else "convolutional"
+
+
+def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
+    """Saved as they are made, so that a stopped run goes on from there."""
+    run = model.run("all" if model.needs_labels else None, count, {"seed": seed})
+    digest = model.identity()["denoiser_digest"]
+    parts = []
+    with progress_bar("Sampling", count) as advance:
+        for start in range(0, count, _SAVED_TOGETHER):
+            indices = range(start, min(start + _SAVED_TOGETHER, count))
+            path = folder / f"{digest}-{seed}-{start}-{indices.stop}.safetensors"
+            if not path.is_file():
+                batches = [indices[at : at + run.batch_size] for at in range(0, len(indices), run.batch_size)]
+                made = [run.finished(run.generate(batch, lambda: None)) for batch in batches]
+                write_tensors(path, {"images": torch.cat(made)})
+            parts.append(read_tensors(path)["images"])
+            advance(len(indices))
+    return ImageSet.from_tensor(torch.cat(parts), [None] * count, model.image.peak)

@@ -1,0 +1,29 @@
+"""Calls take data as a path or as a set that is already read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from driftguide import options
+from driftguide.data.image_set import ImageSet
+from driftguide.data.reading import Size, read_images
+from driftguide.generation.samples import Samples
+from driftguide.options import Source
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+
+Data = ImageSet | Samples | Source
+
+
+def as_images(
+    data: Data, asked: Mapping[str, Any], *, size: Size | None = None, need_labels: bool = True
+) -> ImageSet:
+    """Of `asked`, only the options for reading count."""
+    reading = {name: asked[name] for name in options.Reading.__annotations__ if asked.get(name)}
+    if isinstance(data, ImageSet | Samples):
+        for name in reading:
+            raise InputError(f"`{name}` belongs in the call of `read_images` that made the data.")
+        images = data.as_data() if isinstance(data, Samples) else data
+    else:
+        images = read_images(data, size=size, need_labels=need_labels, **reading)
+    log.info(f"Found {images!r}.")
+    return images

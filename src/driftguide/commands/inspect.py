@@ -1,0 +1,67 @@
+"""`inspect`: say what a data set or a model is."""
+
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+from driftguide import options
+from driftguide.checkpoints.sources import names_a_model
+from driftguide.commands.load import AnyModel, as_model
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat
+from driftguide.data.reading import Size, read_images
+from driftguide.model import Model
+from driftguide.options import Source
+from driftguide.plots.curves import plot_accuracy, plot_loss
+from driftguide.results import Facts
+from driftguide.support.declarations import only, takes_options
+from driftguide.training.log import read_log
+
+
+@takes_options
+def inspect(path: AnyModel, *, size: Size | None = None, **asked: Unpack[options.Inspect]) -> Facts:
+    """The facts about a model or a data set. For a model, `origins` says where each default comes from."""
+    if isinstance(path, Model) or names_a_model(path):
+        return _describe_model(as_model(path, asked, "cpu"))
+    reading: Any = only(options.Reading, asked)
+    return _describe_data(read_images(path, size=size, **reading))
+
+
+def draw_training(model: Model, out: Source) -> dict[str, Path]:
+    """Draw those of "accuracy", "denoiser-loss" and "classifier-loss" of which the model has a record."""
+    folder = Path(out).expanduser()
+    drawn: dict[str, Path] = {}
+    if accuracies := _describe_model(model).get("accuracy_by_noise"):
+        drawn["accuracy"] = folder / "accuracy.png"
+        plot_accuracy(drawn["accuracy"], accuracies)
+    for name, part in (("denoiser-loss", model.stored), ("classifier-loss", model.stored_classifier)):
+        if part and part.training_folder and (entries := read_log(part.training_folder)):
+            drawn[name] = folder / f"{name}.png"
+            plot_loss(drawn[name], entries)
+    return drawn
+
+
+def _describe_data(data: ImageSet) -> Facts:
+    return {
+        "kind": "data",
+        "count": len(data),
+        **_describe_format(data.format),
+        "classes": data.classes,
+        "class_counts": data.class_counts,
+        "unlabelled": int((data.labels < 0).sum()),
+        "splits": data.splits,
+    }
+
+
+def _describe_model(model: Model) -> Facts:
+    facts: Facts = {"kind": "model", **_describe_format(model.image), "classes": model.classes or None}
+    facts.update(model.stored.facts())
+    if model.backbone.diffuses:
+        settings, _, origins = model.resolve({})
+        facts.update({"classifier": None, "accuracy_by_noise": []})
+        facts.update(model.stored_classifier.facts() if model.stored_classifier else {})
+        facts.update({"defaults": settings.model_dump(mode="json"), "origins": origins})
+    return facts
+
+
+def _describe_format(image: ImageFormat) -> Facts:
+    return cast(Facts, image.model_dump(mode="json"))

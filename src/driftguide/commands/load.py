@@ -1,0 +1,68 @@
+"""`load` and `wrap`: from what a user calls a model to one that is ready to sample."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from torch import nn
+
+from driftguide import options
+from driftguide.checkpoints.loading import load_classifier, load_parts
+from driftguide.checkpoints.wrapped import WrappedDenoiser
+from driftguide.diffusion.prediction import Target
+from driftguide.guidance.clean import CleanClassifier
+from driftguide.model import Model
+from driftguide.options import Source
+from driftguide.results import Manifest
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.devices import choose_device
+from driftguide.support.errors import InputError
+
+AnyModel = Source | Model
+
+
+@takes_options
+def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> Model:
+    """Load a built-in name, a folder, a checkpoint file or a hub id."""
+    device = choose_device(asked.get("device"))
+    parts = load_parts(model, asked)
+    names: Manifest = {"model": os.fspath(model), "classifier": _name(asked.get("classifier"))}
+    return Model(*parts, device, names | only(options.OpenAIFiles, asked))  # type: ignore[operator]
+
+
+def wrap(
+    network: nn.Module,
+    schedule: Any,
+    *,
+    prediction: Target | None = None,
+    shape: tuple[int, int, int] | None = None,
+    classifier: Source | CleanClassifier | None = None,
+    device: str | None = None,
+) -> Model:
+    """Make a model of any `network(x_t, timesteps)`. It is put in eval mode and moved to the device.
+
+    Args:
+        schedule: A `Schedule`, or a diffusers scheduler, which also tells the prediction.
+        shape: Channels, height and width. A diffusers U-Net tells its own.
+    """
+    denoiser = WrappedDenoiser.of(network, schedule, prediction, shape)
+    guide = None if classifier is None else load_classifier(classifier)
+    names: Manifest = {"model": type(network).__name__, "classifier": _name(classifier)}
+    return Model(denoiser, guide, choose_device(device), names)
+
+
+def as_model(model: AnyModel, asked: Mapping[str, Any], default_device: str | None = None) -> Model:
+    """Of `asked`, only the options for loading count."""
+    loading = only(options.Loading, asked)
+    if not isinstance(model, Model):
+        loading.setdefault("device", default_device)
+        return load(model, **loading)
+    for name in loading:
+        raise InputError(f"`{name}` belongs in the call of `load` that made the model.")
+    return model
+
+
+def _name(classifier: Any) -> str | None:
+    if classifier is None:
+        return None
+    return classifier.name if isinstance(classifier, CleanClassifier) else os.fspath(classifier)

@@ -1,0 +1,58 @@
+"""`train`: from images to a model folder, for any family of model."""
+
+from dataclasses import replace
+from typing import Any, Unpack
+
+from driftguide import options
+from driftguide.checkpoints.loading import load_denoiser
+from driftguide.commands.inputs import Data, as_images
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat
+from driftguide.results import Trained
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.devices import choose_device
+from driftguide.support.errors import InputError
+from driftguide.training.autoencoder_run import train_autoencoder
+from driftguide.training.denoiser_run import train_denoiser
+from driftguide.training.loop import Budget
+from driftguide.training.recipes import AutoencoderRecipe, DenoiserRecipe
+from driftguide.training.run_folder import RunFolder
+
+DEFAULT_MINUTES = 20
+
+
+@takes_options
+def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> Trained:
+    """Train a diffusion model or a VAE into the folder `out`, or resume the run that is there."""
+    budget = Budget(asked, DEFAULT_MINUTES)
+    with RunFolder.held(out, "denoiser", choose_device(asked.get("device"))) as folder:
+        autoencoder_folder = replace(folder, part="autoencoder")
+        earlier_vae = autoencoder_folder.earlier_recipe(AutoencoderRecipe)
+        family = asked.get("family") or (earlier_vae.network.family if earlier_vae else "ddpm")
+        if earlier_vae:
+            autoencoder_folder.check_unchanged(earlier_vae, {"family": family})
+        choices: dict[str, Any] = dict(only(options.DenoiserChoices, asked))
+        if family != "ddpm":
+            for name in choices:
+                raise InputError(f"`{name}` belongs to a DDPM, not to the family {family}. Drop it.")
+            images = as_images(data, asked, size=asked.get("size"), need_labels=False)
+            return train_autoencoder(images, family, _stated(images, asked), autoencoder_folder, budget)
+
+        earlier = folder.earlier_recipe(DenoiserRecipe)
+        base = load_denoiser(choices["start_from"], {}) if "start_from" in choices else None
+        choices.setdefault(
+            "conditional", earlier.conditional if earlier else bool(base and base.spec.classes)
+        )
+        images = as_images(data, asked, size=asked.get("size"), need_labels=choices["conditional"])
+        return train_denoiser(images, base, _stated(images, asked) | choices, folder, budget)
+
+
+def _stated(images: ImageSet, asked: options.Train) -> dict[str, Any]:
+    """The settings that the recipes of every family have."""
+    stated: dict[str, Any] = dict(only(options.Optimising, asked))
+    if (size := asked.get("size")) is not None:
+        height, width = (size, size) if isinstance(size, int) else size
+        stated["image"] = ImageFormat.parse(
+            dict(images.format) | {"height": height, "width": width}, "`size`"
+        )
+    return stated

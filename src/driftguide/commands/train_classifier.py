@@ -1,0 +1,31 @@
+"""`train_classifier`: from labelled images and a model to a model folder that samples by class."""
+
+from typing import Unpack
+
+from driftguide import options
+from driftguide.checkpoints.loading import load_denoiser
+from driftguide.commands.inputs import Data, as_images
+from driftguide.options import Source
+from driftguide.results import TrainedClassifier
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.devices import choose_device
+from driftguide.training.classifier_run import fit_classifier, make_room
+from driftguide.training.loop import Budget
+from driftguide.training.run import with_learnable_classes
+from driftguide.training.run_folder import RunFolder
+
+DEFAULT_MINUTES = 5
+
+
+@takes_options
+def train_classifier(
+    data: Data, model: Source, out: options.ModelFolder, **asked: Unpack[options.TrainClassifier]
+) -> TrainedClassifier:
+    """Train a noise-aware classifier for `model`, or resume its run. `out` may be the model's own folder."""
+    budget = Budget(asked, DEFAULT_MINUTES)
+    with RunFolder.held(out, "classifier", choose_device(asked.get("device"))) as folder:
+        denoiser = load_denoiser(model, asked)
+        images = as_images(data, asked, size=denoiser.spec.image.shape[1:])
+        images = with_learnable_classes(images, "A classifier")
+        make_room(folder, denoiser)
+        return fit_classifier(images, denoiser, dict(only(options.ClassifierChoices, asked)), folder, budget)

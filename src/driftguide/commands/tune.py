@@ -1,0 +1,133 @@
+"""`tune`: sweep the strength of guidance on the same noise, and recommend one."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from driftguide import options
+from driftguide.checkpoints.saving import check_same_model, save_defaults, storable
+from driftguide.commands.inputs import Data, as_images
+from driftguide.commands.load import AnyModel, as_model
+from driftguide.data.pixels import to_pil
+from driftguide.evaluation.features import feature_network
+from driftguide.evaluation.recommendation import recommend
+from driftguide.evaluation.reference import Reference
+from driftguide.evaluation.scorer import Embedded
+from driftguide.model import Model
+from driftguide.plots.curves import plot_sweep
+from driftguide.plots.grid import png_bytes
+from driftguide.plots.sheet import sheet
+from driftguide.results import Tuning
+from driftguide.sampling.registry import SAMPLERS
+from driftguide.support.console import log
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.errors import InputError
+from driftguide.support.files import report_folder, write_bytes, write_json
+from driftguide.support.world import World
+
+REFERENCE_IMAGES = 1000
+_MULTIPLES = (0, 1 / 20, 1 / 5, 1, 3)
+_CLASSIFIER_FREE_SCALES = (0, 1, 2, 3, 5)
+_SHEET_COLUMNS = 10
+_RESULT = "tune.json"
+_SHEET = "sheet.png"
+_CURVE = "curve.png"
+
+
+@takes_options
+def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tuning:
+    """Make the same images at each scale, and recommend a scale by the independent judge.
+
+    A class-conditional model with no classifier has its `cfg_scale` swept. `save` also stores the other
+    sampling settings that are given.
+    """
+    began = time.perf_counter()
+    model = as_model(model, asked)
+    settings = dict(only(options.SamplingSettings, asked))
+    swept = "scale" if model.has_classifier else "cfg_scale"
+    sampling = {**only(options.Generating, asked), **settings}
+    runs = {
+        scale: model.run(asked.get("classes") or "all", asked["n"], sampling | {swept: scale})
+        for scale in _scales(model, asked.get("scales"), settings)
+    }
+    wanted = Counter(map(str, runs[max(runs)].classes_of(range(asked["n"]))))
+    real = Reference.read(
+        as_images(reference, asked), asked.get("split"), None, model.image, wanted, "The model has"
+    )
+    if not real.judged:
+        raise InputError(
+            "The reference has no labels of two classes or more, so nothing can judge the class of a sample. "
+            "Sort it into a folder for each class, add a labels CSV, or give `prefix_labels`."
+        )
+    destination = _destination(model, asked.get("save"), settings)
+    folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
+    features = feature_network(asked["features"], model.device, asked.get("batch_size"))
+
+    scorer = real.scorer(features, REFERENCE_IMAGES, asked["seed"], REFERENCE_IMAGES)
+    sweep = []
+    rows = []
+    for scale, run in runs.items():
+        samples = run.collect(World())
+        scores = scorer.overall(Embedded.of(real.named_alike(samples.as_data()), features, keep=False))
+        log.info(f"Scale {scale:g}: class rate {scores['class_rate']:.0%}, KID {scores['kid']:.3f}.")
+        sweep.append({"scale": scale} | scores)
+        rows.append((f"scale {scale:g}", [to_pil(image) for image in samples.images[:_SHEET_COLUMNS]]))
+    best = recommend(sweep)
+    chance = 1 / len(real.judged.classes or wanted)
+    better_than_chance = best["class_rate"] > chance + 2 * best["errors"]["class_rate"]
+    if not better_than_chance:
+        log.warning(
+            "The class rate is no better than chance, so no scale is stored. Check the classifier with "
+            "`driftguide inspect` and the judge with `driftguide eval`, or raise `n`."
+        )
+    elif best["scale"] == max(runs) and len(runs) > 1:
+        log.info("The strongest scale won, so a stronger one, or a higher `cap`, may do better still.")
+
+    chosen = model.resolve_settings(settings | {swept: best["scale"]})
+    result: Tuning = {
+        "recommended_scale": best["scale"],
+        "setting": swept,
+        "sweep": sweep,
+        "better_than_chance": better_than_chance,
+        "settings": chosen.model_dump(mode="json"),
+        "features": features.name,
+        "seed": asked["seed"],
+        "seconds": round(time.perf_counter() - began, 1),
+        "saved": str(asked["save"]) if destination and better_than_chance else None,
+        "out": str(folder) if folder else None,
+    }
+    if folder:
+        headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
+        write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
+        plot_sweep(folder / _CURVE, sweep, best["scale"])
+        write_json(folder / _RESULT, result)
+    if destination and better_than_chance:
+        stored = chosen.model_dump(include={*settings, swept} - {"sampler"})
+        classifier = storable(model.stored_classifier)
+        save_defaults(destination, model.stored.as_denoiser(), classifier, chosen.sampler, stored)
+    return result
+
+
+def _scales(model: Model, asked: Sequence[float] | None, settings: Mapping[str, Any]) -> list[float]:
+    if asked is None:
+        own = model.resolve_settings(settings).scale
+        around_own = [round(own * multiple, 3) for multiple in _MULTIPLES]
+        asked = around_own if model.has_classifier else _CLASSIFIER_FREE_SCALES
+    if not any(asked):
+        raise InputError("A sweep needs one of its `scales` above 0.")
+    return sorted(set(asked))
+
+
+def _destination(model: Model, save: options.Source | None, settings: Mapping[str, Any]) -> Path | None:
+    """Checked before the work, so that a refusal costs no time."""
+    if save is None:
+        return None
+    if "quality" in settings:
+        raise InputError("A `quality` is chosen for each run, and is not stored. Drop it, or give `steps`.")
+    if model.resolve_settings(settings).sampler not in SAMPLERS:
+        raise InputError("Only a registered `sampler` can be stored, as a model folder holds no code.")
+    folder = Path(save).expanduser()
+    check_same_model(folder, model.stored.as_denoiser(), storable(model.stored_classifier))
+    return folder

@@ -1,0 +1,1 @@
+"""From a request for images to the images: settings, a plan, batches, and files."""

@@ -1,0 +1,198 @@
+"""From classes by name and options to a `Plan`, with a message for whatever cannot work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from driftguide import options
+from driftguide.aims.aim import Aim, OwnGuides
+from driftguide.aims.class_names import find_blend, find_classes
+from driftguide.aims.classes import ClassifierAim, Conditioning
+from driftguide.aims.classifiers import GuidingClassifier
+from driftguide.backbones.backbone import Backbone
+from driftguide.diffusion.schedule import MAX_FINAL_ALPHA_BAR, Level, Schedule
+from driftguide.diffusion.spectrum import GaussianImages
+from driftguide.generation.plan import Plan, Stage
+from driftguide.generation.settings import Settings, resolve
+from driftguide.guidance.compose import Guidance
+from driftguide.options import ClassNames
+from driftguide.results import Manifest
+from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
+from driftguide.sampling.grids import make_grid
+from driftguide.sampling.registry import SAMPLERS
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+from driftguide.support.names import find_name, listing
+
+# A sketch starts where this little of the signal is left. Above it a classifier sees nothing.
+_SKETCH_ALPHA_BAR = 0.0015
+
+
+@dataclass(frozen=True)
+class Request:
+    """A plan, with what a run and its manifest need to know about it."""
+
+    plan: Plan
+    known_classes: Sequence[str]
+    manifest: Manifest
+    max_batch: int | None = None
+    repeatable: bool = True
+    """False if it holds the user's own code, which a manifest cannot describe."""
+
+
+def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> list[str]:
+    """The classes that can be asked for."""
+    return list((classifier or backbone).classes)
+
+
+def plan_sampling(
+    backbone: Backbone, classifier: GuidingClassifier | None, classes: ClassNames, asked: Mapping[str, Any]
+) -> Request:
+    """The way from noise to images."""
+    if not backbone.diffuses:
+        return _plan_decoding(backbone, {"classes": classes or None, **asked})
+    request, settings = plan_guidance(backbone, classifier, classes, asked)
+    if backbone.needs_labels:
+        _check_labels(backbone, request.manifest["classes"])
+    levels = settings.levels(backbone.schedule)
+    polish_below = int(levels[settings.steps - 1].index) if settings.polish_steps else 0
+    plan = replace(request.plan, stages=[Stage(levels, polish_below=polish_below)])
+    if settings.sketch_steps and not backbone.spectrum:
+        raise InputError("A sketch needs the model's spectrum, and it has none. Drop `sketch_steps`.")
+    # Where signal is left, x_t is not N(0, I), and the spectrum knows better.
+    if backbone.spectrum and (settings.sketch_steps or levels[0].alpha_bar > MAX_FINAL_ALPHA_BAR):
+        gaussian = GaussianImages(backbone.spectrum, backbone.codec.image.shape, backbone.device)
+        sketch = _sketch_levels(backbone.schedule, settings.sketch_steps, levels[0])
+        stages = [Stage(sketch, gaussian.denoiser), *plan.stages]
+        plan = replace(plan, stages=stages, start=lambda noise: gaussian.draw(noise.start(), sketch[0]))
+    return with_stages(request, plan)
+
+
+def plan_guidance(
+    backbone: Backbone,
+    classifier: GuidingClassifier | None,
+    classes: ClassNames,
+    asked: Mapping[str, Any],
+    *job: Defaults,
+) -> tuple[Request, Settings]:
+    """The aims, the sampler and the settings. The stages and the start are left to the job."""
+    known = class_names(backbone, classifier)
+    needs_classifier = (
+        asked.get("blend") or asked.get("avoid") or (classes not in (None, [], ()) and not known)
+    )
+    if needs_classifier and not classifier:
+        raise InputError(
+            f"{backbone.name} has no classifier, so it cannot steer by class. Give `classifier`, or make one "
+            "with `driftguide train-classifier`."
+        )
+    labels = find_classes(classes, known)
+    names = [known[label] for label in labels]
+    blend = find_blend(asked.get("blend"), known)
+    avoid = sorted(set(find_classes(asked.get("avoid"), known)))
+
+    own_aims = _own_aims(asked)
+    sees_clean_data = any(guidance.sees_clean_data for guidance in Plan(backbone, 0, aims=own_aims).guidances)
+    later = [classifier.defaults] if classifier else []
+    later += [CLEAN_GUIDE_DEFAULTS] if sees_clean_data else []
+    settings, sampler, _ = resolve(backbone, [*later, *job], asked)
+
+    aims = list(own_aims)
+    by_classifier = classifier is not None and bool(labels or blend or avoid)
+    if classifier and by_classifier:
+        aims.append(ClassifierAim(classifier, labels, blend, avoid, settings.through_denoiser))
+    if names and backbone.classes:
+        aims.append(Conditioning(names))
+    plan = Plan(
+        backbone,
+        asked["seed"],
+        sampler=sampler,
+        aims=aims,
+        strength=Guidance([], settings.scale, settings.cap, settings.interval),
+        cfg_scale=settings.cfg_scale,
+        clip=settings.clip,
+        precision=asked.get("precision", "auto"),
+    )
+    ordinary = classifier is not None and classifier.noise_aware is None
+    _refuse_idle_options(plan, asked, ordinary=ordinary)
+
+    unused = set() if plan.guidances else {"scale", "cap", "interval"}
+    unused |= set() if backbone.classes else {"cfg_scale"}
+    unused |= set() if ordinary and by_classifier else {"through_denoiser"}
+    unused |= {"steps", "grid", "span"} if settings.respacing else set()
+    manifest: Manifest = {
+        "classes": names,
+        "blend": {known[label]: weight for label, weight in blend.items()},
+        "avoid": [known[label] for label in avoid],
+        "own_guide": "guide" in asked,
+        "aims": [aim.describe() for aim in asked.get("aims", ())],
+        "settings": settings.model_dump(mode="json", exclude=unused),
+    }
+    if own_options := sampler.model_dump(mode="json", exclude=set(Settings.model_fields)):
+        manifest["sampler_options"] = own_options
+    repeatable = not own_aims and sampler.name in SAMPLERS
+    return Request(plan, known, manifest, classifier.max_batch if classifier else None, repeatable), settings
+
+
+def with_stages(request: Request, plan: Plan) -> Request:
+    """The request, completed by a plan that has its stages."""
+    interval = plan.strength.interval
+    if interval and not any(interval[0] <= timestep <= interval[1] for timestep in plan.timesteps):
+        shown = listing(list(map(str, plan.timesteps)), 12)
+        raise InputError(f"No step falls in the interval {interval}. The timesteps are {shown}.")
+    manifest: Manifest = {
+        **request.manifest,
+        "precision": plan.backbone.precision(plan.precision, differentiable=plan.differentiable),
+        "timesteps": [int(level.index) for level in plan.stages[-1].levels[:-1]],
+    }
+    return replace(request, plan=plan, manifest=manifest)
+
+
+def _plan_decoding(backbone: Backbone, asked: Mapping[str, Any]) -> Request:
+    for name, value in asked.items():
+        if value is not None and name not in (*options.Batching.__annotations__, "progress"):
+            raise InputError(
+                f"{backbone.name} is a VAE: it makes an image in one step, which cannot be guided or tuned. "
+                f"Drop `{name}`, or use a DDPM."
+            )
+    return Request(Plan(backbone, asked["seed"]), [], {"classes": []})
+
+
+def _own_aims(asked: Mapping[str, Any]) -> list[Aim]:
+    aims = asked.get("aims", ())
+    if not (isinstance(aims, Sequence) and all(isinstance(aim, Aim) for aim in aims)):
+        raise InputError("`aims` must be a list of `driftguide.Aim`. A plain function goes in `guide`.")
+    return [OwnGuides(asked["guide"]), *aims] if "guide" in asked else list(aims)
+
+
+def _sketch_levels(schedule: Schedule, steps: int, end: Level) -> list[Level]:
+    """Evenly spaced levels from heavy noise down to `end`, which is the last of them."""
+    if not steps:
+        return [end]
+    start = max(int((schedule.alpha_bars >= _SKETCH_ALPHA_BAR).sum()) - 1, int(end.index) + steps)
+    if start >= len(schedule):
+        raise InputError("The `span` leaves no room above it for a sketch. Lower its upper end.")
+    return make_grid(schedule, steps + 1, "uniform", (int(end.index), start))[:-1]
+
+
+def _check_labels(backbone: Backbone, names: Sequence[str]) -> None:
+    if not names or any(find_name(name, backbone.classes) is None for name in names):
+        raise InputError(
+            f"{backbone.name} was trained with a label on every image, so `classes` must name one of its "
+            f"own: {listing(backbone.classes, 10)}."
+        )
+
+
+def _refuse_idle_options(plan: Plan, asked: Mapping[str, Any], *, ordinary: bool) -> None:
+    """An option that could have no effect is a mistake that must not pass in silence."""
+    if "cfg_scale" in asked and not plan.backbone.classes:
+        raise InputError("`cfg_scale` needs a model that was trained with `conditional`. Use `scale`.")
+    if plan.backbone.needs_labels and plan.cfg_scale != 1:
+        raise InputError("This model never learned to do without a label, so `cfg_scale` must be 1.")
+    if "through_denoiser" in asked and not ordinary:
+        raise InputError("`through_denoiser` needs a `classifier` that never saw noise. Drop it.")
+    if "scale" in asked and plan.aims and not plan.guidances:
+        raise InputError("`scale` needs a classifier, and this model has none. Use `cfg_scale`.")
+    if asked.get("scale") and not plan.aims:
+        log.warning("No class was asked for, so the scale has no effect.")
+    if plan.sampler.needs_guide and not plan.guidances:
+        raise InputError(f"The sampler {plan.sampler.name} needs a classifier or a guide. Give `classes`.")

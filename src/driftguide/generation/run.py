@@ -1,0 +1,180 @@
+"""A request carried out batch by batch, and what that has cost."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, pairwise
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from driftguide.aims.classes import take_turns
+from driftguide.generation.plan import Frame
+from driftguide.generation.planning import Request
+from driftguide.generation.samples import Samples
+from driftguide.generation.writer import Batch
+from driftguide.plots.trajectory import Trajectory
+from driftguide.results import Manifest
+from driftguide.support.console import log, progress_bar
+from driftguide.support.devices import images_at_once
+from driftguide.support.errors import DivergedError, InputError, out_of_memory
+from driftguide.support.version import __version__
+from driftguide.support.world import World
+
+_DEFAULT_COUNT = 16
+# A CPU takes seconds over a batch this small, so a smaller one goes first, for something to see soon.
+_SLOW_BATCH = 16
+_QUICK_BATCH = 2
+
+
+class Run:
+    """`identity` names the model in the manifest. `asked` holds the options of the call."""
+
+    PICTURED: ClassVar[int] = Trajectory.IMAGES
+    """How many of the first images `pictures` shows."""
+
+    def __init__(self, request: Request, n: int | None, identity: Manifest, asked: Mapping[str, Any]) -> None:
+        self.plan = request.plan
+        self.classes = request.manifest["classes"]
+        self.known_classes = request.known_classes
+        self.repeatable = request.repeatable
+        self.peak = self.plan.backbone.codec.image.peak
+        cycle = len(self.classes) or 1
+        self.count = n or cycle * math.ceil(_DEFAULT_COUNT / cycle)
+        if self.count < cycle:
+            log.warning(f"{self.count} images reach only {self.count} of the {cycle} classes.")
+        self.batch_size, self._first_batch = self._batch_sizes(asked.get("batch_size"), request.max_batch)
+        self.step_count = len(self.plan.timesteps) or 1
+        self.network_calls = 0
+        self._progress = asked.get("progress")
+        self._seconds = 0.0
+        self._resumed = False
+        self._effective_sizes: list[float] = []
+        titles = [name or str(index) for index, name in enumerate(self.classes_of(range(self.PICTURED)))]
+        self._trajectory = Trajectory(self.step_count, titles) if asked.get("trajectory") else None
+        self._request: Manifest = {
+            **identity,
+            **request.manifest,
+            "n": self.count,
+            "seed": self.plan.seed,
+            "intensity": list(self.plan.backbone.codec.image.intensity),
+            "batch_size": self.batch_size,
+            "device": str(self.plan.backbone.device),
+            "versions": {"driftguide": __version__, "torch": str(torch.__version__)},
+        }
+
+    def collect(self, world: World) -> Samples:
+        """All the images, in memory."""
+        return self._as_samples(torch.cat([batch.images for batch in self.batches(world)]))
+
+    def watch(self) -> Iterator[Samples]:
+        """All the images in one batch: what each step predicts, and last the finished ones."""
+        began = time.perf_counter()
+        with out_of_memory(f"{self.count} images at once. Lower `n`"):
+            for frame in self._reported(self.frames(range(self.count)), lambda: None):
+                finished = frame.step.level.index < 0
+                self._seconds = time.perf_counter() - began
+                yield self._as_samples(
+                    self.finished(self.decode(frame.step.x if finished else frame.step.x0))
+                )
+
+    def batches(self, world: World, first: int = 0) -> Iterator[Batch]:
+        """The images from `first` on. Processes share the work, and every one of them gets every batch."""
+        stride = self.batch_size * world.size
+        starts = range(self._first_batch * world.size, self.count, stride)
+        later = starts[max(0, (first - starts.start) // stride + 1) :]
+        with progress_bar("Sampling", self.count - first) as advance:
+            for start, stop in pairwise(chain([first], later, [self.count])):
+                began = time.perf_counter()
+                indices = range(start, stop)
+                part = None
+                if own := world.share(indices):
+                    with out_of_memory(f"{len(own)} images at once. Lower `batch_size`"):
+                        images = self.generate(own, lambda: advance(len(indices) / self.step_count))  # noqa: B023
+                    part = images.cpu(), self.network_calls
+                parts, calls = zip(*filter(None, world.gather(part)), strict=True)
+                self.network_calls = calls[0]
+                self._seconds += time.perf_counter() - began
+                yield Batch(indices, self.finished(torch.cat(parts)), self.classes_of(indices))
+
+    def generate(self, indices: range, tick: Callable[[], None]) -> Tensor:
+        """Those images, decoded. `tick` is called after each step."""
+        last = None
+        for frame in self._reported(self.frames(indices), tick):
+            last = frame.step
+        if last is None or last.level.index >= 0:
+            raise InputError("A sampler must yield a `Step` for every level, down to the last, clean data.")
+        return self.decode(last.x)
+
+    def frames(self, indices: range) -> Iterator[Frame]:
+        sizes = []
+        for number, frame in enumerate(self.plan.frames(indices)):
+            self.network_calls = frame.network_calls
+            if self._trajectory and indices.start < self.PICTURED:
+                images = self.decode(frame.x), self.decode(frame.step.x0)
+                self._trajectory.add(number, int(frame.level.index), indices, *images)
+            if frame.step.effective_size is not None:
+                sizes.append(frame.step.effective_size)
+            yield frame
+        if sizes:
+            self._effective_sizes += torch.stack(sizes).amin(0).tolist()
+
+    @torch.no_grad()
+    def decode(self, x: Tensor) -> Tensor:
+        return self.plan.backbone.codec.decode(x)
+
+    def classes_of(self, indices: range) -> list[str | None]:
+        return take_turns(self.classes or [None], indices)
+
+    def manifest(self) -> Manifest:
+        manifest: Manifest = {**self._request, "network_calls": self.network_calls}
+        if self._effective_sizes:
+            manifest["effective_sample_size"] = round(
+                sum(self._effective_sizes) / len(self._effective_sizes), 2
+            )
+        return {**manifest, "seconds": round(self._seconds, 3)}
+
+    def pictures(self) -> Mapping[str, bytes]:
+        """Files to write beside the grid, by name. A resumed run has written them already."""
+        return self._trajectory.files() if self._trajectory and not self._resumed else {}
+
+    def resume(self, earlier: Manifest) -> int:
+        """Take over from a stopped run of the same request, and return the first image still to make."""
+        if earlier["count"] < self.PICTURED:
+            return 0
+        self._resumed = True
+        self._seconds = earlier["seconds"]
+        if "effective_sample_size" in earlier:
+            self._effective_sizes = [earlier["effective_sample_size"]] * earlier["count"]
+        return earlier["count"]
+
+    def _reported(self, frames: Iterator[Frame], tick: Callable[[], None]) -> Iterator[Frame]:
+        for number, frame in enumerate(frames, 1):
+            tick()
+            if self._progress:
+                self._progress(number, self.step_count)
+            yield frame
+
+    def _batch_sizes(self, asked: int | None, limit: int | None) -> tuple[int, int]:
+        """The images in a batch, and in the first one."""
+        device = self.plan.backbone.device
+        fitting = images_at_once(self.plan.backbone.activations, device, training=False)
+        rows = asked or min(fitting, limit or fitting)
+        size = max(1, rows // self.plan.sampler.rows_per_image)
+        if not asked and device.type == "cuda" and size > len(self.classes) > 0:
+            size -= size % len(self.classes)  # Equal batches can share their graphs.
+        slow = not asked and device.type == "cpu" and rows <= _SLOW_BATCH
+        return size, min(size, _QUICK_BATCH) if slow else size
+
+    def finished(self, images: Tensor) -> Tensor:
+        if not images.isfinite().all():
+            raise DivergedError(
+                "A sample is not finite, so it was not written. Lower `scale`, set `cap`, or check that the "
+                "model's weights are sound."
+            )
+        return images.cpu().clamp(-1, 1)
+
+    def _as_samples(self, images: Tensor) -> Samples:
+        classes = self.classes_of(range(self.count))
+        return Samples(images, classes, self.manifest(), self.pictures(), self.known_classes, self.peak)

@@ -1,0 +1,179 @@
+"""A run's folder. However the run ends, its files agree, and the same request finishes it."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from driftguide.data.npz_writer import NpzWriter
+from driftguide.data.pixels import to_pil
+from driftguide.plots.grid import Grid, png_bytes
+from driftguide.results import Manifest
+from driftguide.support import signals
+from driftguide.support.console import log
+from driftguide.support.errors import InputError, StoppedError
+from driftguide.support.files import claim_numbered, exists, locked, read_json, write_bytes, write_json
+from driftguide.support.names import folder_name
+from driftguide.support.world import World
+
+_DEFAULT_PARENT = Path("samples")
+_MANIFEST = "manifest.json"
+_NPZ = "samples.npz"
+_OWN_FILES = ("images", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
+# The keys of a manifest in which two runs may differ and still make the same images.
+_INCIDENTAL = {
+    *("model", "classifier", "hub", "images", "mask", "batch_size", "device", "versions", "count"),
+    *("network_calls", "seconds", "effective_sample_size", "edits"),
+    *("reconstruction_error", "reconstruction_psnr"),
+}
+
+
+class Batch(NamedTuple):
+    indices: range
+    images: Tensor
+    classes: list[str | None]
+
+
+class Writable(Protocol):
+    """See `Run`."""
+
+    known_classes: Sequence[str]
+    peak: int
+    repeatable: bool
+
+    def manifest(self) -> Manifest: ...
+
+    def pictures(self) -> Mapping[str, bytes]: ...
+
+    def resume(self, earlier: Manifest) -> int: ...
+
+    def batches(self, world: World, first: int = 0) -> Iterable[Batch]: ...
+
+
+def write_run(run: Writable, out: str | os.PathLike[str] | None, world: World, *, npz: bool) -> Manifest:
+    """Write batches as they come, into `out` or a numbered folder. Return the manifest."""
+    writer = _Writer(run, npz)
+    with ExitStack() as stack, signals.raised():
+        folder, first, earlier = world.on_leader(lambda: writer.open(out, stack))
+        if earlier and not world.leads:
+            run.resume(earlier)
+        try:
+            for batch in run.batches(world, first):
+                with signals.deferred():
+                    world.on_leader(lambda: writer.add(batch))  # noqa: B023
+        except BaseException as error:
+            with suppress(OSError, InputError), signals.noted():
+                if world.leads:
+                    writer.finish()
+            if isinstance(error, StoppedError | KeyboardInterrupt) and writer.count:
+                log.warning(f"{writer.count:,} images are in {folder}. The same command finishes the run.")
+            raise
+        with signals.deferred():
+            return {**world.on_leader(writer.finish), "out": str(folder)}
+
+
+class _Writer:
+    def __init__(self, run: Writable, npz: bool) -> None:
+        self.run = run
+        self.count = 0
+        self._grid = Grid()
+        self._archive = NpzWriter(run.known_classes, run.peak) if npz else None
+        self._manifest = run.manifest()
+        self._resumed_at = 0
+
+    def open(self, out: str | os.PathLike[str] | None, stack: ExitStack) -> tuple[Path, int, Manifest | None]:
+        """Lock the folder. Return it, the first image to make, and the manifest of a run to finish."""
+        self.folder = self._default_folder(stack) if out is None else Path(out).expanduser()
+        if out is not None:
+            stack.enter_context(locked(self.folder))
+        earlier = self._unfinished(self.folder)
+        if earlier is None and any(exists(self.folder / name) for name in _OWN_FILES):
+            raise InputError(
+                f"{self.folder} already holds images, which are never overwritten. Choose another `out`."
+            )
+        if earlier:
+            # A colour PNG has 8 bits, which would not give a deeper archive its values back.
+            lossy = self._archive is not None and self.run.peak > 255
+            earlier = {**earlier, "count": 0} if lossy else earlier
+            self._read_back(self.run.resume(earlier))
+            log.info(f"Finishing the run in {self.folder}, from image {self.count:,}.")
+        return self.folder, self.count, earlier
+
+    def add(self, batch: Batch) -> None:
+        if self.count == self._resumed_at:
+            # A manifest before any image, and no archive until the end: then even `kill -9` leaves a run.
+            self._write_manifest()
+            (self.folder / _NPZ).unlink(missing_ok=True)
+        for index, image in zip(batch.indices, batch.images, strict=True):
+            write_bytes(self._image_path(index), png_bytes(to_pil(image, self.run.peak)))
+        shown = self._grid.shown
+        self._remember(batch.images, batch.classes)
+        self._manifest = self.run.manifest()
+        if self._grid.shown != shown:
+            write_bytes(self.folder / "grid.png", self._grid.png())
+        for name, content in self.run.pictures().items() if batch.indices.start < Grid.COLUMNS**2 else ():
+            write_bytes(self.folder / name, content)
+        if self.count < self._manifest["n"]:
+            self._write_manifest()
+
+    def finish(self) -> Manifest:
+        if self.count > self._resumed_at:
+            if self._archive:
+                self._archive.write(self.folder / _NPZ)
+            self._write_manifest()
+        return {**self._manifest, "count": self.count}
+
+    def _write_manifest(self) -> None:
+        write_json(self.folder / _MANIFEST, {**self._manifest, "count": self.count})
+
+    def _remember(self, images: Tensor, classes: Sequence[str | None]) -> None:
+        self.count += len(images)
+        self._grid.add(images, classes)
+        if self._archive:
+            self._archive.add(images, classes)
+
+    def _class_of(self, index: int) -> str | None:
+        classes = self._manifest["classes"]
+        return classes[index % len(classes)] if classes else None
+
+    def _image_path(self, index: int) -> Path:
+        return self.folder / "images" / folder_name(self._class_of(index) or "") / f"{index}.png"
+
+    def _read_back(self, count: int) -> None:
+        """The grid and the archive also need the images that the stopped run wrote."""
+        for index in range(count):
+            try:
+                with Image.open(self._image_path(index)) as file:
+                    pixels = np.atleast_3d(np.asarray(file))
+            except OSError as error:
+                raise InputError(f"Cannot finish the run: {error}. Choose another `out`.") from error
+            white = 255 if pixels.dtype == np.uint8 else self.run.peak
+            image = torch.from_numpy(pixels / (white / 2) - 1).float().permute(2, 0, 1)
+            self._remember(image[None], [self._class_of(index)])
+        self._resumed_at = count
+        self._manifest = self.run.manifest()
+
+    def _default_folder(self, stack: ExitStack) -> Path:
+        """The latest numbered folder with this run unfinished and nobody at work on it, or else a new one."""
+        for manifest in sorted(_DEFAULT_PARENT.glob(f"[0-9]*/{_MANIFEST}"), reverse=True):
+            if self._unfinished(manifest.parent):
+                with suppress(InputError):
+                    return stack.enter_context(locked(manifest.parent))
+        return stack.enter_context(locked(claim_numbered(_DEFAULT_PARENT)))
+
+    def _unfinished(self, folder: Path) -> Manifest | None:
+        """The manifest in `folder`, if it is of this very request and has images left to make."""
+        request = json.loads(json.dumps(self._manifest))
+        with suppress(InputError):
+            earlier = read_json(folder / _MANIFEST)
+            same = all(earlier.get(key) == request.get(key) for key in {*earlier, *request} - _INCIDENTAL)
+            if self.run.repeatable and same and earlier["count"] < earlier["n"]:
+                return cast(Manifest, earlier)
+        return None

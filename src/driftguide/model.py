@@ -1,0 +1,121 @@
+"""A denoiser, with or without a classifier, ready to sample."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Unpack
+
+import torch
+from torch import nn
+
+from driftguide import options
+from driftguide.aims.classifiers import OrdinaryClassifier
+from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.wrapped import WrappedDenoiser
+from driftguide.diffusion.prediction import Denoiser
+from driftguide.diffusion.schedule import Schedule
+from driftguide.generation.edit_inputs import Pictures
+from driftguide.generation.editing import EditRun
+from driftguide.generation.planning import class_names, plan_sampling
+from driftguide.generation.run import Run
+from driftguide.generation.samples import Edits, Samples
+from driftguide.generation.settings import Resolved, Settings, resolve
+from driftguide.generation.writer import write_run
+from driftguide.results import Manifest
+from driftguide.support.declarations import takes_options
+from driftguide.support.names import listing
+from driftguide.support.world import World
+
+
+class Model:
+    """Make one with `load` or `wrap`. `schedule`, `denoiser` and `classifier` are its pieces."""
+
+    def __init__(
+        self,
+        stored: StoredDenoiser | WrappedDenoiser | StoredAutoencoder,
+        stored_classifier: StoredClassifier | OrdinaryClassifier | None,
+        device: torch.device,
+        names: Manifest,
+    ) -> None:
+        self.stored = stored
+        self.stored_classifier = stored_classifier
+        self.device = device
+        self.names = names
+        """What the user called the model and its classifier."""
+        self.backbone = stored.backbone(device, names["model"])
+        self.guiding = stored_classifier.fitted_to(self.backbone) if stored_classifier else None
+        self.network = stored.network
+        self.spec = stored.spec
+        self.image = self.backbone.codec.image
+        self.classes = class_names(self.backbone, self.guiding)
+        self.has_classifier = self.guiding is not None
+        self.needs_labels = self.backbone.needs_labels
+
+    def __repr__(self) -> str:
+        return (
+            f"<driftguide model {self.backbone.name}: {self.image}; {listing(self.classes) or 'no classes'}>"
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.backbone.schedule
+
+    @property
+    def denoiser(self) -> Denoiser:
+        """(x_t, level) -> the unconditional prediction. It is exact, and has a gradient."""
+        return self.backbone.denoiser(differentiable=True)
+
+    @property
+    def classifier(self) -> nn.Module | None:
+        """(x_t, level) -> logits, if the model has a noise-aware classifier."""
+        return self.guiding.noise_aware if self.guiding else None
+
+    @takes_options
+    def sample(
+        self, classes: options.Classes = None, n: options.Count = None, **asked: Unpack[options.Sampling]
+    ) -> Samples:
+        """Generate images in memory."""
+        return self.run(classes, n, asked).collect(World.join(self.device))
+
+    @takes_options
+    def sample_to(
+        self,
+        out: options.Results = None,
+        classes: options.Classes = None,
+        n: options.Count = None,
+        **asked: Unpack[options.SamplingTo],
+    ) -> Manifest:
+        """As `sample`, but write each image as it finishes. The same call finishes a run that was stopped."""
+        npz = bool(asked.pop("npz", False))
+        return write_run(self.run(classes, n, asked), out, World.join(self.device), npz=npz)
+
+    @takes_options
+    def watch(
+        self, classes: options.Classes = None, n: options.Count = None, **asked: Unpack[options.Sampling]
+    ) -> Iterator[Samples]:
+        """As `sample`, in one batch: what each step predicts, then the images. Stop iterating to cancel."""
+        return self.run(classes, n, asked).watch()
+
+    @takes_options
+    def edit(
+        self,
+        images: Pictures | Sequence[Pictures],
+        classes: options.Classes = None,
+        **asked: Unpack[options.Editing],
+    ) -> Edits:
+        """Turn real images into other classes with the least change, or paint under a mask."""
+        return EditRun(self.backbone, self.guiding, images, classes, self.identity(), asked).collect(World())
+
+    def run(self, classes: options.ClassNames, n: int | None, asked: Mapping[str, Any]) -> Run:
+        """A checked request for samples, not yet carried out."""
+        return Run(plan_sampling(self.backbone, self.guiding, classes, asked), n, self.identity(), asked)
+
+    def resolve(self, asked: Mapping[str, Any]) -> Resolved:
+        """The settings with which these options would sample, and where each comes from."""
+        return resolve(self.backbone, [self.guiding.defaults] if self.guiding else [], asked)
+
+    def resolve_settings(self, asked: Mapping[str, Any]) -> Settings:
+        return self.resolve(asked).settings
+
+    def identity(self) -> Manifest:
+        """The names, and the digests of the weights as they are now."""
+        classifier_digest = self.stored_classifier.digest if self.stored_classifier else None
+        return {**self.names, **self.stored.identity(), "classifier_digest": classifier_digest}

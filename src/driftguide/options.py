@@ -1,0 +1,310 @@
+"""Every option, declared once with its type, bounds and help.
+
+The flags, the Python keywords, the checks and the manual's tables are all made from this. Options come in
+groups, and a command takes the groups that apply to it. `--help` imports this module, so it stays light.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict
+
+from driftguide.support.declarations import Option
+from driftguide.support.errors import InputError
+
+Source = str | os.PathLike[str]
+ClassNames = str | int | Sequence[str | int] | None
+MAX_COUNT = 10**9
+
+_count = partial(Option, min=1, max=MAX_COUNT)
+_folder = partial(Option, metavar="DIR", flag_type=Path)
+_class = partial(Option, flag="--class", metavar="NAME", flag_type=list[str])
+_guidance = partial(Option, section="Guidance")
+_sampler = partial(Option, section="Sampler")
+_reading = partial(Option, section="Reading data")
+_network = partial(Option, section="Model")
+_run = partial(Option, section="Saving and hardware")
+_openai = partial(Option, section="OpenAI checkpoints")
+
+
+def _split_names(text: str) -> list[str]:
+    """Names with commas between them, or on lines of their own, in which case they may hold commas."""
+    text = text.strip()
+    return [name.strip() for name in text.split("\n" if "\n" in text else ",")]
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    sides = [side.strip() for side in text.lower().replace("×", "x").split("x")]
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise InputError(f"`size` must be a side such as 32, or two such as 16x24, not '{text}'.")
+    return int(sides[0]), int(sides[-1])
+
+
+_names = partial(Option, flag_type=str, parse=_split_names, metavar="NAMES")
+_seed = partial(Option, min=0, max=2**64 - 1)
+_strength = partial(_guidance, min=0, max=10**6)
+
+# Python also takes these by position.
+Classes = Annotated[ClassNames, _class("A class, or 'all'. Several take turns over the images.")]
+Count = Annotated[int | None, _count("Images in all. Default: 16, or more to even out classes.", flag="-n")]
+Results = Annotated[Source | None, _folder("Default: the next free folder under samples/.")]
+Report = Annotated[
+    Source | None, _folder("For the report. Default: a new one under reports/; in Python, none.")
+]
+ModelFolder = Annotated[Source, _folder("The model folder to make, or to resume.")]
+
+
+class Hardware(TypedDict, total=False):
+    device: Annotated[str | None, Option("cpu, cuda, cuda:1 or mps. Default: the fastest present.")]
+
+
+class OpenAIFiles(TypedDict, total=False):
+    preset: Annotated[str | None, _openai("The file's published name, if it is renamed.")]
+    flags: Annotated[str | None, _openai("The flags of OpenAI's scripts, as one string.")]
+
+
+class Parts(OpenAIFiles, total=False):
+    classifier: Annotated[
+        Source | Callable[..., Any] | None,
+        _guidance("Another model, an OpenAI classifier, or an image classifier.", flag_type=str),
+    ]
+
+
+class Loading(Parts, Hardware, total=False):
+    pass
+
+
+class Reading(TypedDict, total=False):
+    labels_from: Annotated[str | None, _reading("If labels conflict: 'folders', or the file to believe.")]
+    label_column: Annotated[str | None, _reading("The column of labels, by name or number.", flag_type=str)]
+    prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
+    case_sensitive: Annotated[bool | None, _reading("Keep classes apart that differ only in letter case.")]
+    class_names: Annotated[Sequence[str] | None, _names("Names for labels 0, 1, 2.", section="Reading data")]
+
+
+class Batching(TypedDict, total=False):
+    seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
+    batch_size: Annotated[int | None, _count("Images at once. It changes only the rounding.")]
+
+
+class StepSettings(TypedDict, total=False):
+    """What decides a step, in sampling and in editing. `inspect MODEL` shows the defaults."""
+
+    cap: Annotated[float | None, _strength("Limit each step's push, in units of its noise. 0 is no limit.")]
+    interval: Annotated[
+        tuple[int, int] | None, _guidance("Guide only at these timesteps.", metavar="LOW HIGH")
+    ]
+    cfg_scale: Annotated[float | None, _strength("Classifier-free guidance, for conditional models.")]
+    through_denoiser: Annotated[
+        bool | None,
+        _guidance(
+            "For a classifier that never saw noise: take its gradient through the denoiser.",
+            flag="--through-denoiser/--not-through-denoiser",
+        ),
+    ]
+    sampler: Annotated[
+        str | Callable[..., Any] | None,
+        _sampler("dpmpp-sde, dpmpp, ddim, ddpm or smc. Python also takes your own.", flag_type=str),
+    ]
+    quality: Annotated[Literal["fast", "balanced", "best"] | None, _sampler("Trade speed for quality.")]
+    steps: Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
+    grid: Annotated[Literal["uniform", "quadratic", "log-snr"] | None, _sampler("How steps are spaced.")]
+    eta: Annotated[float | None, _sampler("ddim, dpmpp-sde: the share of fresh noise.", min=0, max=1)]
+    form: Annotated[Literal["score", "mean-shift"] | None, _sampler("ddpm: how guidance is applied.")]
+    variance: Annotated[Literal["small", "large", "learned"] | None, _sampler("ddpm, smc: a step's noise.")]
+    clip: Annotated[bool | None, _sampler("Clip the predicted image to its range.", flag="--clip/--no-clip")]
+
+
+class SamplingSettings(StepSettings, total=False):
+    """What also decides a walk that starts from noise."""
+
+    span: Annotated[tuple[int, int] | None, _sampler("The grid's end timesteps.", metavar="LOW HIGH")]
+    respacing: Annotated[str | None, _sampler("OpenAI's timesteps: 250, ddim25 or 10,15,20.")]
+    sketch_steps: Annotated[int | None, _sampler("Steps above the span, with no network.", min=0, max=100)]
+    polish_steps: Annotated[int | None, _sampler("Last steps, with a tenth of the network.", min=0, max=100)]
+    particles: Annotated[int | None, _sampler("smc: particles for each image.", min=1, max=256)]
+
+
+class Arithmetic(TypedDict, total=False):
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16", "int8"] | None,
+        Option("The network's arithmetic. auto, the default, is the fastest that passes a check."),
+    ]
+
+
+class Generating(Batching, Arithmetic, total=False):
+    scale: Annotated[float | None, _strength("The strength of the classifier. 0 is unguided.")]
+    blend: Annotated[
+        Mapping[str, float] | Sequence[str] | None,
+        _guidance("Be this class as well. Repeat it.", metavar="NAME[=WEIGHT]", flag_type=list[str]),
+    ]
+    avoid: Annotated[ClassNames, _guidance("Steer away from a class.", metavar="NAME", flag_type=list[str])]
+    guide: Annotated[Any, Option("Your own guide, or a list of (guide, weight).", python_only=True)]
+    aims: Annotated[Sequence[Any] | None, Option("Your own `Aim`s.", python_only=True)]
+    progress: Annotated[
+        Callable[[int, int], None] | None,
+        Option("Called with each step's number and their count. Raise in it to cancel.", python_only=True),
+    ]
+
+
+class Sampling(Generating, SamplingSettings, total=False):
+    trajectory: Annotated[bool | None, Option("Also draw how the first images come out of noise.")]
+
+
+class Editing(Generating, StepSettings, total=False):
+    mask: Annotated[Any, Option("An image that is white where to paint.", metavar="FILE", flag_type=Path)]
+    method: Annotated[
+        Literal["invert", "noise"] | None,
+        Option("How an edit starts. Default: invert, or noise with a mask."),
+    ]
+    strength: Annotated[
+        float | None,
+        Option("The share of the image given up. Default: 0.75, or 1 with a mask.", above=0, max=1),
+    ]
+    source_class: Annotated[
+        str | int | None, Option("For a conditional model: the images' class now.", flag_type=str)
+    ]
+
+
+class Writing(TypedDict, total=False):
+    npz: Annotated[bool | None, Option("Also write samples.npz, in OpenAI's layout.")]
+
+
+class SamplingTo(Sampling, Writing, total=False):
+    pass
+
+
+class Sample(SamplingTo, Loading, total=False):
+    pass
+
+
+class Edit(Editing, Writing, Loading, total=False):
+    pass
+
+
+class Budget(TypedDict, total=False):
+    """What may change when a run is resumed."""
+
+    steps: Annotated[int | None, _count("Train up to this step.")]
+    minutes: Annotated[
+        float | None,
+        Option("Train this long in all. Default: 20; 5 for a classifier; 15 to distil.", above=0, max=10**7),
+    ]
+    micro_batch: Annotated[int | None, _run("Images in memory at once. Lower it to save memory.", min=1)]
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16", "float16"], _run("auto is 16 bits on CUDA.", default="auto")
+    ]
+    save_every: Annotated[int | None, _run("Also save after every N steps.", min=1, metavar="N")]
+    save_seconds: Annotated[float, _run("Seconds between checkpoints.", above=0, default=60)]
+    preview_every: Annotated[
+        int | None, _run("Steps between previews; 0: at the end. Default: 5 minutes.", min=0, metavar="N")
+    ]
+
+
+class Optimising(TypedDict, total=False):
+    """What a run keeps in its recipe."""
+
+    flip: Annotated[bool | None, Option("Mirror images at random. Not for text or X-rays.")]
+    batch_size: Annotated[int | None, Option("Images a step, over all processes.", min=1, max=65536)]
+    learning_rate: Annotated[float | None, Option("The peak learning rate.", above=0, max=1000)]
+    seed: Annotated[int | None, _seed("Default: 0, or the run's own.")]
+
+
+class DenoiserChoices(TypedDict, total=False):
+    start_from: Annotated[
+        Source | None, _network("Fine-tune this model.", flag="--from", metavar="MODEL", flag_type=str)
+    ]
+    preset: Annotated[
+        Literal["tiny", "cpu", "gpu", "diffusers", "ddpm-cifar10"] | None,
+        _network("The network and its recipe. Default: by the device."),
+    ]
+    objective: Annotated[Literal["simple", "hybrid", "bound"] | None, _network("The loss. Default: simple.")]
+    prediction: Annotated[Literal["v", "epsilon", "x0"] | None, _network("The output. Default: v.")]
+    schedule: Annotated[Literal["linear", "cosine"] | None, _network("The betas. Default: linear.")]
+    timesteps: Annotated[int | None, _network("The schedule's length. Default: 1000.")]
+    conditional: Annotated[
+        bool | None,
+        _network("Learn the labels too. Default: as the base model.", flag="--conditional/--no-conditional"),
+    ]
+
+
+class Train(Budget, Optimising, DenoiserChoices, Reading, Hardware, total=False):
+    family: Annotated[Literal["ddpm", "vae", "hvae"] | None, _network("The kind of model. Default: ddpm.")]
+    size: Annotated[
+        int | tuple[int, int] | None,
+        _network("A side, or HEIGHTxWIDTH. Default: the data's, up to 64.", flag_type=str, parse=_parse_size),
+    ]
+
+
+class ClassifierChoices(Optimising, total=False):
+    kind: Annotated[
+        Literal["convolutional", "feature-head"] | None,
+        Option("The classifier. Default: by the number of labels, or the teacher's size."),
+    ]
+
+
+class TrainClassifier(Budget, ClassifierChoices, Reading, OpenAIFiles, Hardware, total=False):
+    pass
+
+
+class Distil(TrainClassifier, total=False):
+    classes: Annotated[ClassNames, _class("Keep this class, and pool the rest. Default: all that occur.")]
+    n: Annotated[int | None, _count("Samples to learn from. Default: 1500.", flag="-n")]
+    data: Annotated[Any, Option("Learn from these images instead. They need no labels.", flag_type=Path)]
+
+
+class Convert(Parts, total=False):
+    to: Annotated[Literal["driftguide", "diffusers"], Option("The format to write.", default="driftguide")]
+    class_names: Annotated[Sequence[str] | None, _names("Names for the classes, in their order.")]
+
+
+class Inspect(Reading, Parts, total=False):
+    pass
+
+
+class Measuring(Batching, Reading, Hardware, total=False):
+    out: Report
+    split: Annotated[
+        str | None, Option("The real images to use. Default: train; for a likelihood, held-out ones.")
+    ]
+
+
+class Comparing(Measuring, total=False):
+    features: Annotated[
+        Any,
+        Option("inception, or dinov2-small, -base, -large or -giant.", default="dinov2-small", flag_type=str),
+    ]
+
+
+class Evaluate(Comparing, total=False):
+    reference_count: Annotated[
+        int | None, _count("Real images to draw. Default: 2000, or as many as samples.")
+    ]
+    judge: Annotated[Any, Option("Fit the judge of classes on these images instead.", flag_type=Path)]
+    ignore_classes: Annotated[bool | None, Option("Treat the samples as unlabelled.")]
+
+
+class Likelihood(Measuring, OpenAIFiles, total=False):
+    n: Annotated[int, _count("How many random images.", flag="-n", default=200)]
+    terms: Annotated[int | str, Option("Terms drawn for each image, or 'all'.", default=8, flag_type=str)]
+    variance: Annotated[
+        Literal["small", "large", "learned"] | None, Option("The reverse step's. Default: learned, or large.")
+    ]
+    per_image: Annotated[bool | None, Option("Also give each image's bound.")]
+
+
+class Tune(Comparing, SamplingSettings, Arithmetic, Parts, total=False):
+    classes: Annotated[ClassNames, _class("Tune for this class. Default: all.")]
+    scales: Annotated[
+        Sequence[float] | None,
+        Option("A scale to try. Default: five around the model's.", flag="--scale", flag_type=list[float]),
+    ]
+    n: Annotated[int, Option("Images at each scale.", flag="-n", default=80, min=4, max=200_000)]
+    save: Annotated[Source | None, _folder("Store the result in this model folder: its own, or a new one.")]
+
+
+class Explain(TypedDict, total=False):
+    label: Annotated[str | None, Option("Guide towards this class. Default: the second.", flag="--class")]
+    steps: Annotated[int, _count("Training steps.", default=2400)]
+    seed: Annotated[int, _seed("The same seed gives the same pictures.", default=0)]

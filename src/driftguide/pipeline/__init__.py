@@ -1,1 +1,0 @@
-"""The public calls: load, sample, inspect, train and train_classifier."""

@@ -1,0 +1,175 @@
+"""What the public calls return. Each is a plain dictionary, and is what its command prints with `--json`."""
+
+from typing import Any, NotRequired, TypedDict
+
+Json = dict[str, Any]
+EditRecord = TypedDict(
+    "EditRecord",
+    {"index": int, "source": str, "class": str | None, "reconstruction_error": float, "change": float},
+)
+_WithClass = TypedDict("_WithClass", {"class": str | None})
+
+
+class Manifest(TypedDict, total=False):
+    """All that is needed to repeat a run, and what it cost. Some keys are for one kind of run only."""
+
+    model: str
+    classifier: str | None
+    preset: str
+    flags: str
+    hub: str | None
+    denoiser_digest: str
+    classifier_digest: str | None
+    family: str
+    digest: str
+    classes: list[str]
+    blend: dict[str, float]
+    avoid: list[str]
+    own_guide: bool
+    aims: list[Json]
+    n: int
+    seed: int
+    settings: Json
+    sampler_options: Json
+    timesteps: list[int]
+    intensity: list[float]
+    precision: str
+    batch_size: int
+    device: str
+    versions: dict[str, str]
+    network_calls: int
+    seconds: float
+    effective_sample_size: float
+    count: int
+    out: str
+    method: str
+    strength: float
+    source_class: str | None
+    images: list[str]
+    inputs_digest: str
+    mask: str | None
+    masked_share: float | None
+    reconstruction_error: float
+    reconstruction_psnr: float
+    edits: list[EditRecord]
+
+
+class Accuracy(TypedDict):
+    timestep: int
+    noise: float
+    accuracy: float
+    chance: float
+    images: int
+
+
+class Trained(TypedDict):
+    out: str
+    step: int
+    loss: float
+    images_seen: int
+    minutes: float
+    parameters: int
+    classes: list[str] | None
+
+
+class TrainedClassifier(Trained):
+    kind: str
+    accuracy_by_noise: list[Accuracy]
+
+
+class Converted(TypedDict):
+    out: str
+    format: str
+    classes: list[str | None] | list[str] | None
+
+
+class Facts(TypedDict, total=False):
+    """`kind` is "data" or "model", and decides which of the other keys there are."""
+
+    kind: str
+    channels: int
+    height: int
+    width: int
+    intensity: list[float]
+    classes: list[str] | None
+    count: int
+    class_counts: dict[str, int]
+    unlabelled: int
+    splits: dict[str, int]
+    family: str
+    denoiser: Json
+    autoencoder: Json
+    classifier: Json | None
+    accuracy_by_noise: list[Accuracy]
+    defaults: Json
+    origins: dict[str, str]
+
+
+class Scores(TypedDict):
+    """A measure that the counts do not allow is None."""
+
+    frechet: float | None
+    kid: float | None
+    precision: float | None
+    recall: float | None
+    class_rate: float | None
+    errors: dict[str, float | None]
+    count: int
+    reference_count: int | None
+
+
+class Evaluation(Scores):
+    floor: Json | None
+    per_class: dict[str, Scores]
+    features: str
+    comparable_with_papers: bool
+    comparability: str
+    stored_statistics: bool
+    seed: NotRequired[int]
+    split: NotRequired[str | None]
+    inception_score: NotRequired[float]
+    inception_score_deviation: NotRequired[float]
+    nearest_distance: NotRequired[dict[str, float]]
+    out: str | None
+
+
+class Likelihood(TypedDict):
+    bits_per_dim: float
+    standard_error: float | None
+    prior: float
+    steps: float
+    decoder: float
+    count: int
+    split: str | None
+    terms: int | str
+    seed: int
+    dimensions: int
+    values: int
+    conditional: bool
+    by_noise: list[dict[str, float]]
+    model: Manifest
+    seconds: float
+    per_image: NotRequired[list[Json]]
+    out: str | None
+
+
+class Tuning(TypedDict):
+    recommended_scale: float
+    setting: str
+    sweep: list[Json]
+    better_than_chance: bool
+    settings: Json
+    features: str
+    seed: int
+    seconds: float
+    saved: str | None
+    out: str | None
+
+
+class Explanation(_WithClass):
+    out: str
+    files: list[str]
+    points: int
+    classes: list[str]
+    guidance: list[dict[str, float]]
+    seconds: float

@@ -1,0 +1,22 @@
+"""Names for the exact weights of a network, which follow any change to them."""
+
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+from driftguide.support.tensors import digest
+
+_known: WeakKeyDictionary[nn.Module, tuple[object, str]] = WeakKeyDictionary()
+
+
+def network_digest(network: nn.Module) -> str:
+    """Hashing a large network takes longer than sampling an image, so it is redone only after a change."""
+    tensors = network.state_dict(keep_vars=True)
+    # torch counts writes in place, except those through `.data`, which show in a tensor's first value.
+    writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors.values()]
+    firsts = [tensor.detach()[(0,) * tensor.ndim].float() for tensor in tensors.values() if tensor.numel()]
+    state = writes, torch.stack(firsts).tolist() if firsts else []
+    if network not in _known or _known[network][0] != state:
+        _known[network] = state, digest(tensors)
+    return _known[network][1]

@@ -1,0 +1,60 @@
+"""The record of a run's losses: a JSONL file, and TensorBoard curves if that is installed."""
+
+import json
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import fmean
+
+from driftguide.support.files import write_bytes, writing_to
+
+_STEPS_A_LINE = 10
+
+
+def read_log(folder: Path) -> list[dict[str, float]]:
+    entries = []
+    with suppress(FileNotFoundError), (folder / "log.jsonl").open("rb") as file:
+        for line in file:
+            with suppress(ValueError):  # A kill can tear the last line.
+                entries.append(json.loads(line))
+    return entries
+
+
+class TrainingLog:
+    """Each line holds the means over the steps since the line before."""
+
+    def __init__(self, folder: Path, resumed_at: int) -> None:
+        self._path = folder / "log.jsonl"
+        self._pending: list[dict[str, float]] = []
+        self._place: dict[str, float] = {}
+        # Steps after the checkpoint will be taken again.
+        kept = (json.dumps(entry) + "\n" for entry in read_log(folder) if entry["step"] <= resumed_at)
+        write_bytes(self._path, "".join(kept).encode())
+        self._board = None
+        if find_spec("tensorboard"):
+            from torch.utils.tensorboard import SummaryWriter
+
+            with writing_to(folder):
+                self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_at + 1)
+
+    def add(self, step: int, seconds: float, values: dict[str, float]) -> None:
+        self._pending.append(values)
+        self._place = {"step": step, "seconds": round(seconds, 2)}
+        if step < _STEPS_A_LINE or step % _STEPS_A_LINE == 0:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        means = {name: fmean(values[name] for values in self._pending) for name in self._pending[0]}
+        self._pending.clear()
+        with writing_to(self._path):
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(self._place | means) + "\n")
+            for name, value in means.items() if self._board else ():
+                self._board.add_scalar(name, value, self._place["step"])  # type: ignore[union-attr]
+
+    def close(self) -> None:
+        if self._board:
+            with suppress(OSError):
+                self._board.close()
