@@ -6,6 +6,7 @@ from pathlib import Path
 import driftguide
 from driftguide.cli.app import COMMANDS
 from driftguide.sampling.registry import SAMPLERS
+from driftguide.support.declarations import options_of
 
 INTRODUCTION = """# Options and their defaults
 
@@ -44,8 +45,8 @@ def bounds(option):
 def option_sections():
     users = defaultdict(list)
     for commands in COMMANDS.values():
-        for command, function in commands.items():
-            for declared in function.declared.values():
+        for command, (function, _) in commands.items():
+            for declared in options_of(function).values():
                 users[declared].append(f"`{command}`")
     sections = defaultdict(list)
     for declared, commands in users.items():

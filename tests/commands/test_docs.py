@@ -8,7 +8,7 @@ import pytest
 import typer
 
 import driftguide
-from driftguide.cli.app import app
+from driftguide.cli.app import make_app
 from driftguide.sampling.registry import SAMPLERS
 from tests.helpers import assert_same, bar_logits, needs_cifar10
 
@@ -83,7 +83,7 @@ def test_every_link_has_its_file_and_its_heading_or_function():
 
 
 def test_every_command_in_the_manual_has_its_options():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     shell = "".join(block for text in PAGES.values() for block in re.findall(r"```sh\n(.*?)```", text, re.S))
     lines = re.findall(r"^driftguide (\w.*)", shell, re.M)
     assert {line.split()[0] for line in lines} == set(commands)

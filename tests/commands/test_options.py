@@ -19,8 +19,7 @@ from hypothesis import strategies as st
 import driftguide
 from driftguide import InputError
 from driftguide.checkpoints import hub
-from driftguide.cli.app import app
-from driftguide.cli.flags import ALL_FLAGS
+from driftguide.cli.app import flags_by_keyword, make_app
 from tests.helpers import assert_same, needs_cifar10
 
 SOURCE = Path(driftguide.__file__).parent
@@ -55,7 +54,7 @@ def test_help_shows_the_real_options(model):
 
 
 def test_every_flag_is_a_keyword_of_its_call():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         call = {"eval": "evaluate", "studio": "load"}.get(name, name.replace("-", "_"))
         keywords = inspect.signature(getattr(driftguide, call)).parameters.keys()
         assert {flag.name for flag in command.params} - keywords <= {"as_json", "port", "browser"}
@@ -83,7 +82,7 @@ def test_an_error_names_the_option_in_the_callers_terms(cli, trained, model):
 
 
 def test_no_library_message_names_one_of_our_flags():
-    flags = re.compile(rf"(?<![\w-])({'|'.join(set(ALL_FLAGS.values()))})(?![\w-])")
+    flags = re.compile(rf"(?<![\w-])({'|'.join(set(flags_by_keyword().values()))})(?![\w-])")
     speaks_flags = ("cli", "studio", "options.py", "openai_flags.py")
     for path in SOURCE.rglob("*.py"):
         if set(path.parts).isdisjoint(speaks_flags):

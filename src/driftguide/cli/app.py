@@ -3,28 +3,60 @@
 import io
 import logging
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Annotated
+from functools import cache
+from typing import Annotated, Any
 
 import typer
 
 from driftguide.cli import commands, summaries
-from driftguide.cli.flags import ALL_FLAGS, command
+from driftguide.cli.flags import command
 from driftguide.cli.help import SectionedCommand, SectionedGroup
-from driftguide.cli.output import plain
+from driftguide.cli.output import Result, plain
 from driftguide.cli.studio import studio
 from driftguide.support.console import log, speaks
-from driftguide.support.declarations import in_terms_of
+from driftguide.support.declarations import in_terms_of, options_of
 from driftguide.support.errors import DriftguideError, out_of_memory
 from driftguide.support.version import __version__
 
-app = typer.Typer(
-    cls=SectionedGroup,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"max_content_width": 120},
-)
+COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Result], None] | None]]] = {
+    "Make images": {
+        "sample": (commands.sample, summaries.samples),
+        "edit": (commands.edit, summaries.edits),
+        "studio": (studio, None),
+    },
+    "Make models": {
+        "train": (commands.train, summaries.training),
+        "train-classifier": (commands.train_classifier, summaries.training),
+        "distil": (commands.distil, summaries.training),
+        "convert": (commands.convert, summaries.conversion),
+    },
+    "Understand them": {
+        "inspect": (commands.inspect, summaries.facts),
+        "eval": (commands.evaluate, summaries.evaluation),
+        "likelihood": (commands.likelihood, summaries.bound),
+        "tune": (commands.tune, summaries.sweep),
+        "explain": (commands.explain, summaries.explanation),
+    },
+}
+
+
+def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Making flags takes time, so a command that `arguments` do not name gets only its line of help."""
+    app = typer.Typer(
+        cls=SectionedGroup,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"max_content_width": 120},
+    )
+    app.callback()(_start)
+    for section, members in COMMANDS.items():
+        for name, (call, show) in members.items():
+            function = command(call, show) if name in arguments or not arguments else lambda: None
+            app.command(name, cls=SectionedCommand, help=call.__doc__, rich_help_panel=section)(function)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -33,7 +65,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _start(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -42,34 +73,16 @@ def _start(
     """Steer diffusion models: DDPM with classifier guidance."""
 
 
-COMMANDS = {
-    "Make images": {
-        "sample": command(commands.sample, summaries.samples),
-        "edit": command(commands.edit, summaries.edits),
-        "studio": command(studio),
-    },
-    "Make models": {
-        "train": command(commands.train, summaries.training),
-        "train-classifier": command(commands.train_classifier, summaries.training),
-        "distil": command(commands.distil, summaries.training),
-        "convert": command(commands.convert, summaries.conversion),
-    },
-    "Understand them": {
-        "inspect": command(commands.inspect, summaries.facts),
-        "eval": command(commands.evaluate, summaries.evaluation),
-        "likelihood": command(commands.likelihood, summaries.bound),
-        "tune": command(commands.tune, summaries.sweep),
-        "explain": command(commands.explain, summaries.explanation),
-    },
-}
-for section, functions in COMMANDS.items():
-    for name, function in functions.items():
-        app.command(name, cls=SectionedCommand, rich_help_panel=section)(function)
+@cache
+def flags_by_keyword() -> dict[str, str]:
+    calls = [call for members in COMMANDS.values() for call, _ in members.values()]
+    declared = [one for call in calls for one in options_of(call).values() if not one.option.python_only]
+    return {one.name: one.flag.partition("/")[0] for one in declared}
 
 
 def _tell(message: object) -> None:
     # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.
-    print(plain(in_terms_of(ALL_FLAGS, message)), file=sys.stderr)
+    print(plain(in_terms_of(flags_by_keyword(), message)), file=sys.stderr)
 
 
 class _Notices(logging.Handler):
@@ -79,6 +92,7 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page that lacks most characters, and class names can hold any.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -87,7 +101,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO if speaks() else logging.ERROR)
     try:
         with out_of_memory("this job. Make it smaller, or close other programs"):
-            app(arguments, prog_name="driftguide")
+            make_app(arguments)(arguments, prog_name="driftguide")
     except DriftguideError as error:
         with suppress(OSError):
             _tell(error)

@@ -11,7 +11,6 @@ from typer import Argument
 import driftguide
 from driftguide import options, results
 from driftguide.support.declarations import Option
-from driftguide.support.files import claim_numbered
 
 _MODELS = "cifar10, fashion, a folder, a checkpoint file or a hub id."
 ModelName = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
@@ -117,6 +116,8 @@ def explain(
 @contextmanager
 def _report_folder(out: options.Source | None, command: str) -> Iterator[options.Source]:
     """`out`, or else a new folder, which is not left behind empty."""
+    from driftguide.support.files import claim_numbered  # `--help` would wait for it.
+
     if out is not None:
         yield out
         return

@@ -1,7 +1,7 @@
 """Making a command's flags from its declared options."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, get_args
@@ -9,11 +9,9 @@ from typing import Annotated, Any, get_args
 import typer
 
 from driftguide.cli.output import Result, present
-from driftguide.support.declarations import Declared, given, takes_options
+from driftguide.support.declarations import Declared, given, options_of, takes_options
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-ALL_FLAGS: dict[str, str] = {}
-"""The flag of every keyword, for rewriting the library's messages."""
 
 
 def command(call: Callable[..., Any], show: Callable[[Result], None] | None = None) -> Callable[..., None]:
@@ -22,7 +20,7 @@ def command(call: Callable[..., Any], show: Callable[[Result], None] | None = No
     `show` prints the result for people. Without it, `call` takes `as_json` and prints for itself.
     """
     checked = takes_options(call)
-    declared: Mapping[str, Declared] = vars(checked)["declared"]
+    declared = options_of(call)
     parameters = []
     for name, parameter in inspect.signature(checked).parameters.items():
         if name not in declared and name != "as_json":
@@ -30,7 +28,6 @@ def command(call: Callable[..., Any], show: Callable[[Result], None] | None = No
         elif name in declared and not declared[name].option.python_only:
             default = parameter.default if parameter.default is parameter.empty else None
             parameters.append(parameter.replace(annotation=_flag(declared[name]), default=default))
-            ALL_FLAGS.setdefault(name, declared[name].flag.partition("/")[0])
     parameters.append(
         inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON)
     )
@@ -45,9 +42,8 @@ def command(call: Callable[..., Any], show: Callable[[Result], None] | None = No
             checked(**values, as_json=as_json)
 
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    vars(run).update(__signature__=inspect.Signature(keywords), declared=declared)
+    vars(run)["__signature__"] = inspect.Signature(keywords)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    run.__doc__ = call.__doc__
     return run
 
 

@@ -9,7 +9,6 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from difflib import get_close_matches
 from functools import cache, wraps
 from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
@@ -95,15 +94,21 @@ def declarations(annotations: Mapping[str, Any]) -> dict[str, Declared]:
     }
 
 
+def options_of(function: Callable[..., Any]) -> dict[str, Declared]:
+    """Those of its parameters, then those of its `**options: Unpack[...]`."""
+    *_, rest = inspect.signature(function).parameters.values()
+    return declarations(function.__annotations__ | get_args(rest.annotation)[0].__annotations__)
+
+
 def takes_options(function: Callable[P, T]) -> Callable[P, T]:
-    """Check a function's options, and show each of its `**options: Unpack[...]` in `help()`.
+    """Check a function's options, and show each of them in `help()`.
 
     None stands for the default. The function gets every option that was given or has a fixed default.
     """
     signature = inspect.signature(function)
     *named, rest = signature.parameters.values()
-    keywords = declarations(get_args(rest.annotation)[0].__annotations__)
-    declared = declarations(function.__annotations__) | keywords
+    declared = options_of(function)
+    keywords = {name: one for name, one in declared.items() if name not in signature.parameters}
     defaults = given({name: keyword.option.default for name, keyword in keywords.items()})
 
     @wraps(function)
@@ -111,6 +116,8 @@ def takes_options(function: Callable[P, T]) -> Callable[P, T]:
         bound = signature.bind(*arguments, **options).arguments
         options = given(bound.pop(rest.name, {}))
         for name in options.keys() - keywords.keys():
+            from difflib import get_close_matches
+
             close = "".join(f" Did you mean `{other}`?" for other in get_close_matches(name, declared, 1))
             raise InputError(f"{function.__name__}() has no option '{name}'.{close}")
         values = bound | defaults | options
@@ -127,7 +134,7 @@ def takes_options(function: Callable[P, T]) -> Callable[P, T]:
     ]
     lines = [f"    {name}: {one.description}" for name, one in declared.items()]
     checked.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
-    vars(checked).update(__signature__=signature.replace(parameters=named + expanded), declared=declared)
+    vars(checked)["__signature__"] = signature.replace(parameters=named + expanded)
     return checked
 
 

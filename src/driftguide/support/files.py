@@ -11,6 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from filelock import FileLock, Timeout
+
 from driftguide.support import signals
 from driftguide.support.errors import InputError
 
@@ -72,8 +74,6 @@ def staged(folder: Path) -> Iterator[Path]:
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
     """Make `folder`, and keep other writers out. A new folder that stays empty is removed again."""
-    from filelock import FileLock, Timeout  # `--help` would wait for it.
-
     is_new = not exists(folder)
     lock = FileLock(folder / ".lock", timeout=0)
     with writing_to(folder):
