@@ -17,7 +17,7 @@ class Judge:
     """Fitted on the first 2,000 images of `fitted`. KID and recall are against all of `reference`."""
 
     def __init__(self, fitted: ImageSet, reference: ImageSet) -> None:
-        network = feature_network(choose_device())
+        network = feature_network("dinov2-small", choose_device())
         judge = fit_judge(fitted.subset(range(min(FITTED_IMAGES, len(fitted)))), network, FITTED_IMAGES, 0)
         self.scorer = Scorer(network, Embedded.of(reference, network, keep=True), judge)
         self.real_accuracy = self.scorer.overall(self.scorer.real)["class_rate"]

@@ -52,11 +52,17 @@ Results = Annotated[Source | None, _folder("Default: the next free folder under 
 Report = Annotated[
     Source | None, _folder("For the report. Default: a new one under reports/; in Python, none.")
 ]
+Size = Annotated[
+    int | tuple[int, int] | None,
+    Option(
+        "A side, or HEIGHTxWIDTH. Default: the data's; `train` shrinks it.", flag_type=str, parse=_parse_size
+    ),
+]
 ModelFolder = Annotated[Source, _folder("The model folder to make, or to resume.")]
 
 
 class Hardware(TypedDict, total=False):
-    device: Annotated[str | None, Option("cpu, cuda, cuda:1 or mps. Default: the fastest present.")]
+    device: Annotated[Any, Option("cpu, cuda, cuda:1 or mps. Default: the fastest present.", flag_type=str)]
 
 
 class OpenAIFiles(TypedDict, total=False):
@@ -76,8 +82,12 @@ class Loading(Parts, Hardware, total=False):
 
 
 class Reading(TypedDict, total=False):
-    labels_from: Annotated[str | None, _reading("If labels conflict: 'folders', or the file to believe.")]
-    label_column: Annotated[str | None, _reading("The column of labels, by name or number.", flag_type=str)]
+    labels_from: Annotated[
+        Source | None, _reading("If labels conflict: 'folders', or a file.", flag_type=str)
+    ]
+    label_column: Annotated[
+        str | int | None, _reading("The column of labels, by name or number.", flag_type=str)
+    ]
     prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
     case_sensitive: Annotated[bool | None, _reading("Keep classes apart that differ only in letter case.")]
     class_names: Annotated[Sequence[str] | None, _names("Names for labels 0, 1, 2.", section="Reading data")]
@@ -231,10 +241,7 @@ class DenoiserChoices(TypedDict, total=False):
 
 class Train(Budget, Optimising, DenoiserChoices, Reading, Hardware, total=False):
     family: Annotated[Literal["ddpm", "vae", "hvae"] | None, _network("The kind of model. Default: ddpm.")]
-    size: Annotated[
-        int | tuple[int, int] | None,
-        _network("A side, or HEIGHTxWIDTH. Default: the data's, up to 64.", flag_type=str, parse=_parse_size),
-    ]
+    size: Size
 
 
 class ClassifierChoices(Optimising, total=False):
@@ -260,7 +267,7 @@ class Convert(Parts, total=False):
 
 
 class Inspect(Reading, Parts, total=False):
-    pass
+    size: Size
 
 
 class Measuring(Batching, Reading, Hardware, total=False):

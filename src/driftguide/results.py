@@ -32,6 +32,7 @@ class Manifest(TypedDict, total=False):
     settings: Json
     sampler_options: Json
     timesteps: list[int]
+    trajectory: bool
     intensity: list[float]
     precision: str
     batch_size: int

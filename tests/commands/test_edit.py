@@ -80,7 +80,7 @@ def test_clear_messages(cli, trained, bars, mask):
         ("--class", "down", "--strength", 0): "--strength cannot be 0",
         ("--class", "down", "--method", "magic"): "--method cannot be 'magic'",
         ("--class", "down", "--steps", 0): "--steps cannot be 0",
-        ("--class", "down", "--steps", 1001): "step count",
+        ("--class", "down", "--steps", 1001): "--steps must be from 1",
         (): "nothing to change",
     }.items():
         assert cause in cli("edit", bars / "down/0.png", "--model", trained, *arguments, code=2).err

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +42,16 @@ def test_a_missing_or_older_checkpoint_never_replaces_the_model(bars, trained, p
     older = checkpoint.read_bytes()
     train(3)
     weights = Path(f"run/{part}.safetensors").read_bytes()
-    slips = (lambda: checkpoint.write_bytes(older), checkpoint.unlink, Path(f"run/{part}.json").unlink)
+    description = Path(f"run/{part}.json")
+    slips = (
+        lambda: checkpoint.write_bytes(older),
+        lambda: description.write_text("{,}"),
+        description.unlink,
+        checkpoint.unlink,
+    )
     for slip in (*slips, lambda: shutil.rmtree(checkpoint.parent)):
         slip()
-        with pytest.raises(InputError, match=r"would replace|would be lost"):
+        with pytest.raises(InputError, match=r"would replace|would be lost|as JSON"):
             train(2)
         assert Path(f"run/{part}.safetensors").read_bytes() == weights
 
@@ -158,6 +165,26 @@ def test_a_stopped_run_agrees_with_itself_and_the_same_command_finishes_it(cli, 
     assert contents("samples/001", "*.[pg][ni][gf]") == contents("unbroken", "*.[pg][ni][gf]")
     for key, array in np.load("unbroken/samples.npz").items():
         assert np.array_equal(np.load("samples/001/samples.npz")[key], array)
+
+
+def test_a_run_that_is_stopped_twice_never_has_less_than_before(trained, bars):
+    def edit(batches, **options):
+        def stop(step, steps, begun=[]):  # noqa: B006
+            begun += [step] if step == 1 else []
+            if len(begun) > batches:
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt):
+            driftguide.edit(bars, trained, "out", "down", steps=2, batch_size=8, progress=stop, **options)
+        manifest = json.loads(Path("out/manifest.json").read_text())
+        return {
+            manifest["count"],
+            len(manifest["edits"]),
+            len(contents("out/images")),
+            len(np.load("out/samples.npz")["arr_0"]),
+        }
+
+    assert [edit(2, npz=True), edit(1), edit(3), edit(9)] == [{16}, {16}, {24}, {40}]
 
 
 def test_a_killed_run_leaves_no_archive_and_is_finished(cli, trained):

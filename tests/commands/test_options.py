@@ -11,7 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import typer
 from hypothesis import given
 from hypothesis import strategies as st
@@ -152,8 +154,31 @@ def test_samples_pickle_without_their_model_and_a_model_copies(model, bars):
     before = model.sample("down", 2, steps=2)
     twin = copy.deepcopy(model)
     assert_same(twin.sample("down", 2, steps=2).images, before.images)
-    twin.network.out.weight.data.mul_(-1)
+    twin.network.out.weight.data[1:].mul_(-1)
     changed = twin.sample("down", 2, steps=2)
     assert (changed.images - before.images).abs().mean() > 0.05
     assert changed.manifest["denoiser_digest"] != before.manifest["denoiser_digest"]
     assert_same(model.sample("down", 2, steps=2).images, before.images)
+
+
+def test_numpys_and_torchs_values_stand_for_pythons(trained):
+    model = driftguide.load(Path(trained), device=torch.device("cpu"))
+    assert (
+        model.sample(np.array(model.classes), np.int64(2), steps=1, scale=np.float32(2)).classes
+        == model.classes
+    )
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"progress": True}, {"blend": {"down": "x"}}, {"avoid": 1.5}, {"sampler": 3}], ids=str
+)
+def test_a_value_of_the_wrong_type_is_named(model, wrong):
+    with pytest.raises(InputError, match=f"`{next(iter(wrong))}` cannot be"):
+        model.sample(n=1, **wrong)
+
+
+def test_slips_get_a_message(cli, trained, bars):
+    assert "does not exist" in cli("sample", "~nobody-at-all/x", code=2).err
+    assert "--classifier does not apply" in cli("inspect", bars, "--classifier", trained, code=2).err
+    assert "--form cannot be" in cli("sample", trained, "--sampler", "smc", "--form", "score", code=2).err
+    cli("sample", trained, "--class", "down", "-n", 1, "--steps", 1, "--interval", -5, 10**30)

@@ -1,7 +1,6 @@
 """From what a user calls a model and its classifier to their stored parts."""
 
 import os
-from pathlib import Path
 
 from driftguide import options
 from driftguide.aims.classifiers import OrdinaryClassifier
@@ -14,6 +13,7 @@ from driftguide.guidance.clean import CleanClassifier
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
 
 AnyClassifier = StoredClassifier | OrdinaryClassifier
 
@@ -26,7 +26,7 @@ def load_parts(
     flags = _openai_flags(asked, model, classifier)
     if classifier is not None:
         return _denoiser(model, flags), load_classifier(classifier, flags)
-    if is_openai_file(Path(model).expanduser()):
+    if is_openai_file(user_path(model)):
         return _denoiser(model, flags), None
     location = locate(model)
     if holds_autoencoder(location.folder):
@@ -51,7 +51,7 @@ def load_classifier(source: object, flags: Flags | None = None) -> AnyClassifier
         return OrdinaryClassifier(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give a network of your own as `driftguide.CleanClassifier(network, classes)`.")
-    path = Path(source).expanduser()
+    path = user_path(source)
     found: object
     if is_openai_file(path):
         found = read_openai(path, None if has_preset(path) else flags)
@@ -68,7 +68,7 @@ def load_classifier(source: object, flags: Flags | None = None) -> AnyClassifier
 
 
 def _denoiser(model: Source, flags: Flags | None) -> StoredDenoiser:
-    path = Path(model).expanduser()
+    path = user_path(model)
     denoiser = read_openai(path, flags) if is_openai_file(path) else read_denoiser(*locate(model))
     if isinstance(denoiser, StoredClassifier):
         raise InputError(f"{path} is a classifier. Give it as `classifier`, with the model that it guides.")
@@ -82,7 +82,7 @@ def _openai_flags(asked: options.OpenAIFiles, *sources: object) -> Flags | None:
         return None
     if preset is not None and flags is not None:
         raise InputError("Give either `preset` or `flags`, not both.")
-    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
+    paths = [user_path(source) for source in sources if isinstance(source, str | os.PathLike)]
     if not any(map(is_openai_file, paths)):
         raise InputError(f"`preset` and `flags` describe an OpenAI .pt file, and {sources[0]} is none.")
     return Flags.from_text(flags or "") if preset is None else Flags.of_preset(preset)

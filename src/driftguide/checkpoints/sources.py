@@ -24,7 +24,7 @@ from driftguide.checkpoints.stored import (
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists
+from driftguide.support.files import exists, user_path
 
 BUILT_IN = ("cifar10", "fashion")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
@@ -51,14 +51,14 @@ def holds_model(folder: Path) -> bool:
 
 def names_a_model(source: Source) -> bool:
     """Whether `source` is meant as a model, and not as data."""
-    if exists(path := Path(source).expanduser()):
+    if exists(path := user_path(source)):
         return is_openai_file(path) or _on_disk(path) is not None
     return isinstance(source, str) and (source.lower() in BUILT_IN or _hub_id(source) is not None)
 
 
 def locate(source: Source) -> Location:
     """The folder of a model, downloaded if need be."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     present = exists(path)
     built_in = isinstance(source, str) and source.lower() in BUILT_IN
     if present and (location := _on_disk(path)):

@@ -32,7 +32,7 @@ from driftguide.sampling.defaults import Defaults
 from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
-from driftguide.support.files import write_bytes
+from driftguide.support.files import exists, write_bytes
 from driftguide.support.records import Versioned
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
 
@@ -79,7 +79,7 @@ class Stored(Generic[S, N]):
     def republish(self, folder: Path) -> None:
         """Write over an earlier state of the same run, but keep the sampling defaults that were stored."""
         kept = {}
-        with suppress(InputError):
+        if exists(folder / f"{self.PART}.json"):
             earlier = type(self.spec).read(folder / f"{self.PART}.json")
             kept = earlier.model_dump(include={"recommended", "sampler", "qualities"})
         self.described(**kept).write(folder)

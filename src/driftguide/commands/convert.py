@@ -1,6 +1,5 @@
 """`convert`: write any model as a driftguide folder, or as a diffusers pipeline."""
 
-from pathlib import Path
 from typing import TypeVar, Unpack
 
 from driftguide import options
@@ -12,7 +11,7 @@ from driftguide.results import Converted
 from driftguide.support.console import log
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
-from driftguide.support.files import locked, staged
+from driftguide.support.files import locked, staged, user_path
 from driftguide.support.names import distinct_names
 
 Part = TypeVar("Part", StoredDenoiser, StoredClassifier)
@@ -21,7 +20,7 @@ Part = TypeVar("Part", StoredDenoiser, StoredClassifier)
 @takes_options
 def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.Convert]) -> Converted:
     """Save a model that needs no flags, presets or downloads again. It is written whole or not at all."""
-    with locked(Path(out).expanduser()) as folder:
+    with locked(user_path(out)) as folder:
         check_unused(folder)
         model = as_model(model, asked, "cpu")
         denoiser = model.stored.as_denoiser()

@@ -8,27 +8,34 @@ from driftguide.checkpoints.sources import names_a_model
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
-from driftguide.data.reading import Size, read_images
+from driftguide.data.reading import read_images
 from driftguide.model import Model
 from driftguide.options import Source
 from driftguide.plots.curves import plot_accuracy, plot_loss
 from driftguide.results import Facts
-from driftguide.support.declarations import only, takes_options
+from driftguide.support.declarations import takes_options
+from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
 from driftguide.training.log import read_log
 
 
 @takes_options
-def inspect(path: AnyModel, *, size: Size | None = None, **asked: Unpack[options.Inspect]) -> Facts:
+def inspect(path: AnyModel, **asked: Unpack[options.Inspect]) -> Facts:
     """The facts about a model or a data set. For a model, `origins` says where each default comes from."""
-    if isinstance(path, Model) or names_a_model(path):
+    is_model = isinstance(path, Model) or names_a_model(path)
+    for name in filter(asked.get, asked):
+        if (name in options.Parts.__annotations__) != is_model:
+            raise InputError(
+                f"`{name}` does not apply, as this is {'a model' if is_model else 'data'}. Drop it."
+            )
+    if isinstance(path, Model) or is_model:
         return _describe_model(as_model(path, asked, "cpu"))
-    reading: Any = only(options.Reading, asked)
-    return _describe_data(read_images(path, size=size, **reading))
+    return _describe_data(read_images(path, **cast(Any, asked)))
 
 
 def draw_training(model: Model, out: Source) -> dict[str, Path]:
     """Draw those of "accuracy", "denoiser-loss" and "classifier-loss" of which the model has a record."""
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     drawn: dict[str, Path] = {}
     if accuracies := _describe_model(model).get("accuracy_by_noise"):
         drawn["accuracy"] = folder / "accuracy.png"

@@ -9,6 +9,7 @@ from driftguide.commands.inputs import Data, as_images
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.results import Trained
+from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
@@ -43,6 +44,8 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
         choices.setdefault(
             "conditional", earlier.conditional if earlier else bool(base and base.spec.classes)
         )
+        if choices["conditional"] and not earlier and "conditional" not in asked:
+            log.info("The base model has classes, so labels are learned too, unless `conditional` is off.")
         images = as_images(data, asked, size=asked.get("size"), need_labels=choices["conditional"])
         return train_denoiser(images, base, _stated(images, asked) | choices, folder, budget)
 

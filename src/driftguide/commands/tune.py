@@ -24,7 +24,7 @@ from driftguide.sampling.registry import SAMPLERS
 from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.errors import InputError
-from driftguide.support.files import report_folder, write_bytes, write_json
+from driftguide.support.files import report_folder, user_path, write_bytes, write_json
 from driftguide.support.world import World
 
 REFERENCE_IMAGES = 1000
@@ -128,6 +128,6 @@ def _destination(model: Model, save: options.Source | None, settings: Mapping[st
         raise InputError("A `quality` is chosen for each run, and is not stored. Drop it, or give `steps`.")
     if model.resolve_settings(settings).sampler not in SAMPLERS:
         raise InputError("Only a registered `sampler` can be stored, as a model folder holds no code.")
-    folder = Path(save).expanduser()
+    folder = user_path(save)
     check_same_model(folder, model.stored.as_denoiser(), storable(model.stored_classifier))
     return folder

@@ -133,4 +133,4 @@ class ScheduleSpec(Record):
 
 def _check_length(timesteps: int) -> None:
     if not 2 <= timesteps <= MAX_TIMESTEPS:
-        raise InputError(f"A schedule needs 2 to {MAX_TIMESTEPS:,} timesteps, not {timesteps}.")
+        raise InputError(f"A schedule needs 2 to {MAX_TIMESTEPS:,} `timesteps`, not {timesteps}.")

@@ -11,7 +11,7 @@ import torch
 from driftguide.evaluation.features import FeatureNetwork, Inception
 from driftguide.evaluation.metrics import Gaussian
 from driftguide.support.errors import InputError, first_line
-from driftguide.support.files import exists
+from driftguide.support.files import exists, user_path
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Statistics:
 
 def _archive(reference: object) -> Path | None:
     """An .npz, named or alone in its folder."""
-    if not isinstance(reference, str | os.PathLike) or not exists(path := Path(reference).expanduser()):
+    if not isinstance(reference, str | os.PathLike) or not exists(path := user_path(reference)):
         return None
     match list(path.glob("[!.]*")) if path.is_dir() else [path]:
         case [only] if only.suffix.lower() == ".npz" and zipfile.is_zipfile(only):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from driftguide.generation.samples import Samples
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
 from driftguide.support.names import listing
 
 Pictures = Source | ImageSet | Samples | Tensor | Image.Image
@@ -90,7 +90,7 @@ def _with_opacity(given: Pictures) -> Pixels | None:
     if isinstance(given, Image.Image):
         return np.asarray(given.convert("RGBA")) if given.has_transparency_data else None
     if isinstance(given, str | os.PathLike) and is_image(os.fspath(given)):
-        tree = Tree.of_file(Path(given).expanduser())
+        tree = Tree.of_file(user_path(given))
         # The ordinary reading, which comes next, says what is wrong with the file.
         with suppress(*BROKEN_IMAGE):
             pixels = next(decode(tree.read(tree.names[0]), tree.names[0])).pixels

@@ -58,6 +58,7 @@ class Run:
             **request.manifest,
             "n": self.count,
             "seed": self.plan.seed,
+            "trajectory": self._trajectory is not None,
             "intensity": list(self.plan.backbone.codec.image.intensity),
             "batch_size": self.batch_size,
             "device": str(self.plan.backbone.device),
@@ -140,8 +141,11 @@ class Run:
         return self._trajectory.files() if self._trajectory and not self._resumed else {}
 
     def resume(self, earlier: Manifest) -> int:
-        """Take over from a stopped run of the same request, and return the first image still to make."""
-        if earlier["count"] < self.PICTURED:
+        """Take over from a stopped run of the same request, and return the image to go on from.
+
+        That is the first one if the pictures are not complete.
+        """
+        if earlier["count"] < self.PICTURED or (self._trajectory and not earlier.get("trajectory")):
             return 0
         self._resumed = True
         self._seconds = earlier["seconds"]

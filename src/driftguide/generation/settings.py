@@ -13,8 +13,8 @@ from driftguide.sampling.grids import Spacing, make_grid, respaced_grid
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS, Sampler, as_sampler
 from driftguide.sampling.samplers import Form
 from driftguide.support.console import log
-from driftguide.support.declarations import declarations, given
-from driftguide.support.errors import InputError
+from driftguide.support.declarations import Declared, declarations, given
+from driftguide.support.errors import InputError, check_choice
 from driftguide.support.records import Record
 
 USER = "you"
@@ -133,6 +133,11 @@ def _check(asked: Mapping[str, Any], sampler: Sampler) -> None:
     for name, owners in _foreign_options(sampler).items():
         if name in asked and asked[name] != Settings.model_fields[name].default:
             raise InputError(f"`{name}` belongs to the sampler {' or '.join(owners)}, not to {sampler.name}.")
+    for name in asked.keys() & type(sampler).model_fields.keys():
+        if choices := Declared(
+            name, type(sampler).model_fields[name].annotation, _DECLARED[name].option
+        ).choices:
+            check_choice(name, asked[name], choices)
     if asked.get("respacing"):
         for name in filter(asked.get, (*_GRID, *_SHORTCUTS)):
             raise InputError(f"`respacing` names the timesteps itself. Drop it or `{name}`.")
@@ -161,6 +166,8 @@ def _checked_settings(layer: Defaults, sampler: Sampler) -> dict[str, Any]:
         for name in given(values).keys() & _DECLARED.keys():
             values[name] = _DECLARED[name].check(values[name])
     except InputError as error:
+        if layer.origin == USER:
+            raise
         raise InputError(f"In {layer.origin}, {str(error).replace('`', '')}") from error
     if values.get("respacing"):
         return dict.fromkeys(_SHORTCUTS, 0) | values

@@ -19,7 +19,15 @@ from driftguide.results import Manifest
 from driftguide.support import signals
 from driftguide.support.console import log
 from driftguide.support.errors import InputError, StoppedError
-from driftguide.support.files import claim_numbered, exists, locked, read_json, write_bytes, write_json
+from driftguide.support.files import (
+    claim_numbered,
+    exists,
+    locked,
+    read_json,
+    user_path,
+    write_bytes,
+    write_json,
+)
 from driftguide.support.names import folder_name
 from driftguide.support.world import World
 
@@ -31,7 +39,7 @@ _OWN_FILES = ("images", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.pn
 _INCIDENTAL = {
     *("model", "classifier", "hub", "images", "mask", "batch_size", "device", "versions", "count"),
     *("network_calls", "seconds", "effective_sample_size", "edits"),
-    *("reconstruction_error", "reconstruction_psnr"),
+    *("reconstruction_error", "reconstruction_psnr", "trajectory"),
 }
 
 
@@ -90,7 +98,7 @@ class _Writer:
 
     def open(self, out: str | os.PathLike[str] | None, stack: ExitStack) -> tuple[Path, int, Manifest | None]:
         """Lock the folder. Return it, the first image to make, and the manifest of a run to finish."""
-        self.folder = self._default_folder(stack) if out is None else Path(out).expanduser()
+        self.folder = self._default_folder(stack) if out is None else user_path(out)
         if out is not None:
             stack.enter_context(locked(self.folder))
         earlier = self._unfinished(self.folder)
@@ -98,23 +106,28 @@ class _Writer:
             raise InputError(
                 f"{self.folder} already holds images, which are never overwritten. Choose another `out`."
             )
-        if earlier:
-            # A colour PNG has 8 bits, which would not give a deeper archive its values back.
-            lossy = self._archive is not None and self.run.peak > 255
-            earlier = {**earlier, "count": 0} if lossy else earlier
-            self._read_back(self.run.resume(earlier))
-            log.info(f"Finishing the run in {self.folder}, from image {self.count:,}.")
-        return self.folder, self.count, earlier
+        if earlier is None:
+            return self.folder, 0, None
+        if exists(self.folder / _NPZ):
+            self._archive = NpzWriter(self.run.known_classes, self.run.peak)
+        self._read_back(earlier["count"])
+        self._manifest = earlier
+        log.info(f"Finishing the run in {self.folder}, from image {self.count:,}.")
+        return self.folder, self.run.resume(earlier), earlier
 
     def add(self, batch: Batch) -> None:
+        """A resumed run may make its first images again, for its pictures. Those are not written twice."""
+        skipped = max(0, self.count - batch.indices.start)
+        if skipped >= len(batch.indices):
+            return
         if self.count == self._resumed_at:
             # A manifest before any image, and no archive until the end: then even `kill -9` leaves a run.
             self._write_manifest()
             (self.folder / _NPZ).unlink(missing_ok=True)
-        for index, image in zip(batch.indices, batch.images, strict=True):
+        for index, image in zip(batch.indices[skipped:], batch.images[skipped:], strict=True):
             write_bytes(self._image_path(index), png_bytes(to_pil(image, self.run.peak)))
         shown = self._grid.shown
-        self._remember(batch.images, batch.classes)
+        self._remember(batch.images[skipped:], batch.classes[skipped:])
         self._manifest = self.run.manifest()
         if self._grid.shown != shown:
             write_bytes(self.folder / "grid.png", self._grid.png())
@@ -147,18 +160,21 @@ class _Writer:
         return self.folder / "images" / folder_name(self._class_of(index) or "") / f"{index}.png"
 
     def _read_back(self, count: int) -> None:
-        """The grid and the archive also need the images that the stopped run wrote."""
+        """The grid and the archive also need the `count` images that the stopped run wrote."""
         for index in range(count):
             try:
                 with Image.open(self._image_path(index)) as file:
                     pixels = np.atleast_3d(np.asarray(file))
             except OSError as error:
                 raise InputError(f"Cannot finish the run: {error}. Choose another `out`.") from error
+            if self._archive and self.run.peak > 255 and pixels.dtype == np.uint8:
+                raise InputError(
+                    "Cannot finish the archive: colour PNGs hold only 8 bits. Choose another `out`."
+                )
             white = 255 if pixels.dtype == np.uint8 else self.run.peak
             image = torch.from_numpy(pixels / (white / 2) - 1).float().permute(2, 0, 1)
             self._remember(image[None], [self._class_of(index)])
         self._resumed_at = count
-        self._manifest = self.run.manifest()
 
     def _default_folder(self, stack: ExitStack) -> Path:
         """The latest numbered folder with this run unfinished and nobody at work on it, or else a new one."""

@@ -39,7 +39,7 @@ class Guidance:
     """Guide only from the first of these timesteps up to the second."""
 
     def acts_at(self, level: Level) -> bool:
-        in_interval = not self.interval or self.interval[0] <= level.index <= self.interval[1]
+        in_interval = not self.interval or self.interval[0] <= int(level.index) <= self.interval[1]
         return self.scale != 0 and bool(in_interval)
 
     @property

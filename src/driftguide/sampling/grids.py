@@ -23,10 +23,10 @@ def make_grid(
     """
     last = len(schedule) - 1
     if not 1 <= steps <= len(schedule):
-        raise InputError(f"The step count must be from 1 to {len(schedule)} for this model, not {steps}.")
+        raise InputError(f"`steps` must be from 1 to {len(schedule)} for this model, not {steps}.")
     low, high = span or (0, last)
     if not 0 <= low <= high <= last:
-        raise InputError(f"The span must be two timesteps from 0 to {last}, lowest first, not {low} {high}.")
+        raise InputError(f"`span` must be two timesteps from 0 to {last}, lowest first, not {low} {high}.")
     low = max(0, min(low, high - steps + 1))
     high = max(high, steps - 1)
 
@@ -51,7 +51,7 @@ def respaced_grid(schedule: Schedule, respacing: str) -> list[Level]:
     text = respacing.replace(" ", "").lower()
     total = len(schedule)
     if not re.fullmatch(r"ddim\d{1,6}|\d{1,6}(,\d{1,6})*", text):
-        raise InputError(f"A respacing looks like 250, ddim25 or 10,15,20, not '{respacing}'.")
+        raise InputError(f"A `respacing` looks like 250, ddim25 or 10,15,20, not '{respacing}'.")
     counts = [int(count) for count in text.removeprefix("ddim").split(",")]
     chosen = list[int]()
     if text.startswith("ddim"):

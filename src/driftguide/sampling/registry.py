@@ -57,6 +57,8 @@ def as_sampler(asked: str | Callable[..., Iterator[Step]]) -> Sampler:
         check_choice("sampler", str(asked).lower(), list(SAMPLERS))
         return SAMPLERS[asked.lower()]()
 
+    if asked is smc:  # Its particles are rows of x, which a bare function cannot ask for.
+        return SMC()
     function = asked
 
     class Function(Sampler):

@@ -7,7 +7,7 @@ that for a caller who knows it by another name. Nothing here imports pydantic be
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, wraps
 from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
@@ -35,7 +35,7 @@ class Option:
     section: str | None = None
     """The heading under which `--help` lists it."""
     flag_type: Any = None
-    """What the command line reads, if Python takes more. The code that uses such an option checks it."""
+    """What the command line reads, if Python takes more."""
     parse: Callable[[Any], Any] | None = None
     """From what the command line read to what Python takes."""
     python_only: bool = False
@@ -71,13 +71,11 @@ class Declared(NamedTuple):
     def check(self, value: Any) -> Any:
         from pydantic import ValidationError
 
-        if self.option.flag_type or self.option.python_only:
-            return value
         if self.choices:
             check_choice(self.name, str(value).lower(), self.choices)
             return str(value).lower()
         try:
-            return _adapter(self.type, self.option).validate_python(value)
+            return _adapter(self.type, self.option).validate_python(_as_builtin(value))
         except ValidationError as error:
             reason = error.errors()[0]["msg"].replace("Input should", "It must")
             reason = reason.replace("greater than or equal to", "at least")
@@ -153,8 +151,17 @@ def in_terms_of(names: Mapping[str, str], message: object) -> str:
     return re.sub(r"`(\w+)`", lambda match: names.get(match[1], match[0]), str(message))
 
 
+def _as_builtin(value: Any) -> Any:
+    """NumPy's numbers stand for Python's, and any collection of names for a list."""
+    if isinstance(value, Set | Iterator):
+        return list(value)
+    return value.tolist() if type(value).__module__ == "numpy" and value.ndim < 2 else value
+
+
 @cache
 def _adapter(kind: Any, option: Option) -> Any:
     from pydantic import ConfigDict, TypeAdapter
 
-    return TypeAdapter(Annotated[kind, option], config=ConfigDict(allow_inf_nan=False))
+    return TypeAdapter(
+        Annotated[kind, option], config=ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+    )

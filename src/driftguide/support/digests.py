@@ -13,10 +13,10 @@ _known: WeakKeyDictionary[nn.Module, tuple[object, str]] = WeakKeyDictionary()
 def network_digest(network: nn.Module) -> str:
     """Hashing a large network takes longer than sampling an image, so it is redone only after a change."""
     tensors = network.state_dict(keep_vars=True)
-    # torch counts writes in place, except those through `.data`, which show in a tensor's first value.
+    # torch counts writes in place, except those through `.data`, which show in a tensor's sum.
     writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors.values()]
-    firsts = [tensor.detach()[(0,) * tensor.ndim].float() for tensor in tensors.values() if tensor.numel()]
-    state = writes, torch.stack(firsts).tolist() if firsts else []
+    sums = [tensor.detach().sum().float() for tensor in tensors.values()]
+    state = writes, torch.stack(sums).tolist() if sums else []
     if network not in _known or _known[network][0] != state:
         _known[network] = state, digest(tensors)
     return _known[network][1]

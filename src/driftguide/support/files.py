@@ -23,6 +23,10 @@ def exists(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a name that is too long
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a slip such as ~runs
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Turn a failure of the file system into a message about `path`."""
@@ -140,7 +144,7 @@ def report_folder(out: str | os.PathLike[str] | None, names: Sequence[str]) -> P
     """Make `out`, which must hold none of `names`. Ask before the work, so that a refusal costs no time."""
     if out is None:
         return None
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if taken := [name for name in names if (folder / name).exists()]:

@@ -88,7 +88,7 @@ def fit(
 ) -> Trained:
     """Train to the end of the budget. `stored` gives the model to save, and `report` looks at it."""
     world = folder.world
-    remedy = "this training step. Lower `micro_batch` or `size`"
+    remedy = "this training step. Lower `micro_batch`, or use smaller images"
     with seeded_training(recipe.seed, folder.device), out_of_memory(remedy):
         micro_batch = budget.asked.get("micro_batch")
         precision = budget.asked["precision"]

@@ -11,7 +11,7 @@ import torch
 
 from driftguide.options import Source
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists, locked, read_json, remove_partial_files, writing_to
+from driftguide.support.files import exists, locked, read_json, remove_partial_files, user_path, writing_to
 from driftguide.support.tensors import Tensors, digest, read_tensors, under, write_tensors
 from driftguide.support.world import World
 from driftguide.training.recipes import Recipe
@@ -39,7 +39,7 @@ class RunFolder:
     @contextmanager
     def held(cls, out: Source, part: str, device: torch.device) -> Iterator["RunFolder"]:
         """The folder, locked against every other writer."""
-        folder = cls(Path(out).expanduser(), part, device, World.join(device))
+        folder = cls(user_path(out), part, device, World.join(device))
         with ExitStack() as stack:
             folder.world.on_leader(lambda: stack.enter_context(locked(folder.out)))
             yield folder
@@ -134,13 +134,14 @@ class RunFolder:
     def _check_model_is_its_own(self, checkpoint: Tensors) -> None:
         """A model is written just after its checkpoint, so it is of that step or of an earlier one."""
         step = int(checkpoint.get("progress.step", 0))
-        model_step = -1
+        description, weights = self._model_files
+        # A description that does not parse is an error, as it may hold the user's own defaults.
+        trained = read_json(description).get("training") if exists(description) else None
+        is_behind = isinstance(trained, dict) and trained.get("step", step) < step
         is_same = True
-        with suppress(InputError):  # A model that is missing or damaged is only mended.
-            description, weights = self._model_files
-            model_step = (read_json(description).get("training") or {}).get("step", step)
+        with suppress(InputError):  # Weights that are missing or damaged are only mended.
             is_same = digest(read_tensors(weights)) == digest(under("average", checkpoint))
-        if model_step > step or (model_step == step and not is_same):
+        if not (is_behind or is_same):
             raise self._would_lose_the_model(f"is of step {step:,}, and is not that of the model")
 
     def _would_lose_the_model(self, fault: str) -> InputError:
