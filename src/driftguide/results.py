@@ -73,7 +73,15 @@ class Trained(TypedDict):
     classes: list[str] | None
 
 
+class Strength(TypedDict):
+    scale: float
+    cap: float
+    cfg_scale: NotRequired[float]
+    reason: str
+
+
 class TrainedClassifier(Trained):
+    strength: Strength
     kind: str
     accuracy_by_noise: list[Accuracy]
 

@@ -35,6 +35,11 @@ def edits(result: Result) -> None:
 
 def training(result: Result) -> None:
     _accuracy(result)
+    if strength := result.get("strength"):
+        flags = [
+            f"--{name.replace('_', '-')} {value:g}" for name, value in strength.items() if name != "reason"
+        ]
+        say(f"The default is {' '.join(flags)}: {strength['reason']}.")
     say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
     classes = " --class all" if result["classes"] else ""
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")

@@ -24,6 +24,7 @@ from driftguide.support.tensors import parameter_count, read_tensors, write_tens
 from driftguide.training.classifier_run import fit_classifier, make_room
 from driftguide.training.loop import Budget
 from driftguide.training.run_folder import RunFolder
+from driftguide.training.strength import SHARE_OF_BUDGET
 from driftguide.training.teaching import chosen_classes, every_class_found
 
 DEFAULT_IMAGES = 1500
@@ -41,7 +42,7 @@ def distil(
     **asked: Unpack[options.Distil],
 ) -> TrainedClassifier:
     """Train a noise-aware classifier on what `classifier` says of the model's own samples, or resume it."""
-    budget = Budget(asked, DEFAULT_MINUTES)
+    budget = Budget(asked, DEFAULT_MINUTES, SHARE_OF_BUDGET)
     if "data" in asked and "n" in asked:
         raise InputError("`n` counts the model's own samples, which `data` replaces. Drop one of the two.")
     device = choose_device(asked.get("device"))

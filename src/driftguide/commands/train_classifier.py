@@ -13,6 +13,7 @@ from driftguide.training.classifier_run import fit_classifier, make_room
 from driftguide.training.loop import Budget
 from driftguide.training.run import with_learnable_classes
 from driftguide.training.run_folder import RunFolder
+from driftguide.training.strength import SHARE_OF_BUDGET
 
 DEFAULT_MINUTES = 5
 
@@ -22,7 +23,7 @@ def train_classifier(
     data: Data, model: Source, out: options.ModelFolder, **asked: Unpack[options.TrainClassifier]
 ) -> TrainedClassifier:
     """Train a noise-aware classifier for `model`, or resume its run. `out` may be the model's own folder."""
-    budget = Budget(asked, DEFAULT_MINUTES)
+    budget = Budget(asked, DEFAULT_MINUTES, SHARE_OF_BUDGET)
     with RunFolder.held(out, "classifier", choose_device(asked.get("device"))) as folder:
         denoiser = load_denoiser(model, asked)
         images = as_images(data, asked, size=denoiser.spec.image.shape[1:])

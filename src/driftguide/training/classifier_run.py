@@ -30,6 +30,7 @@ from driftguide.training.loop import Budget
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import fit, summary
 from driftguide.training.run_folder import RunFolder
+from driftguide.training.strength import fit_strength
 
 _MAX_HELD_OUT = {"convolutional": 1000, "feature-head": 100}
 
@@ -54,7 +55,8 @@ def fit_classifier(
     folder.world.on_leader(lambda: _place_denoiser(folder.out, denoiser))
 
     publisher = _Publisher(folder, recipe, denoiser, held_out.resized_once())
-    source = balanced_examples(training.resized_once(), recipe, teacher)
+    training = training.resized_once()
+    source = balanced_examples(training, recipe, teacher)
     task = (
         FeatureClassifying(source, recipe, publisher.unet(), folder.device, folder.world)
         if recipe.kind == "feature-head"
@@ -70,7 +72,10 @@ def fit_classifier(
         publisher.report,
     )
     accuracies = folder.world.on_leader(lambda: publisher.accuracies)
-    return {**result, "kind": recipe.kind, "accuracy_by_noise": accuracies}
+    strength = folder.world.on_leader(
+        lambda: fit_strength(folder.path, denoiser, publisher.recommended(), training, folder.device)
+    )
+    return {**result, "kind": recipe.kind, "accuracy_by_noise": accuracies, "strength": strength}
 
 
 def make_room(folder: RunFolder, denoiser: StoredDenoiser) -> ClassifierRecipe | None:
@@ -145,7 +150,7 @@ class _Publisher:
             network=self.recipe.network,
             denoiser=self.denoiser.hub,
             denoiser_digest=self.recipe.denoiser,
-            recommended=self._recommended(),
+            recommended=self.recommended(),
             training=summary(learner),
             accuracy_by_noise=cast(Any, self.accuracies) if self.measured_at == learner.progress.step else [],
         )
@@ -165,7 +170,7 @@ class _Publisher:
         log.info(f"Step {self.measured_at:,}: held-out accuracy by timestep is {curve}.")
         self.stored(learner).republish(self.folder.out)
 
-    def _recommended(self) -> Recommendations:
+    def recommended(self) -> Recommendations:
         if self.recipe.kind == "feature-head":
             return presets.feature_head_recommendations(self.recipe.schedule.build())
         return presets.student_recommendations() if self.recipe.teacher else {}

@@ -21,10 +21,12 @@ _SECONDS_BETWEEN_REPORTS = 300
 class Budget:
     """When a run ends, and how often it saves and reports."""
 
-    def __init__(self, asked: options.Budget, default_minutes: float) -> None:
+    def __init__(self, asked: options.Budget, default_minutes: float, spare: float = 0.0) -> None:
+        """`spare` is the share of the minutes that is kept for work after the training."""
         if "steps" in asked and "minutes" in asked:
             raise InputError("Give either `steps` or `minutes`, not both.")
         self.asked = asked
+        self.spare = spare
         self.steps = asked.get("steps")
         self.minutes = asked.get("minutes") or default_minutes
 
@@ -32,7 +34,8 @@ class Budget:
         return f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} minutes"
 
     def share_done(self, progress: Progress) -> float:
-        return progress.step / self.steps if self.steps else progress.seconds / (60 * self.minutes)
+        seconds = 60 * self.minutes * (1 - self.spare)
+        return progress.step / self.steps if self.steps else progress.seconds / seconds
 
 
 class Loop:

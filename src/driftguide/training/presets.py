@@ -122,7 +122,7 @@ def feature_head_recommendations(schedule: Schedule) -> Recommendations:
 
     It also costs as much as the denoiser, so it stops once the noise is too faint to change the class.
     """
-    interval = (int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1)
+    interval = [int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1]
     return {
         name: {"steps": max(kind.defaults["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
         for name, kind in SAMPLERS.items()
