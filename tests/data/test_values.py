@@ -7,12 +7,14 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, TiffImagePlugin
 
 from driftguide import InputError, read_images
-from driftguide.data.pixels import flatten, quantise
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat, flatten, quantise
 from tests.helpers import flat, save_image
 
 DEEP = np.random.default_rng(0).integers(4096, size=(6, 8, 3), dtype=np.uint16)
@@ -48,7 +50,8 @@ def test_no_float_is_clipped(low, high):
 def test_a_models_narrower_range_does_not_clip():
     twelve = read_images(save_image(Path("12.png"), DEEP[..., 0]))
     sixteen = read_images(save_image(Path("16.png"), DEEP[..., 0] * 16))
-    assert stored_values(sixteen.as_format(twelve.format)) == pytest.approx(DEEP[..., :1] * 16, abs=0.1)
+    with pytest.raises(InputError, match="but the model's from 0 to 4095"):
+        sixteen.as_format(twelve.format)
     assert twelve.as_format(sixteen.format).format.intensity == (0, 65535)
 
 
@@ -138,3 +141,32 @@ def test_heic_without_its_extra_names_the_remedy(monkeypatch):
     Path("a.heic").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(InputError, match=r"driftguide\[heic\]"):
         read_images("a.heic")
+
+
+@pytest.mark.parametrize(
+    ("value", "intensity", "expected"),
+    [
+        (np.uint16(250), (0, 4095), -0.878),
+        (np.float32(0.5), (-1, 1), 0.5),
+        (np.float32(48.5), (-3, 100), 0),
+        (np.float32(101), (-3, 100), 1),
+        (np.int16(1000), (-1000, 3000), 0),
+        (np.uint16(1000), (-1000, 3000), -0.5),
+        (np.uint8(51), (0, 4095), -0.6),
+        (np.uint16(819), (0, 255), 0.601),
+    ],
+    ids=["dim", "float", "narrow", "slightly over", "signed", "saved sample", "8-bit image", "8-bit model"],
+)
+def test_deep_images_take_a_deep_models_range(value, intensity, expected):
+    np.save("a.npy", np.full((1, 8, 8), value))
+    model = ImageFormat(channels=1, height=4, width=4, intensity=intensity)
+    data = read_images("a.npy").as_format(model)
+    for images in (data, data.resized_once(), data.as_format(model)):
+        assert images[0][0].mean().item() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("intensity", [(-3, 100), (-1000, 3000), (0, 65535)])
+def test_a_tensor_keeps_its_values_for_any_model(intensity):
+    data = ImageSet.from_tensor(torch.full((1, 1, 8, 8), 0.5), [None], 4095)
+    model = ImageFormat(channels=1, height=8, width=8, intensity=intensity)
+    assert data.as_format(model)[0][0].mean().item() == pytest.approx(0.5, abs=1e-3)

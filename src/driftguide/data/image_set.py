@@ -16,11 +16,12 @@ from driftguide.data.parts import ArrayImages, Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
 from driftguide.data.spool import DiskArray, Spool
 from driftguide.diffusion.noise import Stream, generator
-from driftguide.support.console import progress_bar
+from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, listing
 
 ROW = np.dtype([("source", np.int32), ("index", np.int64), ("label", np.int32), ("split", np.int16)])
+_SLIGHT_OVERSHOOT = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +39,8 @@ class ImageSet:
     value_range: tuple[float, float]
     """The lowest and highest stored value."""
     content_digest: str
+    deep_types: frozenset[str] = frozenset()
+    """The stored types of more than 8 bits. Their values mean nothing without a range, unlike a tensor's."""
     resized_from: "ImageSet | None" = None
 
     @classmethod
@@ -175,14 +178,24 @@ class ImageSet:
         return self
 
     def as_format(self, target: ImageFormat) -> "ImageSet":
-        """The same images at another size or channel count.
+        """The same images at a model's size and channel count, and deep ones on a deep model's scale."""
+        return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))
 
-        Deep data also takes a deep target's range, unless that would clip it.
-        """
-        both_deep = self.format.peak > 255 and target.peak > 255
-        fits = target.intensity[0] <= self.value_range[0] and self.value_range[1] <= target.intensity[1]
-        intensity = target.intensity if both_deep and fits else self.format.intensity
-        return replace(self, format=target.model_copy(update={"intensity": intensity}))
+    def _intensity_for(self, target: ImageFormat) -> tuple[float, float]:
+        if not self.deep_types or target.intensity in (EIGHT_BIT, self.format.intensity):
+            return self.format.intensity
+        low, high = self.value_range
+        # Samples are saved from 0 to `peak`. A model with another range was not trained on this type.
+        if self.deep_types == {"uint16"} and target.peak > 255 and high <= target.peak:
+            return 0.0, float(target.peak)
+        black, white = target.intensity
+        overshoot = max(black - low, high - white) / (white - black)
+        ranges = f"The values run from {low:g} to {high:g}, but the model's from {black:g} to {white:g}"
+        if overshoot > _SLIGHT_OVERSHOOT:
+            raise InputError(f"{ranges}. Scale the images to the model's range, or save them with 8 bits.")
+        if overshoot > 0:
+            log.warning(f"{ranges}, so the outermost are clipped.")
+        return target.intensity
 
     def at_size(self, height: int, width: int) -> "ImageSet":
         return self.as_format(self.format.model_copy(update={"height": height, "width": width}))

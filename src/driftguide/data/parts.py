@@ -34,6 +34,8 @@ class Survey:
     stored_as_colour: bool = False
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value, for each of "byte", "integer" and "float" that occurs."""
+    deep_types: set[str] = field(default_factory=set)
+    """The NumPy types of the images that have more than 8 bits."""
     unreadable: list[str] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     """Why each image was left out that is not damaged, but past a limit or in need of an extra."""
@@ -47,6 +49,8 @@ class Survey:
             raise ValueError("it holds NaN or infinity; replace those values")
         seen = self.extremes.get(kind, (low, high))
         self.extremes[kind] = min(low, seen[0]), max(high, seen[1])
+        if pixels.itemsize > 1:
+            self.deep_types.add(pixels.dtype.name)
 
 
 class Images(Protocol):

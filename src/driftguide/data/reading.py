@@ -89,6 +89,7 @@ def read_images(
         stored_sizes=frozenset(survey.sizes),
         byte_range=image_format.intensity if set(survey.extremes) == {"byte"} else EIGHT_BIT,
         value_range=_value_range(survey.extremes),
+        deep_types=frozenset(survey.deep_types),
         content_digest=survey.digest.hexdigest(),
     )
 
@@ -130,7 +131,7 @@ def _choose_format(survey: Survey, size: Size | None) -> ImageFormat:
     if size is None and len(survey.sizes) > 1:
         size = statistics.median_low(min(stored) for stored in survey.sizes.elements())
         shown = listing([f"{height}×{width}" for (height, width), _ in survey.sizes.most_common()], 5)
-        log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}. See `size`.")
+        log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}.")
     height, width = (
         (size, size) if isinstance(size, int) else next(iter(survey.sizes)) if size is None else size
     )
