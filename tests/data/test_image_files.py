@@ -42,6 +42,16 @@ def labels(data):
             [None, "x", "y"],
             {"test": 1, "train": 2},
         ),
+        ("eval/x/a.png train/x/a.png train/y/a.png", ["x", "x", "y"], {"eval": 1, "train": 2}),
+        ("bus/old/a.png train/fast/a.png train/slow/a.png", ["bus", "train", "train"], {}),
+        (
+            "bus/test/a.png bus/train/a.png train/test/a.png train/train/a.png",
+            ["bus", "bus", "train", "train"],
+            {"test": 2, "train": 2},
+        ),
+        ("testA/a.png testB/a.png trainA/a.png trainB/a.png", list("ABAB"), {"test": 2, "train": 2}),
+        ("freight_train/a.png test_tube/a.png", ["freight_train", "test_tube"], {}),
+        ("01/a.png 1.1/a.png 1.10/a.png 1/a.png", ["01", "1.1", "1.10", "1"], {}),
         ("a.png b.png training/a.png", [None] * 3, {}),
         (".22_cal/a.png .NET/a.png .git/a.png 9mm/._a.png 9mm/a.png", [".22_cal", ".NET", "9mm"], {}),
         ("00000/img00000000.png 00001/img00001000.png", [None, None], {}),
@@ -190,3 +200,8 @@ def test_the_pixel_fingerprint_ignores_labels_but_not_pixels_or_order(tmp_path):
     assert plain.resized_once().pixel_fingerprint == named.resized_once().pixel_fingerprint
     save_image(tmp_path / "cat_1.png", flat(9))
     assert read_images(tmp_path).pixel_fingerprint != plain.pixel_fingerprint
+
+
+def test_a_class_does_not_take_the_place_of_its_sibling(tmp_path):
+    data = read_images(lay_out(tmp_path, "1.1/a.png 1.10/a.png Cat/a.png"))
+    assert data.with_classes(["cat", "1.1"]).class_names == ["1.1", None, "cat"]

@@ -9,7 +9,7 @@ from driftguide.data.decoding import is_image
 from driftguide.data.idx import is_idx, read_idx
 from driftguide.data.image_files import encoded_images, read_image_files
 from driftguide.data.label_tables import LABEL_FILE_SUFFIXES, LabelTable
-from driftguide.data.labels import LabelOptions, Labels, differ_only_in_case
+from driftguide.data.labels import LabelOptions, Labels, differ_only_in_spelling
 from driftguide.data.numpy_files import is_numpy, read_numpy, single_images
 from driftguide.data.own_files import OwnFiles
 from driftguide.data.parquet import is_parquet, read_parquet
@@ -143,5 +143,5 @@ def _read_samples(tree: Tree, samples: dict[str, str | None], options: LabelOpti
     if options.prefixes or options.column or options.source:
         return read_image_files(images, images.names, options)[0]
     classes = list(samples.values())
-    labels = Labels(classes, (), differ_only_in_case(filter(None, classes)))
+    labels = Labels(classes, (), differ_only_in_spelling(filter(None, classes)))
     return Part(encoded_images(images, images.names), [None] * len(classes), lambda: labels)

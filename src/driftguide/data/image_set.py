@@ -151,7 +151,10 @@ class ImageSet:
 
     def with_classes(self, names: Sequence[str]) -> "ImageSet":
         """Number the labels by their place in `names`. Images of other classes lose their label."""
-        places = [find_name(name, names) for name in self.classes or []]
+        own = self.classes or []
+        # Of `1.1` and `1.10`, neither may take the other's place.
+        free = ["" if name in own else name for name in names]
+        places = [find_name(name, names if name in names else free) for name in own]
         rows = self.rows.copy()
         rows["label"] = np.array([-1 if place is None else place for place in [*places, None]])[self.labels]
         return replace(self, rows=rows, classes=list(names))

@@ -30,7 +30,7 @@ class Labels(NamedTuple):
     classes: Sequence[str] = ()
     """The class names in the file's own order, if it lists them."""
     case_sensitive: bool = False
-    """Whether the data itself keeps names such as `A` and `a` apart."""
+    """Whether the data itself keeps names such as `A` and `a`, or `1.1` and `1.10`, apart."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def split_of_file(path: str) -> str | None:
     return next(filter(None, map(split_in, reversed(path.split("/")))), None)
 
 
-def differ_only_in_case(names: Iterable[str]) -> bool:
+def differ_only_in_spelling(names: Iterable[str]) -> bool:
     distinct = set(names)
     return len({name_key(name, True) for name in distinct}) > len(set(map(name_key, distinct)))
 
@@ -118,7 +118,7 @@ def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = (
         signed = not names and -1 in numbers and not missing_marks(map(str, numbers))
         table = [None if at < 0 and not signed else names[at] if names else str(at) for at in numbers]
         table.append(None)  # NaN sorts last.
-    return Labels([table[position] for position in positions.tolist()], names, differ_only_in_case(names))
+    return Labels([table[position] for position in positions.tolist()], names, differ_only_in_spelling(names))
 
 
 def number_classes(
@@ -133,10 +133,12 @@ def number_classes(
     keys = {name: name_key(name, case_sensitive) for name in [*listed, *counts]}
     spelling: dict[str | Decimal, str] = {}
     for name in [*listed, *sorted(counts, key=lambda name: (-counts[name], name.swapcase()))]:
-        spelling.setdefault(keys[name], unicodedata.normalize("NFC", name).strip())
-    if merged := [name for name in counts if name.strip() != spelling[keys[name]]]:
+        spelling.setdefault(
+            keys[name], unicodedata.normalize("NFC", name if case_sensitive else name.strip())
+        )
+    if merged := [name for name in counts if name.strip() != spelling[keys[name]].strip()]:
         pairs = [f"'{name}' as '{spelling[keys[name]]}'" for name in merged]
-        remedy = " `case_sensitive` keeps letter cases apart." if differ_only_in_case(counts) else ""
+        remedy = " `case_sensitive` keeps them apart." if differ_only_in_spelling(counts) else ""
         log.warning(f"Read class names that differ only in their spelling as one: {listing(pairs)}.{remedy}")
     first = list(dict.fromkeys(keys[name] for name in listed))
     rest = sorted(spelling.keys() - set(first), key=lambda key: _sort_key(spelling[key]))

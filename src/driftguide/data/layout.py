@@ -1,13 +1,14 @@
 """What the folders and file names of a set of image files say about its splits and classes."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import compress
 from pathlib import PurePosixPath
 
-from driftguide.data.labels import Labels, differ_only_in_case, split_in, words
+from driftguide.data.labels import Labels, differ_only_in_spelling, split_in, words
 from driftguide.support.errors import InputError
+from driftguide.support.names import fold
 
 _CONTAINERS = {"images", "image", "imgs", "img", "data", "dataset", "photos", "pictures", "files", "samples"}
 _SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x"}
@@ -24,6 +25,7 @@ def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], Labels]:
     trails = [folder.split("/") if folder else [] for folder in folders]
     _unwrap(trails)
     _drop_repeats(trails)
+    _divide_joined_names(trails)
     splits = _take_splits(trails, list(folders.values()))
     for split in set(splits):
         _unwrap([trail for trail, at in zip(trails, splits, strict=True) if at == split])
@@ -43,7 +45,7 @@ def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], Labels]:
         {label for label, at in zip(labels, splits, strict=True) if label and at == split}
         for split in {*splits}
     )
-    case_sensitive = any(map(differ_only_in_case, siblings))
+    case_sensitive = any(map(differ_only_in_spelling, siblings))
     return [splits[row] for row in rows], Labels([labels[row] for row in rows], (), case_sensitive)
 
 
@@ -92,12 +94,43 @@ def _drop_repeats(trails: list[list[str]]) -> None:
             del trail[0]
 
 
+def _divide_joined_names(trails: list[list[str]]) -> None:
+    """CycleGAN's `trainA`, `trainB` and `testA` are `train/A`, `train/B` and `test/A`."""
+    divided = {}
+    for folder in {trail[0] for trail in trails if trail}:
+        if _split(folder) or not split_in(folder):
+            return
+        split = next(filter(split_in, words(folder)))
+        divided[folder] = [split, re.sub(split, "", folder, count=1, flags=re.IGNORECASE).strip("_-. ")]
+    # `test_tube` and `freight_train` have no class in common.
+    if 1 < len({fold(name) for _, name in divided.values()}) < len(divided):
+        for trail in filter(None, trails):
+            trail[:1] = divided[trail[0]]
+
+
+def _siblings_like_train(trails: list[list[str]]) -> set[str]:
+    """Folders such as `eval` that hold the classes of `train`, and so are splits by whatever name."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for folder, *rest in filter(None, trails):
+        inside[folder].update(fold(name) for name in rest[:1] if not _split(name))
+    classes = {name for folder, names in inside.items() if _split(folder) == "train" for name in names}
+    siblings = [folder for folder in inside if not _split(folder)]
+    if len(classes) < 2 or are_storage_folders(classes) or len(siblings) > _MAX_FOLDERS_BESIDE_SPLITS:
+        return set()
+    alike = {folder for folder in siblings if 2 * len(inside[folder] & classes) > len(inside[folder])}
+    return alike if 2 * len(alike) >= len(siblings) else set()
+
+
 def _take_splits(trails: list[list[str]], counts: Sequence[int]) -> list[str | None]:
     """Remove the split's folder from each trail, whether it is outside the class's folder or inside."""
     for depth in (0, 1):
         splits = [_split(trail[depth]) if len(trail) > depth else None for trail in trails]
-        if _divides_the_set(trails, counts, splits, depth):
-            for trail in trails:
+        divides = _divides_the_set(trails, counts, splits, depth)
+        alike = set() if divides or depth else _siblings_like_train(trails)
+        if divides or alike:
+            for row, trail in enumerate(trails):
+                if trail and trail[0] in alike:
+                    splits[row] = fold(trail[0])
                 del trail[depth : depth + 1]
             rest = UNUSED_SPLIT if "train" in splits else None
             return [split or rest for split in splits]

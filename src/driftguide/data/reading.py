@@ -11,7 +11,7 @@ import numpy as np
 from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
 from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.labels import LabelOptions, Labels, differ_only_in_case, name_numbers, number_classes
+from driftguide.data.labels import LabelOptions, Labels, differ_only_in_spelling, name_numbers, number_classes
 from driftguide.data.limits import check_pixels
 from driftguide.data.parts import Part, Survey
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
@@ -41,7 +41,7 @@ def read_images(
         label_column: The column of labels in a table or Parquet file: its heading, or its number from 1.
         labels_from: What to believe where sources differ: "folders", or a label file's name or path.
         class_names: Names for the labels 0, 1, 2 and so on.
-        case_sensitive: Keep classes apart whose names differ only in letter case.
+        case_sensitive: Keep classes apart whose names differ only in letter case or in how a number is written.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
     path = Path(path).expanduser()
@@ -49,7 +49,7 @@ def read_images(
         prefixes=prefix_labels,
         column=None if label_column is None else str(label_column),
         source=None if labels_from is None else os.fspath(labels_from),
-        class_names=class_names or (),
+        class_names=[name.strip() for name in class_names or ()],
         case_sensitive=case_sensitive,
     )
     parts = read_parts(path, options)
@@ -102,7 +102,7 @@ def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
     values = [label for labels in each for label in labels.values]
     case_sensitive = options.case_sensitive or any(labels.case_sensitive for labels in each)
     if names := options.class_names:
-        return Labels(name_numbers(values, names), names, case_sensitive or differ_only_in_case(names))
+        return Labels(name_numbers(values, names), names, case_sensitive or differ_only_in_spelling(names))
     return Labels(values, [name for labels in each for name in labels.classes], case_sensitive)
 
 

@@ -20,11 +20,14 @@ def fold(name: str) -> str:
 
 
 def name_key(name: str, case_sensitive: bool = False) -> str | Decimal:
-    """Equal for two spellings of one name or of one number: `Cat` and `cat`, or `01`, `1` and `1.0`."""
+    """Equal for two spellings of one name or of one number: `Cat` and `cat`, or `01`, `1` and `1.0`.
+
+    With `case_sensitive`, every spelling is a name of its own.
+    """
+    if case_sensitive:
+        return unicodedata.normalize("NFC", name)
     folded = fold(name)
-    if _NUMBER.fullmatch(folded):
-        return Decimal(folded)
-    return unicodedata.normalize("NFKC", name).strip() if case_sensitive else folded
+    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
 
 
 def find_name(name: str, known: Sequence[str]) -> int | None:
