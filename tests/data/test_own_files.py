@@ -41,7 +41,9 @@ def test_a_users_images_among_the_samples_are_read():
     for name in own:
         save_image(Path("out", name), flat(9))
     data = read_images("out")
-    assert [data.name(index) for index in range(len(data))] == own
+    assert data.class_counts == {"cat": 4, "dog": 3}
+    save_image(Path("out/mine.png"), flat(9))
+    assert len(read_images("out")) == len(own) + 1
 
 
 @pytest.mark.parametrize("folder", ["out", "out/001"])

@@ -64,9 +64,12 @@ def _read_tree(whole: Tree, options: LabelOptions) -> list[Part]:
     files = max([name for name in tree.names if is_image(name)], arrays, key=len)
     others = sorted({*tree.names} - {*arrays}) if arrays else tree.names
     groups = [group for claims in _CONTAINERS if (group := [name for name in others if claims(name)])]
+    added = own.classes_among_samples(files)
+    if own.samples and not groups and len(added) == len(files):
+        # Tables may speak of the pictures that the user added.
+        tables = [name for name in tree.names if added and name.lower().endswith(LABEL_FILE_SUFFIXES)]
+        return [_read_samples(whole, own.samples | added, tables, options)]
     if not files and not groups:
-        if own.samples:
-            return [_read_samples(whole, own.samples, options)]
         held = f" It holds {listing(whole.names, 5)}." if whole.names else ""
         raise InputError(f"No images found in {tree.root}.{held} {READABLE}; unpack other archives first.")
     if own.names:
@@ -136,12 +139,16 @@ def _read_containers(tree: Tree, names: Sequence[str], options: LabelOptions) ->
     return [replace(part, read_labels=refuse) if unusable else part for part in parts]
 
 
-def _read_samples(tree: Tree, samples: dict[str, str | None], options: LabelOptions) -> Part:
-    """What `sample` or `edit` made, with the classes of its manifest."""
+def _read_samples(
+    tree: Tree, samples: dict[str, str | None], tables: list[str], options: LabelOptions
+) -> Part:
+    """What `sample` or `edit` made, with the classes of its manifest, and the pictures put among them."""
+    if tables:
+        return read_image_files(tree.only([*samples, *tables]), sorted(samples), options)[0]
     at_top = all(name.startswith("images/") for name in samples)
     images = tree.only(samples, "images/" if at_top else "")
     if options.prefixes or options.column or options.source:
         return read_image_files(images, images.names, options)[0]
-    classes = list(samples.values())
+    classes = [samples[name] for name in sorted(samples)]
     labels = Labels(classes, (), differ_only_in_spelling(filter(None, classes)))
     return Part(encoded_images(images, images.names), [None] * len(classes), lambda: labels)

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from driftguide.data.tree import DAMAGE, Tree
@@ -40,12 +40,24 @@ class OwnFiles:
         manifests = {folder: self._json(folder + _RUN_FILES[0]) for folder in self._holding(_RUN_FILES[0])}
         runs = {folder: manifest for folder, manifest in manifests.items() if _is_manifest(manifest)}
         self.samples = dict(self._samples(runs))
+        self._runs = runs
         written = {folder + name for folder in runs for name in _RUN_FILES} | {*self._reports()}
         self.names = [
             name
             for name in tree.names
             if name in written or name in self.samples or _TRAINING_RECORD.search(name)
         ]
+
+    def classes_among_samples(self, names: Sequence[str]) -> dict[str, str | None]:
+        """The class folder of each of those files that lie in a run's `images`."""
+        found = {}
+        for run, manifest in self._runs.items():
+            classes = {folder_name(str(name)): str(name) for name in manifest["classes"]}
+            for name in names:
+                if name.startswith(prefix := f"{run}images/"):
+                    folder, nested, _ = name.removeprefix(prefix).partition("/")
+                    found[name] = classes.get(folder, folder) if nested else None
+        return found
 
     def _samples(self, runs: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         for name in self._tree.names if runs else ():
