@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import struct
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -211,3 +212,59 @@ def test_damaged_data_does_not_give_way_to_a_preview(tmp_path):
     Image.fromarray(GRAY[0]).save("preview.png")
     with pytest.raises(InputError, match=r"data\.npz"):
         read_images(tmp_path)
+
+
+def test_names_that_are_the_values_match_as_values():
+    names = ["-1", "0", "1"]
+    np.savez("plain.npz", GRAY, LABELS - 1)
+    expected = [str(label) for label in LABELS - 1]
+    assert read_images("plain.npz", class_names=names).class_names == expected
+    np.savez("named.npz", x_train=GRAY, y_train=LABELS - 1, x_val=GRAY[:1], y_val=[0], class_names=names)
+    assert read_images("named.npz").class_names == [*expected, "0"]
+    np.savez("samples.npz", GRAY[:2], [0, 1], class_names=names)
+    assert read_images("samples.npz").class_names == ["-1", "0"]
+
+
+def test_a_frequent_minus_one_is_asked_about_unless_it_fills_a_split():
+    np.savez("data.npz", GRAY, LABELS - 1)
+    with pytest.raises(InputError, match="could be a class"):
+        read_images("data.npz")
+    assert read_images("data.npz", class_names=["a", "b"]).class_counts == {"a": 2, "b": 1}
+    np.savez("split.npz", x_train=GRAY, y_train=LABELS, x_test=GRAY, y_test=[-1] * 5)
+    assert read_images("split.npz").split("test").class_names == [None] * 5
+
+
+@pytest.mark.parametrize(
+    ("files", "classes", "splits"),
+    [
+        ("cat/images dog/images", ["cat", "dog"], {}),
+        ("cat dog", ["cat", "dog"], {}),
+        ("cat dog train", ["cat", "dog", "train"], {}),
+        ("test/cat train/cat train/dog", ["cat", "dog"], {"test": 5, "train": 10}),
+        ("part1 batch_2", None, {}),
+        ("part1/images part2/images", None, {}),
+        ("test train", None, {"test": 5, "train": 5}),
+        ("holdout train", None, {"train": 5}),
+    ],
+)
+def test_arrays_take_classes_from_their_folders_or_names(files, classes, splits):
+    for name in files.split():
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"data/{name}.npy", GRAY[:, :28, :28].reshape(5, -1))
+    data = read_images("data")
+    assert (data.classes, data.splits) == (classes, splits)
+
+
+@pytest.mark.parametrize(
+    "text", ["1\n0\n2\n1\n0\n", "kind\nb\na\nc\nb\na", ",label\n0,b\n1,a\n2,c\n3,b\n4,a\n"]
+)
+def test_an_array_takes_labels_from_a_table_with_a_row_for_each_image(tmp_path, text, caplog):
+    np.save("images.npy", GRAY)
+    Path("labels.csv").write_text(text)
+    for path in (tmp_path, "images.npy"):
+        assert_holds(read_images(path), GRAY, LABELS)
+    assert "Skipped" not in caplog.text
+    Path("labels.csv").write_text("label\na\nb\na\nb\n")
+    with pytest.raises(InputError, match="one row for each image"):
+        read_images(tmp_path)
+    assert_holds(read_images(tmp_path, need_labels=False), GRAY)

@@ -205,3 +205,5 @@ def test_the_pixel_fingerprint_ignores_labels_but_not_pixels_or_order(tmp_path):
 def test_a_class_does_not_take_the_place_of_its_sibling(tmp_path):
     data = read_images(lay_out(tmp_path, "1.1/a.png 1.10/a.png Cat/a.png"))
     assert data.with_classes(["cat", "1.1"]).class_names == ["1.1", None, "cat"]
+    with pytest.raises(InputError, match=r"the class '1\.10'"):
+        read_images(tmp_path, class_names=["1.1", "Cat"])

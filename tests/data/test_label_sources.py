@@ -72,6 +72,18 @@ def shown(data):
         (FLAT, {"labels.csv": table("age,label", "1, 2, 1, 2,")}, "_ _ _ _"),
         (FLAT, {"bank_notes.csv": table("label", "x y x y")}, "x y x y"),
         (FLAT, {"labels.csv": table("note", "x y x y")}, "x y x y"),
+        (FLAT, {"m.csv": table("label", "0.333 0.333 1 1")}, "0.333 0.333 1 1"),
+        (
+            FLAT,
+            {"m.csv": table("kind,x_ray,mri", "mri,0,1 mri,0,1 x-ray,1,0 x-ray,1,0")},
+            "mri mri x_ray x_ray",
+        ),
+        (
+            FLAT,
+            {"m.csv": table("is_bus,is_car,is_train", "1,0,0 0,1,0 0,0,1 0,0,1")},
+            "is_bus is_car is_train is_train",
+        ),
+        (FLAT, {"m.csv": table("label", "0 1 NA NA")}, "0 1 _ _"),
         ("cat/1 dog/1", {"labels.csv": "file,label\n1.png,cat\n1.png,dog\n"}, "cat dog"),
     ],
 )
@@ -104,6 +116,19 @@ def test_sources_that_agree_or_speak_alone(images, files, expected):
             "ann.csv.*bo.csv",
         ),
         ("train/cat/a train/dog/b val/c val/d", {"v.csv": "file,label\nc,0\nd,1\n"}, "in different ways"),
+        (
+            FLAT,
+            {"m.csv": table("dx,blurry,cut,ok", "a,1,0,0 a,0,1,0 b,0,0,1 b,0,0,1")},
+            "any of: dx, .*one-hot",
+        ),
+        (FLAT, {"m.csv": table("patient_id", "7 7 8 8")}, "patient_id. Choose with `label_column`"),
+        (FLAT, {"labels.csv": table("size", "7 7 8 8")}, "size. Choose with `label_column`"),
+        (FLAT, {"m.csv": table("probability", "1 1 0 0")}, "probability. Choose"),
+        (FLAT, {"m.csv": table("sharpness", "0.5 0.5 0.7 0.7")}, "sharpness. Choose"),
+        (FLAT, {"m.csv": table("label", "cat dog cat|dog cat")}, "one class or several"),
+        (FLAT, {"m.csv": table("label", "cat dog cat;fox cat")}, "one class or several"),
+        (FLAT, {"m.csv": table("label", "NA NA EMEA APAC")}, "names` NA,APAC,EMEA to .*names` APAC,EMEA to"),
+        (FLAT, {"m.csv": table("label", "-1 -1 0 1")}, "'-1' could be a class"),
         ("part1/a part1/b part2/c part2/d", {"m.csv": table("dx,sex", "a,m b,m a,f b,f")}, "any of: dx, sex"),
     ],
 )
@@ -140,6 +165,9 @@ def test_the_chosen_source_decides_and_folders_of_the_same_classes_fill_in():
         ),
         ({"labels.csv": table("label", "x y y x"), "test.txt": "c.png\nd.png\n"}, "x y y x"),
         ({"all.csv": table("label,usage", "x,Training y,Training y,Test x,Test")}, "x y y x"),
+        ({"all.csv": table("label,split", "0,train 1,train -1,test -1,test")}, "0 1 _ _"),
+        ({"all.csv": table("breed,is_test", "x,False y,False y,True x,True")}, "x y y x"),
+        ({"all.csv": table("is_train,is_test", "1,0 1,0 0,1 0,1")}, "_ _ _ _"),
         ({"split.json": json.dumps({"train": FILES[:2], "test": FILES[2:]})}, "_ _ _ _"),
         ({"list_eval_partition.txt": "a.png 0\nb.png 0\nc.png 2\nd.png 2\n"}, "_ _ _ _"),
     ],
@@ -161,3 +189,39 @@ def test_a_parquet_table_beside_the_images():
     read(FLAT, {})
     pq.write_table(pa.table({"file_name": FILES, "label": BY_FOLDER.split()}), "data/metadata.parquet")
     assert shown(read_images("data")) == BY_FOLDER
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "options", "expected"),
+    [
+        ("label", "NA NA EMEA APAC", {"class_names": ["NA", "APAC", "EMEA"]}, "NA NA EMEA APAC"),
+        ("label", "NA NA EMEA APAC", {"class_names": ["APAC", "EMEA"]}, "_ _ EMEA APAC"),
+        ("label", "-1 -1 1 2", {"class_names": ["1", "2"]}, "_ _ 1 2"),
+        ("label", "0 0 1 1", {"class_names": ["-1", "0", "1"]}, "0 0 1 1"),
+        ("label", "x y x|y x", {"class_names": ["x", "y", "x|y"]}, "x y x|y x"),
+        ("label", "1.1 1.10 1 1.0", {"case_sensitive": True}, "1.1 1.10 1 1.0"),
+        ("size", "7 7 8 8", {"label_column": "size"}, "7 7 8 8"),
+        ("dx,p,q", "a,1,0 a,0,1 b,1,0 b,0,1", {"label_column": "one-hot"}, "p q p q"),
+    ],
+)
+def test_each_answer_gives_its_reading(heading, cells, options, expected):
+    assert shown(read(FLAT, {"m.csv": table(heading, cells)}, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        ({"m.csv": table("is_valid", "False False False True")}, {"train": 3, "validation": 1}),
+        ({"m.csv": table("label,is_valid", "cat,1 cat,1 dog,1 dog,0")}, {}),
+        (
+            {
+                "images.txt": "1 cat/a.png\n2 cat/b.png\n3 dog/c.png\n4 dog/d.png\n",
+                "train_test_split.txt": "1 1\n2 0\n3 1\n4 1\n",
+            },
+            {"train": 3, "test": 1},
+        ),
+    ],
+)
+def test_flags_that_hold_images_out(files, splits):
+    data = read(PETS, files)
+    assert (shown(data), data.splits) == (BY_FOLDER, splits)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from driftguide.data.array_labels import label_arrays
 from driftguide.data.cifar import is_cifar, read_cifar
 from driftguide.data.decoding import is_image
 from driftguide.data.idx import is_idx, read_idx
@@ -102,7 +103,7 @@ def _largest(
             failures.append((names, error))
             continue
         if (count := sum(len(part.images) for part in parts)) > max_count or not (largest[0] or image_files):
-            largest = parts, names
+            largest = parts, [*names, *(table for part in parts for table in part.tables)]
             max_count = count
     rivals = largest[1] or [name for name in tree.names if is_image(name)]
     for names, failure in failures:
@@ -122,11 +123,13 @@ def _bytes(tree: Tree, names: Sequence[str]) -> int:
 
 def _read_containers(tree: Tree, names: Sequence[str], options: LabelOptions) -> list[Part]:
     if is_parquet(names[0]):
-        parts = read_parquet(tree, names, options.column)
+        parts = list(read_parquet(tree, names, options))
+    elif is_numpy(names[0]):
+        parts = list(read_numpy(tree, names, options.class_names))
     else:
-        parts = (read_idx if is_idx(names[0]) else read_cifar if is_cifar(names[0]) else read_numpy)(
-            tree, names
-        )
+        parts = list((read_idx if is_idx(names[0]) else read_cifar)(tree, names))
+    if parts and all(part.unlabelled_file for part in parts) and not options.prefixes:
+        return label_arrays(tree, parts, options)
     asked = {"`prefix_labels`": options.prefixes, "`labels_from`": options.source}
     asked["`label_column`"] = not is_parquet(names[0]) and options.column
     unusable = [flag for flag, value in asked.items() if value]

@@ -4,6 +4,7 @@ import posixpath
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,19 @@ from driftguide.data.image_finder import ImageFinder
 from driftguide.data.label_agreement import FOLDERS
 from driftguide.data.label_columns import declared_columns, table_splits
 from driftguide.data.label_sources import LabelSources
-from driftguide.data.label_tables import CSV_SUFFIXES, LABEL_FILE_SUFFIXES, LabelTable, read_label_table
+from driftguide.data.label_tables import (
+    CSV_SUFFIXES,
+    LABEL_FILE_SUFFIXES,
+    Column,
+    LabelTable,
+    read_label_table,
+)
 from driftguide.data.labels import LabelOptions, Labels, words
 from driftguide.data.layout import prefix_label, splits_and_classes
 from driftguide.data.parquet import is_parquet
 from driftguide.data.parts import EncodedImages, Part
 from driftguide.data.spool import Spool
+from driftguide.data.tables import split_rows, table_text
 from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
@@ -29,9 +37,10 @@ def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) ->
     """The images, and the names of the files in `tree` that say something of them."""
     splits, folders = splits_and_classes(names)
     tables = _read_tables(tree, names, options.source)
-    labels = partial(_labels, tree, names, folders, tables, options)
-    part = Part(encoded_images(tree, names), _with_tables(splits, tables), labels)
-    return part, [table.name for table in tables]
+    tables += _cub_splits(tree, tables)
+    splits = splits_with_tables(splits, tables, options.column)
+    labels = partial(_labels, tree, names, splits, folders, tables, options)
+    return Part(encoded_images(tree, names), splits, labels), [table.name for table in tables]
 
 
 def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
@@ -92,7 +101,21 @@ def _stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def _with_tables(folders: Sequence[str | None], tables: Sequence[LabelTable]) -> list[str | None]:
+def _cub_splits(tree: Tree, tables: Sequence[LabelTable]) -> list[LabelTable]:
+    """CUB's `train_test_split.txt` marks the images by the numbers that `images.txt` gives them."""
+    found = []
+    for table in tables:
+        name = table.name.removesuffix("images.txt") + "train_test_split.txt"
+        if name in tree and len(table.columns) == 1:
+            flags = {row[0]: row[-1] for row in split_rows(table_text(tree, name), " ") if row}
+            cells = [flags.get(number, "") for number in table.columns[0].cells]
+            found.append(replace(table, name=name, columns=[Column(2, "is_train", cells)]))
+    return found
+
+
+def splits_with_tables(
+    folders: Sequence[str | None], tables: Sequence[LabelTable], label_column: str | None
+) -> list[str | None]:
     """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
     splits = list(folders)
     by_name = [(split, table) for table in tables if table.images and (split := table.named_split)]
@@ -104,13 +127,18 @@ def _with_tables(folders: Sequence[str | None], tables: Sequence[LabelTable]) ->
             for image in table.images:
                 splits[image] = split if splits[image] in open_to_it else splits[image]
     for table in tables:
-        for image, split in table_splits(table).items():
+        for image, split in table_splits(table, splits, label_column).items():
             splits[image] = split
     return splits
 
 
 def _labels(
-    tree: Tree, names: Sequence[str], folders: Labels, tables: Sequence[LabelTable], options: LabelOptions
+    tree: Tree,
+    names: Sequence[str],
+    splits: Sequence[str | None],
+    folders: Labels,
+    tables: Sequence[LabelTable],
+    options: LabelOptions,
 ) -> Labels:
     if options.prefixes:
         return Labels([prefix_label(name) for name in names])
@@ -131,4 +159,4 @@ def _labels(
                     f"{tree.describe(name)} has no column that names the images beside it. Correct it, or "
                     "give `labels_from` folders to do without it."
                 )
-    return LabelSources(names, folders, options).labels(tables)
+    return LabelSources(names, splits, folders, options).labels(tables)

@@ -3,15 +3,22 @@
 A label is used where the sources agree or only one speaks. Otherwise the user is asked to choose.
 """
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from driftguide.data.label_agreement import FOLDERS, Source, merge
-from driftguide.data.label_columns import declared_columns, find_column, is_nested, possible_columns
+from driftguide.data.label_columns import (
+    declared_columns,
+    find_column,
+    is_measure,
+    is_nested,
+    possible_columns,
+)
 from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
-from driftguide.data.labels import LabelOptions, Labels, is_number, missing_marks
+from driftguide.data.labels import LabelOptions, Labels, check_marks, is_number, missing_marks
 from driftguide.data.layout import are_storage_folders
 from driftguide.data.tables import whole_number
 from driftguide.support.console import log
@@ -25,11 +32,15 @@ _Choice = tuple[LabelTable, Column]
 class LabelSources:
     """Decides which columns of which tables hold labels, and joins them with the class folders."""
 
-    def __init__(self, images: Sequence[str], folders: Labels, options: LabelOptions) -> None:
+    def __init__(
+        self, images: Sequence[str], splits: Sequence[str | None], folders: Labels, options: LabelOptions
+    ) -> None:
+        self._splits = splits
         self._images = images
         self._options = options
         self._case_sensitive = options.case_sensitive or folders.case_sensitive
         self._key = cache(partial(name_key, case_sensitive=self._case_sensitive))
+        self._spelling = cache(str if self._case_sensitive else whole_number)
         self._folders = Source(
             FOLDERS, {at: name for at, name in enumerate(folders.values) if name}, self._key
         )
@@ -115,9 +126,11 @@ class LabelSources:
         return mostly_known or bool(self._folders.renaming(source))
 
     def _one_of(self, table: LabelTable, columns: Sequence[Column]) -> _Choice:
-        """The only column, or else the first that the folders confirm."""
+        """The only column, unless it holds measurements, or else the first that the folders confirm."""
+        if len(columns) == 1 and (not is_measure(columns[0]) or self._repeats_folders(table, columns[0])):
+            return table, columns[0]
         for column in columns:
-            if len(columns) == 1 or self._folders.confirms(self._as_written(table, column)):
+            if self._folders.confirms(self._as_written(table, column)):
                 return table, column
         raise self._question(table, columns)
 
@@ -132,15 +145,28 @@ class LabelSources:
         remedy = "Choose with `label_column`"
         if table.trouble or not table.columns:
             problem = table.trouble or "only lists images"
-            remedy = "Save it as a CSV file with the columns file and label"
+            remedy = "Save it as a CSV file with the columns file and label and a row for each image"
         return InputError(
             f"{table.name} {problem}. {remedy}, or give `labels_from` folders, which gives {reading}."
         )
 
     def _sources(self, choices: Sequence[_Choice]) -> list[Source]:
-        values = {whole_number(cell) for _, column in choices for cell in set(column.cells)}
+        cells = {
+            (at, self._spelling(cell))
+            for table, column in choices
+            for at, cell in zip(table.images, column.cells, strict=True)
+        }
+        values = {value for _, value in cells}
+        known = {*self._folders.classes, *self._options.class_names}
         # Judged over all tables, since one split's table may hold only some of the classes.
-        marks = missing_marks(values, {*self._folders.classes, *self._options.class_names})
+        marks = missing_marks(values, known)
+        title = listing([table.name for table, _ in choices], 5)
+        _check_single(title, values - marks, known)
+        labelled_splits = {self._splits[at] for at, value in cells if value not in marks}
+        counts = Counter(value for at, value in cells if self._splits[at] in labelled_splits)
+        # Folders of the same classes show that the mark is none of them.
+        if not self._folders.known(values - marks):
+            check_marks(title, counts, marks, self._options.class_names)
         if marks - {""}:
             shown = listing([f"'{mark}'" for mark in sorted(marks - {""})])
             log.warning(f"Read {shown} as no label. To keep such a class, list all classes in `class_names`.")
@@ -153,7 +179,7 @@ class LabelSources:
             raise self._question(table, [column])
         labels: dict[int, str] = {}
         for line, image, label in zip(
-            table.lines, table.images, map(cache(whole_number), column.cells), strict=True
+            table.lines, table.images, map(self._spelling, column.cells), strict=True
         ):
             if label in _SPREADSHEET_ERRORS:
                 raise InputError(
@@ -169,6 +195,20 @@ class LabelSources:
                 f"Skipped {len(missing)} rows of {table.name} that name no image: {listing(missing, 5)}."
             )
         return Source(table.name, labels, self._key)
+
+
+def _check_single(title: str, values: set[str], classes: Collection[str]) -> None:
+    """Ask about a value such as `cat|dog` that is made of other values."""
+    keys = set(map(name_key, values))
+    for value in sorted(values.difference(classes)):
+        # Bars and semicolons are hardly ever part of a name, so one known piece is enough.
+        for separator, enough in (("[|;]", any), ("[,/+&]", all), (r"\s+", all)):
+            pieces = re.split(separator, value)
+            if len(pieces) > 1 and enough(name_key(piece) in keys for piece in pieces):
+                raise InputError(
+                    f"In {title}, '{value}' could be one class or several labels. Keep one label for each "
+                    "image, or list all classes in `class_names` to take it as a class of its own."
+                )
 
 
 def _best_columns(table: LabelTable) -> list[Column]:

@@ -1,6 +1,7 @@
 """Split names, label values and class lists, as every format needs them."""
 
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftguide.data.tables import whole_number
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing, name_key
+from driftguide.support.names import find_name, fold, listing, name_key
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -22,6 +24,7 @@ _SPLITS = {
 }
 LABEL_WORDS = ("label", "labels", "class", "classes", "category", "target", "targets", "y")
 _MISSING = {"", "-1", "nan", "n/a", "#n/a", "<na>", "null"}
+_POSSIBLE_CLASSES = {"-1", "na", "null"}
 
 
 class Labels(NamedTuple):
@@ -76,11 +79,11 @@ def missing_marks(values: Iterable[str], classes: Collection[str] = ()) -> set[s
     NA among codes such as EU and AS.
     """
     distinct = set(values)
-    marks = {value for value in distinct if fold(value) in _MISSING or value in ("NA", "na")}
+    marks = {value for value in distinct if fold(whole_number(value)) in _MISSING or value in ("NA", "na")}
     others = distinct - marks
     numbers = set(map(name_key, others))
     if numbers == {1} or -2 in numbers:
-        marks.discard("-1")
+        marks = {mark for mark in marks if not is_number(mark)}
     for mark, in_same_case in (("NA", str.isupper), ("na", str.islower)):
         codes = [other for other in others if len(other) == 2 and other.isalpha() and in_same_case(other)]
         if codes and 2 * len(codes) >= len(others):
@@ -88,10 +91,29 @@ def missing_marks(values: Iterable[str], classes: Collection[str] = ()) -> set[s
     return marks.difference(classes)
 
 
-def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = ()) -> Labels:
+def check_marks(title: str, counts: Counter[str], marks: Collection[str], class_names: Sequence[str]) -> None:
+    """Ask about a mark for "no label" that looks like the classes and is about as frequent as they are."""
+    classes = sorted(counts.keys() - marks, key=_sort_key)
+    # Names decide, unless the one that is left over may be meant for the mark.
+    if not classes or (class_names and len(class_names) != len(classes) + 1):
+        return
+    usual = statistics.median_low(counts[name] for name in classes)
+    for mark in sorted(marks):
+        alike = fold(mark) in _POSSIBLE_CLASSES and is_number(mark) == all(map(is_number, classes))
+        if alike and counts[mark] >= max(2, usual / 2):
+            shown = ",".join(classes) if len(classes) <= 30 else f"{classes[0]},…,{classes[-1]}"
+            raise InputError(
+                f"In {title}, '{mark}' could be a class or mean no label ({counts[mark]:,} images). Give "
+                f"`class_names` {mark},{shown} to keep it, or `class_names` {shown} to leave them unlabelled."
+            )
+
+
+def labels_from_array(
+    values: NDArray[Any], title: str, names: Sequence[str] = (), kept: Sequence[str] = ()
+) -> Labels:
     """Labels from numbers, one-hot rows or text. `names` names the numbers.
 
-    NaN is no label. Nor is a negative number, unless it is one of a series of classes such as −1 and 1.
+    NaN is no label. Nor is a negative number, unless it is `kept` or one of a series such as −1 and 1.
     """
     if values.ndim == 2 and values.shape[1] > 1:
         if not (np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()):
@@ -116,7 +138,9 @@ def labels_from_array(values: NDArray[Any], title: str, names: Sequence[str] = (
                 f"{title} holds the label {numbers[-1]}, but only {len(names)} classes are named."
             )
         signed = not names and -1 in numbers and not missing_marks(map(str, numbers))
-        table = [None if at < 0 and not signed else names[at] if names else str(at) for at in numbers]
+        listed = set() if names else set(map(name_key, kept))
+        absent = {at for at in numbers if at < 0 and not signed and at not in listed}
+        table = [None if at in absent else names[at] if names else str(at) for at in numbers]
         table.append(None)  # NaN sorts last.
     return Labels([table[position] for position in positions.tolist()], names, differ_only_in_spelling(names))
 
@@ -152,15 +176,26 @@ def _sort_key(name: str) -> tuple[float, str, str]:
     return int(folded) if folded.isdecimal() else np.inf, folded, name
 
 
-def name_numbers(labels: Sequence[str | None], names: Sequence[str]) -> Sequence[str | None]:
+def name_numbers(
+    labels: Sequence[str | None], names: Sequence[str], case_sensitive: bool
+) -> Sequence[str | None]:
     """Replace the labels 0, 1, 2 … with `names`, unless the labels are those names already."""
     if len({name_key(name, True) for name in names}) != len(names) or not all(map(fold, names)):
         raise InputError(f"Class names must be distinct and not empty, but they are: {listing(names)}.")
     distinct = sorted({label for label in labels if label is not None})
     by_number: dict[object, str] = dict(enumerate(names))
+    keys = set(map(name_key, distinct))
+    if case_sensitive and len(keys) < len(distinct):
+        if unlisted := [label for label in distinct if label not in names]:
+            raise InputError(
+                f"The data has the class '{unlisted[0]}'. Add it to `class_names`, or drop that."
+            )
+        return labels
+    places = {label: place for label in distinct if (place := find_name(label, names)) is not None}
+    # Labels that are exactly 0, 1, 2 … are places in the list, even in a list of numbers.
+    if len(places) == len(distinct) and keys != by_number.keys():
+        return [None if label is None else names[places[label]] for label in labels]
     if unnamed := [label for label in distinct if name_key(label) not in by_number]:
-        if set(distinct) <= set(names):
-            return labels
         raise InputError(
             f"{len(names)} class names stand for the labels 0 to {len(names) - 1}, but the data has the "
             f"label '{unnamed[0]}'. Give `class_names` one name for each number, in order, or drop it."

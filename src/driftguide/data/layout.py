@@ -13,6 +13,7 @@ from driftguide.support.names import fold
 _CONTAINERS = {"images", "image", "imgs", "img", "data", "dataset", "photos", "pictures", "files", "samples"}
 _SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x"}
 _PART_WORDS = _CONTAINERS | {"part", "batch", "shard", "chunk", "fold", "folder", "set", "vol", "volume"}
+_PIECE_WORDS = _PART_WORDS | _SPLIT_COMPANIONS | {"eval", "holdout", "extra", "unlabeled", "unlabelled"}
 # StyleGAN's `00001/img00001234.png` and FFHQ's `01000/01234.png`: the folder is part of the file's number.
 _SHARDED = re.compile(r"(.*/)?((\d{5})/img\3|(\d\d)000/(img000)?\4)\d{3}\.\w+")
 _MAX_FOLDERS_BESIDE_SPLITS = 8
@@ -53,6 +54,12 @@ def are_storage_folders(names: Collection[str]) -> bool:
     """Whether folders are named like the pieces of a large set: `images`, `part_2`, or `00000` and on."""
     shards = "00000" in names and all(map(str.isdecimal, names))
     return shards or all(name.lower() in _CONTAINERS or _is_numbered_part(name) for name in names)
+
+
+def may_name_a_class(stem: str) -> bool:
+    """`cat` may, but not the name of a piece of a set, such as `images`, `batch_2` or `x_test`."""
+    found = [word for word in words(stem) if word not in _PIECE_WORDS]
+    return not any(map(str.isdecimal, found)) and not all(map(split_in, found))
 
 
 def _is_numbered_part(name: str) -> bool:

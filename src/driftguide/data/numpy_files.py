@@ -1,22 +1,32 @@
 """`.npy` and `.npz` files, in the layouts of OpenAI, Keras and MedMNIST and others like them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from driftguide.data.labels import LABEL_WORDS, Labels, labels_from_array, split_in, split_of_file, words
+from driftguide.data.labels import (
+    LABEL_WORDS,
+    Labels,
+    check_marks,
+    labels_from_array,
+    split_in,
+    split_of_file,
+    words,
+)
 from driftguide.data.limits import check_expansion
 from driftguide.data.parts import ArrayImages, Part
 from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.tree import Tree, reading
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import listing
+from driftguide.support.names import listing, name_key
 
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "samples"}
 _NAME_KEYS = ("class_names", "label_names", "classes")
@@ -54,7 +64,7 @@ def _is_one_image(tree: Tree, name: str, *, several: bool) -> bool:
     return shape[1] not in _USUAL_ROWS and min(shape) > 4 if len(shape) == 2 else shape[0] in (1, 3)
 
 
-def read_numpy(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
+def read_numpy(tree: Tree, names: Sequence[str], class_names: Sequence[str]) -> Iterator[Part]:
     """Each `.npz` is a set of named arrays. So are loose `.npy` files, with labels from those beside them."""
     loose = [name for name in names if name.lower().endswith(".npy")]
     archives = [name for name in names if name.lower().endswith(".npz")]
@@ -68,9 +78,9 @@ def read_numpy(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
         archives = kept
         loose = loose if keeps_loose else []
     for name in archives:
-        yield from _read_arrays(*_open_archive(tree, name), name)
+        yield from _read_arrays(*_open_archive(tree, name), name, class_names)
     if loose:
-        yield from _read_arrays(tree, loose, "")
+        yield from _read_arrays(tree, loose, "", class_names)
 
 
 def _open_archive(tree: Tree, name: str) -> tuple[Tree, list[str]]:
@@ -90,7 +100,7 @@ def _is_named_as_images(name: str) -> bool:
     return _key(name) == "arr_0" or not _IMAGE_WORDS.isdisjoint(words(_key(name)))
 
 
-def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[Part]:
+def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str, asked: Sequence[str]) -> Iterator[Part]:
     label_files = [name for name in tree.names if name.lower().endswith(".npy") and _holds_labels(name)]
     name_files = [name for name in tree.names if _key(name) in _NAME_KEYS and name.endswith(".npy")]
     candidates = [name for name in names if name not in label_files + name_files]
@@ -108,14 +118,17 @@ def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str) -> Iterator[
             classes = array[:].astype(str).reshape(-1).tolist()
             label_files = [other for other in label_files if other != name]
     used = {*chosen, *name_files}
+    pairings = set(map(_pairing, chosen))
+    paired = [name for name in label_files if _pairing(name) in pairings]
     for name in chosen:
         images = ArrayImages(_key(name), _unflattened(_load(tree, name)))
         partners = [other for other in label_files if _pairing(other) == _pairing(name)]
         if not partners and outer_name and len(chosen) == 1:
             partners = label_files
         used.update(partners)
-        read_labels = partial(_labels, tree, partners, name, len(images), classes)
-        yield Part(images, [split_of_file(f"{outer_name}/{name}")] * len(images), read_labels)
+        read_labels = partial(_labels, tree, partners, name, len(images), classes, asked, paired or partners)
+        splits = [split_of_file(f"{outer_name}/{name}")] * len(images)
+        yield Part(images, splits, read_labels, None if partners else outer_name or name)
     if unused := [_key(name) for name in names if name not in used and not _is_statistic(name)]:
         log.warning(f"Ignored arrays that are not named as images or as their labels: {listing(unused)}.")
 
@@ -125,7 +138,15 @@ def _is_statistic(name: str) -> bool:
     return _key(name).partition("_")[0] in ("mu", "sigma")
 
 
-def _labels(tree: Tree, names: Sequence[str], images: str, count: int, classes: Sequence[str]) -> Labels:
+def _labels(
+    tree: Tree,
+    names: Sequence[str],
+    images: str,
+    count: int,
+    classes: Sequence[str],
+    asked: Sequence[str],
+    all_splits: Sequence[str],
+) -> Labels:
     if not names:
         return Labels([None] * count, classes)
     if len(names) > 1:
@@ -136,7 +157,21 @@ def _labels(tree: Tree, names: Sequence[str], images: str, count: int, classes: 
             f"{tree.describe(images)} holds {count} images, but the labels {names[0]} have a shape "
             f"{values.shape}. Give one label for each image."
         )
-    return labels_from_array(values[:], names[0], classes)
+    numbers = values[:]
+    if classes and _are_values(classes, (_load(tree, name)[:] for name in all_splits)):
+        return labels_from_array(numbers, names[0], kept=classes)._replace(classes=classes)
+    labels = labels_from_array(numbers, names[0], classes, asked)
+    if not classes and numbers.dtype.kind in "if" and "-1" not in labels.values:
+        counts = Counter(filter(None, labels.values))
+        counts["-1"] = np.count_nonzero(numbers == -1)
+        check_marks(tree.describe(names[0]), counts, {"-1"}, asked)
+    return labels
+
+
+def _are_values(classes: Sequence[str], arrays: Iterable[NDArray[Any]]) -> bool:
+    """Whether the labels are the class names themselves, and cannot be places in their list."""
+    found = {at for array in arrays for at in np.unique(array).tolist() if str(at) != "nan"}
+    return found <= set(map(name_key, classes)) and not found <= set(range(len(classes)))
 
 
 def _unflattened(array: DiskArray) -> DiskArray:

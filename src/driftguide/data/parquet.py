@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from driftguide.data.labels import LABEL_WORDS, Labels, labels_from_array, split_of_file
+from driftguide.data.labels import LABEL_WORDS, LabelOptions, Labels, labels_from_array, split_of_file
 from driftguide.data.limits import check_expansion
 from driftguide.data.parts import EncodedImages, Part
 from driftguide.data.spool import Spool
@@ -25,7 +25,7 @@ def is_parquet(name: str) -> bool:
     return name.lower().endswith(".parquet")
 
 
-def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = None) -> Iterator[Part]:
+def read_parquet(tree: Tree, names: Sequence[str], options: LabelOptions) -> Iterator[Part]:
     for name in names:
         title = tree.describe(name)
         packed = tree.size(name, packed=True)
@@ -44,7 +44,7 @@ def read_parquet(tree: Tree, names: Sequence[str], label_column: str | None = No
                 check_expansion(title, packed, spool.size)
             count = table.metadata.num_rows
         images = EncodedImages([f"{name}[{row}]" for row in range(count)], spool.__getitem__)
-        yield Part(images, [split_of_file(name)] * count, partial(_labels, tree, name, label_column))
+        yield Part(images, [split_of_file(name)] * count, partial(_labels, tree, name, options))
 
 
 def parquet_records(tree: Tree, name: str) -> list[dict[str, Any]]:
@@ -100,12 +100,12 @@ def _label_column(
     return found[0] if found else None
 
 
-def _labels(tree: Tree, name: str, asked: str | None) -> Labels:
+def _labels(tree: Tree, name: str, options: LabelOptions) -> Labels:
     title = tree.describe(name)
     with reading(title, "Parquet"), tree.open(name) as file:
         table = pq.ParquetFile(file)
         class_lists = _class_lists(table.schema_arrow)
-        column = _label_column(title, table.schema_arrow, class_lists, asked)
+        column = _label_column(title, table.schema_arrow, class_lists, options.column)
         if column is None:
             return Labels([None] * table.metadata.num_rows)
         cells = table.read([column])[0].to_pylist()
@@ -114,4 +114,6 @@ def _labels(tree: Tree, name: str, asked: str | None) -> Labels:
         return Labels([None] * len(cells))
     absent = "" if any(isinstance(cell, str) for cell in cells) else np.nan
     values = np.array([absent if cell is None else cell for cell in cells])
-    return labels_from_array(values, f"the labels of {title}", class_lists.get(column, []))
+    return labels_from_array(
+        values, f"the labels of {title}", class_lists.get(column, []), options.class_names
+    )

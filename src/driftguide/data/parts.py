@@ -74,6 +74,10 @@ class Part:
     splits: Sequence[str | None]
     read_labels: Callable[[], Labels]
     """Apart from the rest, so that trouble with labels need not stop a job that has no use for them."""
+    unlabelled_file: str | None = None
+    """The file of an array that has no labels of its own."""
+    tables: Sequence[str] = ()
+    """The files that describe its rows."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def read_images(
         label_column: The column of labels in a table or Parquet file: its heading, or its number from 1.
         labels_from: What to believe where sources differ: "folders", or a label file's name or path.
         class_names: Names for the labels 0, 1, 2 and so on.
-        case_sensitive: Keep classes apart whose names differ only in letter case or in how a number is written.
+        case_sensitive: Keep every spelling apart, as `A` and `a`, or `1.1` and `1.10`.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
     path = Path(path).expanduser()
@@ -102,7 +102,11 @@ def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
     values = [label for labels in each for label in labels.values]
     case_sensitive = options.case_sensitive or any(labels.case_sensitive for labels in each)
     if names := options.class_names:
-        return Labels(name_numbers(values, names), names, case_sensitive or differ_only_in_spelling(names))
+        return Labels(
+            name_numbers(values, names, case_sensitive),
+            names,
+            case_sensitive or differ_only_in_spelling(names),
+        )
     return Labels(values, [name for labels in each for name in labels.classes], case_sensitive)
 
 

@@ -1,0 +1,116 @@
+"""Labels for arrays that have none of their own: from their folders, their names or a table of rows."""
+
+import csv
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate, pairwise
+
+from driftguide.data.image_files import splits_with_tables
+from driftguide.data.label_agreement import FOLDERS
+from driftguide.data.label_columns import is_label_heading
+from driftguide.data.label_sources import LabelSources
+from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
+from driftguide.data.labels import LabelOptions, Labels, is_number, split_of_file
+from driftguide.data.layout import are_storage_folders, may_name_a_class, splits_and_classes
+from driftguide.data.parts import Part
+from driftguide.data.tables import SEPARATORS, split_rows, table_text
+from driftguide.data.tree import Tree
+from driftguide.support.errors import InputError
+
+
+def label_arrays(tree: Tree, parts: Sequence[Part], options: LabelOptions) -> list[Part]:
+    parts = _by_place(parts)
+    ends = accumulate((len(part.images) for part in parts), initial=0)
+    spans = [range(start, stop) for start, stop in pairwise(ends)]
+    tables = list(_row_tables(tree, parts, spans, options.source))
+    if not tables and not options.column and options.source in (None, FOLDERS):
+        return parts
+    splits = splits_with_tables([split for part in parts for split in part.splits], tables, options.column)
+
+    @cache
+    def read_all() -> Labels:
+        each = [part.read_labels() for part in parts]
+        folders = each[0]._replace(values=[label for labels in each for label in labels.values])
+        if options.source == FOLDERS:
+            return folders
+        chosen = [table for table in tables if not options.source or _is_chosen(table.name, options.source)]
+        if options.source and not chosen:
+            raise InputError(f"{options.source} is no table beside the arrays. Correct `labels_from`.")
+        names = [part.images.name(at) for part in parts for at in range(len(part.images))]
+        return LabelSources(names, splits, folders, options).labels(chosen)
+
+    def read(rows: slice) -> Labels:
+        return read_all()._replace(values=read_all().values[rows])
+
+    used = [table.name for table in tables]
+    slices = [slice(span.start, span.stop) for span in spans]
+    return [
+        replace(part, splits=splits[rows], read_labels=partial(read, rows), tables=used)
+        for part, rows in zip(parts, slices, strict=True)
+    ]
+
+
+def _by_place(parts: Sequence[Part]) -> list[Part]:
+    """Classes by the arrays' folders, or else by their names, read as those of folders."""
+    files = [str(part.unlabelled_file) for part in parts]
+    for paths, by_name in ((files, False), ([posixpath.splitext(file)[0] + "/" for file in files], True)):
+        splits, labels = splits_and_classes(paths)
+        classes = {name for name in labels.values if name and (not by_name or may_name_a_class(name))}
+        if len(classes) < 2 or are_storage_folders(classes):
+            continue
+        classes.add("train")  # Beside two other classes, it is the vehicle.
+        placed = []
+        for part, split, name in zip(parts, splits, labels.values, strict=True):
+            count = len(part.images)
+            own = labels._replace(values=[name if name in classes else None] * count)
+            own_splits = [split] * count if split or name == "train" else part.splits
+            placed.append(replace(part, splits=own_splits, read_labels=partial(Labels, *own)))
+        return placed
+    return list(parts)
+
+
+def _is_chosen(name: str, source: str | None) -> bool:
+    return source is not None and f"/{source}".replace("\\", "/").endswith(f"/{name}")
+
+
+def _row_tables(
+    tree: Tree, parts: Sequence[Part], spans: Sequence[range], source: str | None
+) -> Iterator[LabelTable]:
+    """The tables that have a row for each image of one array, or that say that they hold labels."""
+    for name in tree.names:
+        is_csv = name.lower().endswith(CSV_SUFFIXES)
+        meant = LabelTable(name).is_called_labels or _is_chosen(name, source)
+        if not (is_csv or (meant and name.lower().endswith(".txt"))):
+            continue
+        beside = [
+            span
+            for part, span in zip(parts, spans, strict=True)
+            if posixpath.dirname(name) == posixpath.dirname(str(part.unlabelled_file))
+            and split_of_file(name) in (None, part.splits[0])
+        ]
+        try:
+            columns = _columns(table_text(tree, name)) if beside else []
+        except (InputError, csv.Error):
+            columns = []
+        matching = [span for span in beside if columns and len(span) == len(columns[0].cells)]
+        if len(matching) == 1:
+            first = 1 + any(column.heading for column in columns)
+            yield LabelTable(name, matching[0], range(first, first + len(matching[0])), columns)
+        elif beside and meant and is_csv:
+            yield LabelTable(name, trouble="does not have one row for each image of one array")
+
+
+def _columns(text: str) -> list[Column]:
+    separator = max(SEPARATORS, key=text.partition("\n")[0].count)
+    rows = list(filter(None, split_rows(text.removeprefix("# "), separator)))
+    width = max(map(len, rows), default=0)
+    cells = [[row[at] if at < len(row) else "" for row in rows] for at in range(width)]
+    # A heading is a word that comes nowhere below it.
+    unique = [not is_number(top) and top not in rest for top, *rest in cells if top]
+    headed = any(is_label_heading(top) for top, *_ in cells) or (bool(unique) and all(unique))
+    return [
+        Column(at, top, rest) if headed else Column(at, "", [top, *rest])
+        for at, (top, *rest) in enumerate(cells, 1)
+    ]
