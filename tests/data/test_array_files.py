@@ -244,6 +244,8 @@ def test_a_frequent_minus_one_is_asked_about_unless_it_fills_a_split():
         ("part1 batch_2", None, {}),
         ("part1/images part2/images", None, {}),
         ("test train", None, {"test": 5, "train": 5}),
+        ("eval/images train/images", None, {"train": 5}),
+        ("0/images 1/images", ["0", "1"], {}),
         ("holdout train", None, {"train": 5}),
     ],
 )
@@ -264,6 +266,9 @@ def test_an_array_takes_labels_from_a_table_with_a_row_for_each_image(tmp_path, 
     for path in (tmp_path, "images.npy"):
         assert_holds(read_images(path), GRAY, LABELS)
     assert "Skipped" not in caplog.text
+    Path("labels.csv").write_text("id,label\n4,a\n0,b\n1,a\n2,b\n3,a\n")
+    with pytest.raises(InputError, match="another order"):
+        read_images(tmp_path)
     Path("labels.csv").write_text("label\na\nb\na\nb\n")
     with pytest.raises(InputError, match="one row for each image"):
         read_images(tmp_path)

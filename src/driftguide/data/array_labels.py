@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from driftguide.data.image_files import splits_with_tables
 from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.label_columns import is_label_heading
+from driftguide.data.label_columns import is_label_heading, is_measure
 from driftguide.data.label_sources import LabelSources
 from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
 from driftguide.data.labels import LabelOptions, Labels, is_number, split_of_file
@@ -57,7 +57,7 @@ def _by_place(parts: Sequence[Part]) -> list[Part]:
     files = [str(part.unlabelled_file) for part in parts]
     for paths, by_name in ((files, False), ([posixpath.splitext(file)[0] + "/" for file in files], True)):
         splits, labels = splits_and_classes(paths)
-        classes = {name for name in labels.values if name and (not by_name or may_name_a_class(name))}
+        classes = {name for name in labels.values if name and may_name_a_class(name, numbered=not by_name)}
         if len(classes) < 2 or are_storage_folders(classes):
             continue
         classes.add("train")  # Beside two other classes, it is the vehicle.
@@ -95,11 +95,22 @@ def _row_tables(
         except (InputError, csv.Error):
             columns = []
         matching = [span for span in beside if columns and len(span) == len(columns[0].cells)]
-        if len(matching) == 1:
+        if len(matching) == 1 and any(map(_is_shuffled_index, columns)):
+            yield LabelTable(name, trouble="numbers its rows in another order than they stand in")
+        elif len(matching) == 1:
             first = 1 + any(column.heading for column in columns)
             yield LabelTable(name, matching[0], range(first, first + len(matching[0])), columns)
         elif beside and meant and is_csv:
-            yield LabelTable(name, trouble="does not have one row for each image of one array")
+            yield LabelTable(name, trouble="does not have a header and one row for each image of one array")
+
+
+def _is_shuffled_index(column: Column) -> bool:
+    """Whether ids leave it open which image a row is for."""
+    if not is_measure(column) or not all(map(str.isdecimal, column.cells)):
+        return False
+    numbers = list(map(int, column.cells))
+    counted = [list(range(start, start + len(numbers))) for start in (0, 1)]
+    return numbers not in counted and sorted(numbers) in counted
 
 
 def _columns(text: str) -> list[Column]:

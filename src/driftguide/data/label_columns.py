@@ -20,7 +20,22 @@ _OTHER_FACTS = {
     *("confidence", "conf", "md", "sha", "hash", "checksum", "fold", "unnamed", "remark", "remarks"),
 }
 _MEASURES = {
-    *("id", "ids", "uid", "uuid", "patient", "size", "sizes", "filesize", "bytes", "width", "height", "area"),
+    *(
+        "id",
+        "ids",
+        "index",
+        "idx",
+        "uid",
+        "uuid",
+        "patient",
+        "size",
+        "sizes",
+        "filesize",
+        "bytes",
+        "width",
+        "height",
+        "area",
+    ),
     *("probability", "prob", "proba", "confidence", "conf", "score"),
 }
 _FLAG_WORDS = {"is", "in", "for", "image", "img", "set"}

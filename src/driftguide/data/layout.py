@@ -56,10 +56,10 @@ def are_storage_folders(names: Collection[str]) -> bool:
     return shards or all(name.lower() in _CONTAINERS or _is_numbered_part(name) for name in names)
 
 
-def may_name_a_class(stem: str) -> bool:
-    """`cat` may, but not the name of a piece of a set, such as `images`, `batch_2` or `x_test`."""
-    found = [word for word in words(stem) if word not in _PIECE_WORDS]
-    return not any(map(str.isdecimal, found)) and not all(map(split_in, found))
+def may_name_a_class(name: str, *, numbered: bool) -> bool:
+    """`cat` may, but not a piece of a set, such as `images` or `x_test`, nor `run_2` unless `numbered`."""
+    found = [word for word in words(name) if word not in _PIECE_WORDS]
+    return (numbered or not any(map(str.isdecimal, found))) and not all(map(split_in, found))
 
 
 def _is_numbered_part(name: str) -> bool:

@@ -163,7 +163,7 @@ def _labels(
     labels = labels_from_array(numbers, names[0], classes, asked)
     if not classes and numbers.dtype.kind in "if" and "-1" not in labels.values:
         counts = Counter(filter(None, labels.values))
-        counts["-1"] = np.count_nonzero(numbers == -1)
+        counts["-1"] = int(np.count_nonzero(numbers == -1))
         check_marks(tree.describe(names[0]), counts, {"-1"}, asked)
     return labels
 
