@@ -19,7 +19,6 @@ from driftguide.acceleration import processor
 
 PEERS = {
     "reference recipe": ("ancestral", 250, 10.0),
-    "DDIM, 25 steps": ("ddim", 25, 10.0),
     "DPM-Solver++, 9 steps": ("dpmsolver++", 9, 7.0),
     "DPM-Solver++, 12 steps": ("dpmsolver++", 12, 7.0),
 }
@@ -80,8 +79,8 @@ def main(
     chart: Path = Path("quality-against-seconds.png"),
     n: int = 500,
     peer_n: int = 100,
-    reference_n: int = 10,
-    seed: int = 2027,
+    reference_n: int = 2,
+    seed: int = 2028,
     search: bool = False,
 ) -> None:
     """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""

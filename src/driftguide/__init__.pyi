@@ -35,6 +35,7 @@ from .guidance.compose import Guidance as Guidance
 from .guidance.compose import guided as guided
 from .guidance.guides import class_guide as class_guide
 from .model import Model as Model
+from .sampling.defaults import EXAMPLE_WEIGHT as EXAMPLE_WEIGHT
 from .sampling.editing import inpainting as inpainting
 from .sampling.editing import invert as invert
 from .sampling.grids import make_grid as make_grid

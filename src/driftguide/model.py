@@ -8,6 +8,7 @@ from torch import nn
 
 from driftguide import options
 from driftguide.aims.classifiers import OrdinaryClassifier
+from driftguide.backbones.backbone import Call
 from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, StoredDenoiser
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser
@@ -61,7 +62,7 @@ class Model:
     @property
     def denoiser(self) -> Denoiser:
         """(x_t, level) -> the unconditional prediction. It is exact, and has a gradient."""
-        return self.backbone.denoiser(differentiable=True)
+        return self.backbone.denoiser(Call(differentiable=True))
 
     @property
     def classifier(self) -> nn.Module | None:

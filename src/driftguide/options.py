@@ -89,7 +89,7 @@ class Reading(TypedDict, total=False):
         str | int | None, _reading("The column of labels, by name or number.", flag_type=str)
     ]
     prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
-    case_sensitive: Annotated[bool | None, _reading("Keep classes apart that differ only in letter case.")]
+    case_sensitive: Annotated[bool | None, _reading("Keep classes such as A and a, or 01 and 1, apart.")]
     class_names: Annotated[Sequence[str] | None, _names("Names for labels 0, 1, 2.", section="Reading data")]
 
 
@@ -102,6 +102,9 @@ class StepSettings(TypedDict, total=False):
     """What decides a step, in sampling and in editing. `inspect MODEL` shows the defaults."""
 
     cap: Annotated[float | None, _strength("Limit each step's push, in units of its noise. 0 is no limit.")]
+    directions: Annotated[
+        float | None, _strength("The weight of class directions inside the network. 0 is none.")
+    ]
     interval: Annotated[
         tuple[int, int] | None, _guidance("Guide only at these timesteps.", metavar="LOW HIGH")
     ]
@@ -143,7 +146,15 @@ class Arithmetic(TypedDict, total=False):
     ]
 
 
-class Generating(Batching, Arithmetic, total=False):
+class Generating(Batching, Arithmetic, Reading, total=False):
+    like: Annotated[
+        Any,
+        _guidance(
+            "Steer by these example images. Labelled data gives classes.",
+            metavar="DATA",
+            flag_type=list[Path],
+        ),
+    ]
     scale: Annotated[float | None, _strength("The strength of the classifier. 0 is unguided.")]
     blend: Annotated[
         Mapping[str, float] | Sequence[str] | None,

@@ -25,6 +25,8 @@ class Manifest(TypedDict, total=False):
     classes: list[str]
     blend: dict[str, float]
     avoid: list[str]
+    like: list[str]
+    directions_digest: str
     own_guide: bool
     aims: list[Json]
     n: int

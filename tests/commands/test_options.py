@@ -108,7 +108,7 @@ def test_default_shortcuts_give_way_where_there_is_no_room(cifar10, asked):
 def test_a_walk_that_starts_with_signal_left_starts_from_the_spectrum(model):
     plan = model.run(None, 500, {"seed": 0, "span": (0, 100)}).plan
     level = model.schedule.level(100)
-    start = plan.start(plan.noise(range(500)))
+    start = plan.first_state(plan.noise(range(500)))
     # The bars are 0 but for a quarter of their pixels, which are 1.
     assert float(start.mean()) == pytest.approx(float(level.alpha) / 4, abs=0.03)
 

@@ -67,3 +67,16 @@ def test_a_quality_without_measurements_scales_the_steps(model):
         20,
         40,
     ]
+
+
+def test_a_classes_gaussian_has_its_closed_form():
+    rng = torch.Generator().manual_seed(0)
+    mixing = torch.randn(60, 60, generator=rng) / 8
+    examples = (0.3 + torch.randn(50_000, 60, generator=rng) @ mixing).reshape(-1, *SHAPE)
+    overall = GaussianImages(Spectrum.fit(examples / 2), SHAPE, torch.device("cpu"))
+    own = overall.with_coarse_moments(*(moment[None] for moment in overall.coarse_moments(examples)))
+    covariance = mixing.T @ mixing
+    x = torch.randn(1, 60, generator=rng)
+    gain = LEVEL.alpha * covariance @ torch.linalg.inv(0.3 * covariance + 0.7 * torch.eye(60))
+    expected = 0.3 + (x - LEVEL.alpha * 0.3) @ gain.T
+    assert_same(own.denoiser(x.reshape(1, *SHAPE), LEVEL).x0.flatten(1), expected, atol=0.05)

@@ -49,6 +49,15 @@ def test_cifar10_makes_the_class_asked_for_in_five_calls(cifar10):
     assert samples.manifest["network_calls"] == 5
 
 
+def test_scale_0_and_the_published_algorithms_have_no_directions(cifar10):
+    def weight(**options):
+        return cifar10.run("ship", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
+
+    assert weight() > 0
+    assert weight(scale=0) == weight(cap=0) == weight(sampler="ddpm") == weight(sampler="ddim") == 0
+    assert_same(cifar10.sample("ship", 1, scale=0).images, cifar10.sample(n=1).images)
+
+
 def test_a_cached_model_makes_no_request(cifar10, monkeypatch):
     real = hub.snapshot_download
 

@@ -56,6 +56,7 @@ def test_the_stand_in_notices_mixed_devices(gpu):
         {"span": (5, 500), "sketch_steps": 1, "polish_steps": 1, "trajectory": True},
         {"sampler": "ddim", "eta": 0.5, "avoid": "across"},
         {"sampler": "ddpm"},
+        {"like": torch.zeros(2, 1, 8, 8), "span": (5, 500), "sketch_steps": 1},
         {"sampler": "smc", "particles": 2},
         {"guide": driftguide.CleanGuide(lambda x0: bar_logits(x0)[:, 0])},
     ],
@@ -70,7 +71,8 @@ def test_editing(trained, bars, gpu, mask):
     assert len(driftguide.load(trained).edit(bars / "down/0.png", "across", steps=2, mask=mask)) == 1
 
 
-def test_training(trained, bars, gpu):
+def test_training(trained, bars, gpu, monkeypatch):
+    monkeypatch.setattr("driftguide.checkpoints.stored.network_digest", lambda _: "no values")
     options = TINY | {"steps": 1}
     assert driftguide.train(bars, "ddpm", objective="hybrid", conditional=True, **options)["step"] == 1
     assert driftguide.train(bars, "vae", family="hvae", steps=1, batch_size=2)["step"] == 1

@@ -44,7 +44,9 @@ def test_unguided_samples_hold_both_classes_and_keep_the_background(model):
 def test_53_steps_make_53_network_calls(model, sampler, monkeypatch):
     images, forward = [], UNet.forward
     monkeypatch.setattr(
-        UNet, "forward", lambda self, x, *more: images.append(len(x)) or forward(self, x, *more)
+        UNet,
+        "forward",
+        lambda self, x, *more, **named: images.append(len(x)) or forward(self, x, *more, **named),
     )
     manifest = model.sample("down", 1, sampler=sampler, steps=53).manifest
     assert (len(images), sum(images)) == (53, manifest["network_calls"])

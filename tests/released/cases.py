@@ -56,7 +56,7 @@ REQUESTS = {
     "noise": ("conditional", "down", {"images": ORIGINALS, "method": "noise", "strength": 0.5, "steps": 5}),
     "masked": ("guided", "down", {"images": ORIGINALS, "mask": MASK, "steps": 5}),
     "fashion": ("fashion", "bag", {"quality": "fast"}),
-    "cifar10": ("cifar10", "ship", {"precision": "float32", "n": 1}),
+    "cifar10": ("cifar10", "ship", {"precision": "float32", "n": 1, "directions": 0}),
 }
 
 
@@ -73,10 +73,13 @@ def run(name):
     else:
         samples = load(model).sample(classes, **{"n": 3} | options)
     manifest = json.loads(json.dumps(samples.manifest))
+    manifest["settings"].pop("directions", None)
     exact = ("classes", "n", "seed", "network_calls", "settings", "timesteps", "denoiser_digest", "blend")
     return samples.images, {key: value if key in exact else None for key, value in manifest.items()}
 
 
 def settings(name):
     model = load(name)
-    return [model.resolve_settings(asked).model_dump(mode="json") for asked in SETTINGS]
+    return [
+        model.resolve_settings(asked).model_dump(mode="json", exclude={"directions"}) for asked in SETTINGS
+    ]

@@ -201,6 +201,21 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     says(page, "Each class needs an image. Raise Images to 2 or more.")
 
 
+def test_dropped_examples_steer_and_the_command_repeats_that(open_page, cli):
+    for number, picture in enumerate(driftguide.load("fashion").sample("bag", 2, steps=4).to_pil()):
+        picture.save(f"bag{number}.png")
+    page = open_page()
+    fill(page, "number input for Images", 1)
+    page.locator("#examples input[type=file]").set_input_files(["bag0.png", "bag1.png"])
+    expect(page.locator("#examples").get_by_text("bag1")).to_be_visible()
+    press(page, "Generate")
+    says(page, "Done.")
+    assert (shown(page, "Guided") != shown(page, "Unguided")).any()
+    for name in ("example-0.png", "example-1.png"):
+        Image.fromarray(download(page, name).astype("uint8")).save(name)
+    assert (repeat(cli, page)["images"]["0"] == download(page, "0.png")).all()
+
+
 def test_runs_wait_their_turn_and_stop_when_cancelled_or_changed(open_page, studio):
     studio.gate.clear()
     pages = cancelled, changed, waiting = [open_page() for _ in range(3)]

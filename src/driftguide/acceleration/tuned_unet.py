@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from driftguide.acceleration.int8 import Int8Conv, Int8Linear
 from driftguide.acceleration.products import GroupedWinogradConv, PackedLinear, unfused_attention
 from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
 from driftguide.networks.layers import Attention, ResidualBlock, Upsample
-from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
+from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -65,15 +65,14 @@ class TunedUNet(nn.Module):
             return "int8"
         return "bfloat16" if self._in_16_bits else "float32"
 
-    def forward(
-        self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
-    ) -> Tensor:
+    def forward(self, x: Tensor, timesteps: Tensor, *more: Any, **options: Any) -> Tensor:
+        """Takes what the U-Net takes."""
         if x.requires_grad and torch.is_grad_enabled():
             # x_0 would still depend on x, so a gradient would come out, wrong and with no error.
             raise RuntimeError("The tuned network has no gradient. Use `model.denoiser` under autograd.")
         half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
         with torch.no_grad(), half() if self._in_16_bits else without_tf32(x.device):
-            return self.unet(x, timesteps, labels, cache).float()
+            return self.unet(x, timesteps, *more, **options).float()
 
     def _faster(self, layer: nn.Module, size: tuple[int, int], peaks: Tensor | None) -> nn.Module | None:
         if isinstance(layer, nn.Linear):

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.prediction import Denoiser
+from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.guidance.compose import Guidance, Guides
 from driftguide.results import Json
 from driftguide.sampling.editing import inpainting
+from driftguide.support.tensors import Tensors
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Effect:
     """Scores to climb. Guides share the run's scale and cap. A `Guidance` has its own."""
     labels: Sequence[int] | None = None
     """One for each row, given to a conditional network."""
+    shifts: Tensors | None = None
+    """Added inside a U-Net, to the outputs of the stages that they name."""
+    prior: GaussianImages | None = None
+    """Takes the place of the model's own Gaussian, at the start and in sketch steps."""
     project: Callable[[Denoiser], Denoiser] | None = None
     """Changes the guided prediction, as by holding known pixels in place."""
     key: Hashable | None = None

@@ -13,6 +13,7 @@ from driftguide.guidance.clean import CleanClassifier, CleanGuide
 from driftguide.guidance.guides import Goal, Guide
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
+from driftguide.support.tensors import Tensors
 
 
 class GuidingClassifier(ABC):
@@ -20,6 +21,8 @@ class GuidingClassifier(ABC):
     defaults: Defaults
     noise_aware: nn.Module | None = None
     """(x_t, level) -> logits, if it is of that kind."""
+    profiles: Tensors | None = None
+    """For `Directions`, if it has them for this very denoiser."""
     exclusive: bool = True
     """Whether every image has exactly one of the classes."""
     max_batch: ClassVar[int | None] = None
@@ -34,6 +37,7 @@ class NoiseAwareClassifier(GuidingClassifier):
     classes: Sequence[str]
     defaults: Defaults
     noise_aware: nn.Module
+    profiles: Tensors | None = None
 
     def guide(self, goal: Goal, *, through_denoiser: bool) -> Guide:
         return lambda x, level: goal(self.noise_aware(x, level))

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 from torch import Tensor
 
-from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest
+from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest, Call
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.noise import Noise, Stream
 from driftguide.networks.autoencoder import Autoencoder
@@ -49,7 +49,7 @@ class AutoencoderBackbone(Backbone):
     def schedule(self) -> NoReturn:
         raise not_a_denoiser(self.name)
 
-    def denoiser(self, *arguments: Any, **options: Any) -> NoReturn:
+    def denoiser(self, call: Call) -> NoReturn:
         raise not_a_denoiser(self.name)
 
     @torch.no_grad()

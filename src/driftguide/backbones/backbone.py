@@ -10,9 +10,23 @@ from torch import Tensor, nn
 from driftguide.backbones.codec import Codec
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.process import Variance
-from driftguide.diffusion.schedule import Schedule
+from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.sampling.defaults import Defaults, Qualities
+from driftguide.support.tensors import Tensors
+
+
+class Call(NamedTuple):
+    """How the network is to run on one batch."""
+
+    labels: Sequence[int] | None = None
+    """One for each row."""
+    precision: str = "float32"
+    differentiable: bool = False
+    polish_below: int = 0
+    """Below this timestep, a call reuses the deep features of the call before."""
+    shifts: Sequence[Tensors] = ()
+    """Added to the outputs of the stages that they name."""
 
 
 class BoundRequest(NamedTuple):
@@ -49,11 +63,14 @@ class Backbone(ABC):
     """False if noise is decoded at once, with no steps."""
     replayable: ClassVar[bool] = False
     """Whether a call has no effect on the host, so that it can be recorded as a CUDA graph."""
+    takes_shifts: ClassVar[bool] = False
     classes: Sequence[str] = ()
     """The labels that the network itself takes. The label after the last stands for "no class"."""
     needs_labels: bool = False
     """Whether it never learned to do without one."""
     spectrum: Spectrum | None = None
+    mean_maps: Tensors | None = None
+    """The mean of `hidden_maps` over the images that it makes, if that is known."""
     measured = Defaults("measured on these weights")
     qualities: Qualities
     defaults: Defaults
@@ -63,18 +80,11 @@ class Backbone(ABC):
     def schedule(self) -> Schedule: ...
 
     @abstractmethod
-    def denoiser(
-        self,
-        labels: Sequence[int] | None = None,
-        *,
-        precision: str = "float32",
-        differentiable: bool = False,
-        polish_below: int = 0,
-    ) -> Denoiser:
-        """For one batch, with a label for each row or with none.
+    def denoiser(self, call: Call) -> Denoiser: ...
 
-        Below the timestep `polish_below`, a call reuses the deep features of the call before.
-        """
+    def hidden_maps(self, x: Tensor, level: Level) -> Tensors:
+        """The outputs of the stages that can take a shift."""
+        return {}
 
     def precision(self, asked: str, *, differentiable: bool) -> str:
         """The precision that runs if that one is asked for."""

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -10,12 +12,12 @@ from torch import Tensor, nn
 
 from driftguide.acceleration.choice import Tuner
 from driftguide.acceleration.tuned_unet import TunedUNet
-from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest
+from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest, Call
 from driftguide.backbones.codec import Pixels
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.likelihood import Bound
 from driftguide.diffusion.prediction import Denoiser, Network, Prediction, Target, network_denoiser
-from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec
+from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec, onto
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.compose import guided
 from driftguide.networks.unet import DeepFeatures, UNet
@@ -24,6 +26,7 @@ from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.records import Versioned
+from driftguide.support.tensors import Tensors
 
 # A foreign network's width is unknown. This is a usual one.
 _ASSUMED_WIDTH = 128
@@ -81,17 +84,10 @@ class NetworkBackbone(Backbone):
     def schedule(self) -> Schedule:
         return self._schedule
 
-    def denoiser(
-        self,
-        labels: Sequence[int] | None = None,
-        *,
-        precision: str = "float32",
-        differentiable: bool = False,
-        polish_below: int = 0,
-    ) -> Denoiser:
-        if polish_below:
-            raise InputError("Polish steps need our U-Net, with no gradient through it. Drop `polish_steps`.")
-        return self._denoiser_of(self.network, labels)
+    def denoiser(self, call: Call) -> Denoiser:
+        if call.polish_below:
+            raise InputError("Polish steps need our U-Net. Drop `polish_steps`.")
+        return self._denoiser_of(self.network, call.labels)
 
     def precision(self, asked: str, *, differentiable: bool) -> str:
         if asked not in ("auto", "float32"):
@@ -102,7 +98,7 @@ class NetworkBackbone(Backbone):
     def bound(
         self, x0: Tensor, indices: range, labels: Sequence[int] | None, request: BoundRequest
     ) -> BoundParts:
-        denoiser = guided(self.denoiser(labels), clip=request.clip)
+        denoiser = guided(self.denoiser(Call(labels)), clip=request.clip)
         bound = Bound(denoiser, self.schedule, request.levels, request.variance)
         by_timestep = torch.zeros(len(self.schedule), dtype=torch.float64)
         weighted = []
@@ -118,11 +114,16 @@ class NetworkBackbone(Backbone):
         return network_denoiser(network, self.spec.prediction, tensor)
 
 
+class _Seen(Exception):
+    """Ends a pass through the network early."""
+
+
 class UNetBackbone(NetworkBackbone):
     """Runs a faster copy of its network wherever no gradient is needed."""
 
     network: UNet
     replayable = True
+    takes_shifts = True
     _tuner: tuple[str, Tuner] | None = None
 
     def __init__(self, network: UNet, spec: ProcessSpec, device: torch.device, name: str) -> None:
@@ -132,26 +133,40 @@ class UNetBackbone(NetworkBackbone):
         self.activations = network.config.activations(spec.image.height, spec.image.width)
         self.needs_labels = bool(spec.classes) and not network.config.null_label
 
-    def denoiser(
-        self,
-        labels: Sequence[int] | None = None,
-        *,
-        precision: str = "float32",
-        differentiable: bool = False,
-        polish_below: int = 0,
-    ) -> Denoiser:
-        if differentiable:
-            return super().denoiser(labels, polish_below=polish_below)
-        tuned = self.tuned(precision)
-        cache = DeepFeatures() if polish_below else None
-        denoiser = self._denoiser_of(lambda x, timesteps, rows: tuned(x, timesteps, rows, cache), labels)
+    def denoiser(self, call: Call) -> Denoiser:
+        if call.polish_below and call.differentiable:
+            raise InputError("Polish steps have no gradient through the denoiser. Drop `polish_steps`.")
+        network = self.network if call.differentiable else self.tuned(call.precision)
+        cache = DeepFeatures() if call.polish_below else None
+
+        def shifted(stage: str, output: Tensor) -> Tensor:
+            return sum((shifts[stage].to(output.dtype) for shifts in call.shifts if stage in shifts), output)
+
+        denoiser = self._denoiser_of(partial(network, cache=cache, tap=shifted), call.labels)
 
         def denoise(x: Tensor, level: Level) -> Prediction:
             if cache:
-                cache.reuse = bool(level.index < polish_below)
+                cache.reuse = bool(level.index < call.polish_below)
             return denoiser(x, level)
 
         return denoise
+
+    def hidden_maps(self, x: Tensor, level: Level) -> Tensors:
+        stages = self.network.config.coarse_stages
+        maps: Tensors = {}
+
+        def keep(stage: str, output: Tensor) -> Tensor:
+            if stage in stages:
+                maps[stage] = output
+            if stage == stages[-1]:
+                raise _Seen  # The stages after it cost the most.
+            return output
+
+        timesteps = onto(level.index, x.device).expand(len(x))
+        no_class = torch.full_like(timesteps, len(self.classes)) if self.classes else None
+        with suppress(_Seen):
+            self.tuned()(x, timesteps, no_class, tap=keep)
+        return maps
 
     def precision(self, asked: str, *, differentiable: bool) -> str:
         return (

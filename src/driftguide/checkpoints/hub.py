@@ -70,7 +70,13 @@ def _snapshot(repository: str, revision: str | None) -> Path:
 
 
 def _wanted(form: WeightsForm) -> list[str]:
-    return [*_DESCRIPTIONS, *stored.WEIGHT_FILES, *form.patterns, *(f"unet/{name}" for name in form.patterns)]
+    return [
+        *_DESCRIPTIONS,
+        *stored.WEIGHT_FILES,
+        stored.DIRECTIONS,
+        *form.patterns,
+        *(f"unet/{name}" for name in form.patterns),
+    ]
 
 
 def _holds(folder: Path, form: WeightsForm) -> bool:

@@ -10,6 +10,7 @@ from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.digests import network_digest
 from driftguide.support.files import read_json
 from driftguide.support.records import Record
+from driftguide.support.tensors import Tensors, read_tensors
 
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "builtin"
 
@@ -23,8 +24,10 @@ class _Measured(Record):
     spectrum: Spectrum
 
 
-def with_measurements(spec: DenoiserSpec, network: UNet) -> tuple[DenoiserSpec, Recommendations]:
-    """The description with what it lacks filled in, and the recommendations that stand below its own."""
+def with_measurements(
+    spec: DenoiserSpec, network: UNet
+) -> tuple[DenoiserSpec, Recommendations, Tensors | None]:
+    """The description with what it lacks filled in, the recommendations below its own, and the mean maps."""
     for path in BUILT_IN_FOLDER.glob("*/measured.json"):
         measured = _Measured.parse(read_json(path), str(path))
         same_process = (spec.schedule, spec.image.shape) == (measured.schedule, measured.shape)
@@ -34,8 +37,12 @@ def with_measurements(spec: DenoiserSpec, network: UNet) -> tuple[DenoiserSpec, 
                 "qualities": measured.qualities | spec.qualities,
                 "recommended": _own_recommendations(spec, measured),
             }
-            return spec.model_copy(update=changes), measured.recommended
-    return spec, {}
+            return (
+                spec.model_copy(update=changes),
+                measured.recommended,
+                read_tensors(path.with_suffix(".safetensors")),
+            )
+    return spec, {}, None
 
 
 def _own_recommendations(spec: DenoiserSpec, measured: _Measured) -> Recommendations:

@@ -44,6 +44,8 @@ class DenoiserSpec(ProcessSpec):
 
 
 class ClassifierSpec(Versioned):
+    VERSION = 2
+    """Version 1 lacks `directions_for`."""
     image: ImageFormat
     classes: list[str]
     network: Annotated[ClassifierConfig, Field(discriminator="kind")]
@@ -51,6 +53,8 @@ class ClassifierSpec(Versioned):
     """Where the denoiser is, if it is not in the same folder."""
     denoiser_digest: str | None = None
     """The weights whose features a feature head reads."""
+    directions_for: str | None = None
+    """The weights inside which the directions in the file beside this one act."""
     sampler: str | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)

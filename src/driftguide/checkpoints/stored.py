@@ -34,11 +34,12 @@ from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.records import Versioned
-from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
+from driftguide.support.tensors import Tensors, parameter_count, read_tensors, write_tensors
 
 PARTS = ("denoiser", "classifier", "autoencoder")
 DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC = SPECS = tuple(f"{part}.json" for part in PARTS)
 WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
+DIRECTIONS = "directions.safetensors"
 _CURVES = ("log.jsonl", "loss.png", "accuracy.png")
 N = TypeVar("N", bound=nn.Module)
 S = TypeVar("S", bound=Versioned)
@@ -111,9 +112,10 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         return self
 
     def backbone(self, device: torch.device, name: str) -> UNetBackbone:
-        spec, recommended = with_measurements(self.spec, self.network)
+        spec, recommended, mean_maps = with_measurements(self.spec, self.network)
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.measured = replace(backbone.measured, recommended=recommended)
+        backbone.mean_maps = mean_maps
         return backbone
 
     def identity(self) -> Manifest:
@@ -124,12 +126,28 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
 
 
+@dataclass(frozen=True)
 class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
     PART = "classifier"
+    profiles: Tensors | None = None
+    """Each class's directions and Gaussian."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls._read(folder, ClassifierSpec, classifier_network)
+        stored = cls._read(folder, ClassifierSpec, classifier_network)
+        if not stored.spec.directions_for:
+            return stored
+        profiles = {name: tensor.clone() for name, tensor in read_tensors(folder / DIRECTIONS).items()}
+        if any(tensor.shape[:1] != (len(stored.spec.classes),) for tensor in profiles.values()):
+            raise InputError(
+                f"{folder / DIRECTIONS} is of other classes. Use files that were saved together."
+            )
+        return replace(stored, profiles=profiles)
+
+    def write(self, folder: Path) -> None:
+        if self.profiles:
+            write_tensors(folder / DIRECTIONS, self.profiles)
+        super().write(folder)
 
     def fitted_to(self, backbone: Backbone) -> NoiseAwareClassifier:
         remedy = "Train one for this model with `driftguide train-classifier`."
@@ -152,7 +170,8 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
             self.spec.recommended,
             ignores_qualities=isinstance(network, FeatureClassifier),
         )
-        return NoiseAwareClassifier(self.spec.classes, defaults, network)
+        fits = self.spec.directions_for and self.spec.directions_for == network_digest(backbone.network)
+        return NoiseAwareClassifier(self.spec.classes, defaults, network, self.profiles if fits else None)
 
     def facts(self) -> Facts:
         classifier = {"kind": self.spec.network.kind} | self._size_and_training()

@@ -66,7 +66,8 @@ def _describe_model(model: Model) -> Facts:
         settings, _, origins = model.resolve({})
         facts.update({"classifier": None, "accuracy_by_noise": []})
         facts.update(model.stored_classifier.facts() if model.stored_classifier else {})
-        facts.update({"defaults": settings.model_dump(mode="json"), "origins": origins})
+        idle = set() if model.guiding and model.guiding.profiles else {"directions"}
+        facts.update({"defaults": settings.model_dump(mode="json", exclude=idle), "origins": origins})
     return facts
 
 

@@ -47,7 +47,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     model = as_model(model, asked)
     settings = dict(only(options.SamplingSettings, asked))
     swept = "scale" if model.has_classifier else "cfg_scale"
-    sampling = {**only(options.Generating, asked), **settings}
+    sampling = {**only(options.Batching, asked), **only(options.Arithmetic, asked), **settings}
     runs = {
         scale: model.run(asked.get("classes") or "all", asked["n"], sampling | {swept: scale})
         for scale in _scales(model, asked.get("scales"), settings)

@@ -27,7 +27,7 @@ from driftguide.data.spool import Spool
 from driftguide.data.tables import split_rows, table_text
 from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists
+from driftguide.support.files import exists, user_path
 from driftguide.support.names import listing
 
 _FOR_PEOPLE = {"readme", "license", "licence", "licenses", "credits", "attribution", "notes"}
@@ -59,7 +59,7 @@ def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
 def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[LabelTable]:
     chosen = _chosen_files(tree, source)
     located = [(tree, name) for name in sorted({*_candidates(tree, images), *chosen})]
-    if source and source != FOLDERS and not chosen and exists(path := Path(source).expanduser()):
+    if source and source != FOLDERS and not chosen and exists(path := user_path(source)):
         located.append((Tree(Path(), {source: str(path)}), source))
     if not located:
         return []
@@ -91,7 +91,7 @@ def _chosen_files(tree: Tree, source: str | None) -> list[str]:
         return []
     if source in tree:
         return [source]
-    path = Path(source).expanduser().resolve()
+    path = user_path(source).resolve()
     alike = [name for name in tree.names if posixpath.basename(name) == Path(source).name]
     at_path = [name for name in alike if (found := tree.path(name)) and found.resolve() == path]
     return at_path or [name for name in alike if f"/{name}".endswith(f"/{Path(source).as_posix()}")]

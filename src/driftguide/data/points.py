@@ -17,7 +17,7 @@ from driftguide.data.tree import Tree
 from driftguide.diffusion.mixture import GaussianMixture
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists
+from driftguide.support.files import exists, user_path
 from driftguide.support.names import fold, listing
 
 MAX_BYTES = 2**24
@@ -39,7 +39,7 @@ class Points(NamedTuple):
 
 def read_points(source: str | Path, seed: int) -> Points:
     """`source` is "swiss-roll", "mixture", or a table with two columns of numbers and perhaps labels."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     built_in = {"swiss-roll": _swiss_roll, "mixture": _ring}.get(fold(str(source)))
     if exists(path) and not (built_in and path.is_dir()):
         return _read_table(path)

@@ -17,6 +17,7 @@ from driftguide.data.parts import Part, Survey
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
 from driftguide.support.names import listing
 
 Size = int | tuple[int, int]
@@ -44,7 +45,7 @@ def read_images(
         case_sensitive: Keep every spelling apart, as `A` and `a`, or `1.1` and `1.10`.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     options = LabelOptions(
         prefixes=prefix_labels,
         column=None if label_column is None else str(label_column),

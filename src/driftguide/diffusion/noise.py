@@ -30,6 +30,7 @@ class Stream(IntEnum):
     CALIBRATION = 10
     EDITING = 11
     """Not SAMPLING: adding the very noise that made an image would overdo its contrast."""
+    EXAMPLES = 12
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:

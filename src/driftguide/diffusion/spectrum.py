@@ -4,7 +4,9 @@ Under heavy noise a network's prediction is close to this model's (Wang and Vast
 nothing. So the first steps of sampling, the sketch, can do without the network.
 """
 
+import copy
 import math
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -17,6 +19,9 @@ from driftguide.support.records import Record
 
 # Higher frequencies are lost in heavy noise, so one variance serves them all.
 _COARSE_FREQUENCIES = 8
+# In a class's own moments, those of all images count as this many examples.
+_WEIGHT_OF_THE_MEAN = 5
+_WEIGHT_OF_THE_COVARIANCE = 30
 
 
 class Spectrum(Record):
@@ -59,20 +64,53 @@ class GaussianImages:
         self.variances = variances.to(device)
         self.mean = torch.tensor(spectrum.mean)[:, None, None].to(device)
         self._bases = [_cosines(size).to(device) for size in shape]
+        self._coarse = ..., slice(coarse.shape[1]), slice(coarse.shape[2])
+        self._eigen: tuple[Tensor, Tensor] | None = None
 
     def draw(self, noise: Tensor, level: Level) -> Tensor:
         """x_t, from standard normal noise."""
-        return level.alpha * self.mean + self._filtered(noise, self._noisy_variances(level).sqrt())
+        deviation = self._filtered(noise, lambda variances: _noisy(variances, level).sqrt())
+        return level.alpha * self.mean + deviation
 
     def denoiser(self, x: Tensor, level: Level) -> Prediction:
-        gains = level.alpha * self.variances / self._noisy_variances(level)
-        return Prediction(self.mean + self._filtered(x - level.alpha * self.mean, gains))
+        centred = x - level.alpha * self.mean
+        gained = self._filtered(centred, lambda variances: level.alpha * variances / _noisy(variances, level))
+        return Prediction(self.mean + gained)
 
-    def _noisy_variances(self, level: Level) -> Tensor:
-        return level.alpha_bar * self.variances + (1 - level.alpha_bar)
+    def coarse_moments(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and covariance of their lowest frequencies. Few images stay close to this model."""
+        coarse = _transform(images - self.mean, self._bases)[self._coarse].flatten(1)
+        count = len(images)
+        centred = coarse - coarse.mean(0)
+        overall = self.variances[self._coarse].flatten().diag()
+        covariance = overall.lerp(centred.T @ centred / count, count / (count + _WEIGHT_OF_THE_COVARIANCE))
+        return coarse.mean(0) * count / (count + _WEIGHT_OF_THE_MEAN), covariance
 
-    def _filtered(self, x: Tensor, gains: Tensor) -> Tensor:
-        return _transform(_transform(x, self._bases) * gains, [basis.T for basis in self._bases])
+    def with_coarse_moments(self, means: Tensor, covariances: Tensor) -> Self:
+        """A model for each row of a batch, from its `coarse_moments`."""
+        device = self.variances.device
+        rows = copy.copy(self)
+        offsets = torch.zeros(len(means), *self.variances.shape, device=device)
+        offsets[self._coarse] = means.to(device).view_as(offsets[self._coarse])
+        rows.mean = self.mean + _transform(offsets, [basis.T for basis in self._bases])
+        values, vectors = torch.linalg.eigh(covariances)
+        rows._eigen = values.clamp(min=0).to(device), vectors.to(device)
+        return rows
+
+    def _filtered(self, x: Tensor, gain: Callable[[Tensor], Tensor]) -> Tensor:
+        """Multiply each independent component of x by `gain` of its variance."""
+        components = _transform(x, self._bases)
+        filtered = components * gain(self.variances)
+        if self._eigen:
+            values, vectors = self._eigen
+            coarse = components[self._coarse]
+            rotated = vectors.mT @ coarse.flatten(1)[..., None]
+            filtered[self._coarse] = (vectors @ (gain(values)[..., None] * rotated)).view_as(coarse)
+        return _transform(filtered, [basis.T for basis in self._bases])
+
+
+def _noisy(variances: Tensor, level: Level) -> Tensor:
+    return level.alpha_bar * variances + (1 - level.alpha_bar)
 
 
 def _cosines(size: int) -> Tensor:

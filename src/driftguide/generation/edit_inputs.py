@@ -34,7 +34,7 @@ class Originals:
 
     def __init__(self, given: Pictures | Sequence[Pictures], target: ImageFormat) -> None:
         parts = given if isinstance(given, list | tuple) else [given]
-        sets = [_read(part, target.peak) for part in parts]  # type: ignore[arg-type]
+        sets = [read_pictures(part, target.peak) for part in parts]  # type: ignore[arg-type]
         self.sources = list(map(source_name, parts))
         if not sets:
             raise InputError("There is no image to edit. Give a file or a folder.")
@@ -67,7 +67,7 @@ def read_mask(given: Pictures, originals: Originals, target: ImageFormat) -> Ten
         given = torch.tensor(np.asarray(given))
     if isinstance(given, Tensor):
         given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
-    masks = _read(given, 255)
+    masks = read_pictures(given, 255)
     if len(masks) != 1:
         raise InputError(f"Give one mask, not {len(masks):,}. It is used for every image.")
     if originals.sizes != masks.stored_sizes:
@@ -120,7 +120,7 @@ def source_name(given: object) -> str:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else f"<{type(given).__name__}>"
 
 
-def _read(given: Pictures, peak: int) -> ImageSet:
+def read_pictures(given: Pictures, peak: int) -> ImageSet:
     if isinstance(given, str | os.PathLike):
         return read_images(given, need_labels=False)
     if isinstance(given, ImageSet | Samples):

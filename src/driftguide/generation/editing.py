@@ -65,7 +65,9 @@ class EditRun(Run):
         self._inverts = method == "invert"
         if self._inverts:
             asked = {"precision": "float32", **asked}
-        job = Defaults("an edit", {"sampler": _SAMPLERS[method]}, _RECOMMENDED, ignores_qualities=True)
+        job = Defaults(
+            "an edit", {"sampler": _SAMPLERS[method], "directions": 0.0}, _RECOMMENDED, ignores_qualities=True
+        )
         request, settings = plan_guidance(backbone, classifier, classes, asked, job)
         self._steers = bool(request.plan.aims)
         self._check(request.plan.sampler.rows_per_image, settings, asked)

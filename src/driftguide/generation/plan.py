@@ -9,10 +9,11 @@ from torch import Tensor
 
 from driftguide.acceleration.cuda_graphs import MAX_LEVELS, Graphed
 from driftguide.aims.aim import Aim, Effect
-from driftguide.backbones.backbone import Backbone
+from driftguide.backbones.backbone import Backbone, Call
 from driftguide.diffusion.noise import Noise, Stream
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import CLEAN, Level
+from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.compose import ClassifierFree, Guidance, Weighted, guided, weighted_guides
 from driftguide.sampling.registry import DDIM, Sampler
@@ -26,8 +27,8 @@ class Stage(NamedTuple):
     """One run of the sampler. A multistep solver never extrapolates across two stages."""
 
     levels: Sequence[Level]
-    stand_in: Denoiser | None = None
-    """Takes the network's place."""
+    sketch: bool = False
+    """Whether the plan's prior takes the network's place."""
     polish_below: int = 0
     """Below this timestep, a step runs only the network's outermost layers."""
 
@@ -51,6 +52,8 @@ class Plan:
     sampler: Sampler = field(default_factory=DDIM)
     aims: Sequence[Aim] = ()
     start: Start = Noise.start
+    prior: GaussianImages | None = None
+    """What x_t is drawn from at the first level, if that is not N(0, I)."""
     strength: Guidance = field(default_factory=lambda: Guidance([]))
     """The scale, cap and interval of the guides that have none of their own."""
     cfg_scale: float = 1.0
@@ -79,12 +82,16 @@ class Plan:
         rows = range(indices.start * each, indices.stop * each)
         return Noise(self.seed, rows, self.backbone.shape, self.stream, self.backbone.device)
 
+    def first_state(self, noise: Noise, effects: Sequence[Effect] = ()) -> Tensor:
+        prior = self._prior(effects)
+        return prior.draw(self.start(noise), self.stages[0].levels[0]) if prior else self.start(noise)
+
     def frames(self, indices: range, x: Tensor | None = None) -> Iterator[Frame]:
         """Walk those images down every stage, from `x` or else from the plan's own start."""
         each = self.sampler.rows_per_image
         noise = self.noise(indices)
         effects = [aim.bind(self.backbone, [row // each for row in noise.indices]) for aim in self.aims]
-        x = self.start(noise) if x is None else x
+        x = self.first_state(noise, effects) if x is None else x
         calls = _Calls()
         steps_before = 0
         if not self.stages:
@@ -104,7 +111,7 @@ class Plan:
         """On CUDA, a denoiser is kept from batch to batch while it stays the same, to replay its graphs."""
         keys = tuple(effect.key for effect in effects)
         replayable = self.backbone.replayable and None not in keys and self.sampler.rows_per_image == 1
-        worthwhile = stage.stand_in is None and len(stage.levels) <= MAX_LEVELS
+        worthwhile = not stage.sketch and len(stage.levels) <= MAX_LEVELS
         if not (self.backbone.device.type == "cuda" and replayable and worthwhile):
             return self._compose(stage, effects)
         if keys not in self._graphs:
@@ -114,11 +121,11 @@ class Plan:
 
     def _compose(self, stage: Stage, effects: Sequence[Effect]) -> Denoiser:
         def network(labels: Sequence[int] | None) -> Denoiser:
-            return stage.stand_in or self.backbone.denoiser(
-                labels,
-                precision=self.precision,
-                differentiable=self.differentiable,
-                polish_below=stage.polish_below,
+            if stage.sketch and (prior := self._prior(effects)):
+                return prior.denoiser
+            shifts = [effect.shifts for effect in effects if effect.shifts]
+            return self.backbone.denoiser(
+                Call(labels, self.precision, self.differentiable, stage.polish_below, shifts)
             )
 
         labels = _labels(effects)
@@ -129,6 +136,9 @@ class Plan:
         for effect in effects:
             denoiser = effect.project(denoiser) if effect.project else denoiser
         return denoiser
+
+    def _prior(self, effects: Sequence[Effect]) -> GaussianImages | None:
+        return next((effect.prior for effect in effects if effect.prior), self.prior)
 
     def _branches(self, effects: Sequence[Effect]) -> int:
         """Classifier-free guidance calls the network with the label and without."""
@@ -167,7 +177,7 @@ class _Calls:
     def counting(self, denoiser: Denoiser, stage: Stage, each: int) -> Denoiser:
         def denoise(x: Tensor, level: Level) -> Prediction:
             # Clean data, at the index −1, is only scored.
-            if stage.stand_in is None and (level.index >= stage.polish_below).all():
+            if not stage.sketch and (level.index >= stage.polish_below).all():
                 self.count += each
             return denoiser(x, level)
 

@@ -2,27 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from driftguide import options
 from driftguide.aims.aim import Aim, OwnGuides
 from driftguide.aims.class_names import find_blend, find_classes
 from driftguide.aims.classes import ClassifierAim, Conditioning
 from driftguide.aims.classifiers import GuidingClassifier
+from driftguide.aims.directions import Directions
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.schedule import MAX_FINAL_ALPHA_BAR, Level, Schedule
 from driftguide.diffusion.spectrum import GaussianImages
+from driftguide.generation.examples import Examples, lowered_start
 from driftguide.generation.plan import Plan, Stage
 from driftguide.generation.settings import Settings, resolve
 from driftguide.guidance.compose import Guidance
 from driftguide.options import ClassNames
 from driftguide.results import Manifest
-from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
+from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, EXAMPLE_DEFAULTS, Defaults
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.registry import SAMPLERS
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, listing
+from driftguide.support.tensors import digest
 
 # A sketch starts where this little of the signal is left. Above it a classifier sees nothing.
 _SKETCH_ALPHA_BAR = 0.0015
@@ -45,13 +49,56 @@ def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> lis
     return list((classifier or backbone).classes)
 
 
+class _Wanted(NamedTuple):
+    known: list[str]
+    names: list[str]
+    """They take turns over the images."""
+    labels: list[int]
+    """These three are in the classifier's numbers."""
+    blend: dict[int, float]
+    avoid: list[int]
+
+    @classmethod
+    def find(
+        cls,
+        backbone: Backbone,
+        classifier: GuidingClassifier | None,
+        examples: Examples | None,
+        classes: ClassNames,
+        asked: Mapping[str, Any],
+    ) -> "_Wanted":
+        """Labelled examples bring their own classes, and with none named, all of them take turns."""
+        own = class_names(backbone, classifier)
+        of_examples = examples.classes if examples else []
+        known = of_examples or own
+        named = classes not in (None, [], ())
+        if not classifier and (asked.get("blend") or asked.get("avoid") or (named and not known)):
+            raise InputError(
+                f"{backbone.name} has no classifier, so it cannot steer by class. Give `classifier` or "
+                "labelled examples as `like`, or make one with `driftguide train-classifier`."
+            )
+        found = find_classes(classes, known) if named else list(range(len(of_examples)))
+        labels = found if classifier and not of_examples else []
+        avoid = sorted(set(find_classes(asked.get("avoid"), own)))
+        return cls(
+            known, [known[label] for label in found], labels, find_blend(asked.get("blend"), own), avoid
+        )
+
+    @property
+    def of_classifier(self) -> bool:
+        return bool(self.labels or self.blend or self.avoid)
+
+
 def plan_sampling(
     backbone: Backbone, classifier: GuidingClassifier | None, classes: ClassNames, asked: Mapping[str, Any]
 ) -> Request:
     """The way from noise to images."""
     if not backbone.diffuses:
         return _plan_decoding(backbone, {"classes": classes or None, **asked})
-    request, settings = plan_guidance(backbone, classifier, classes, asked)
+    by_examples = "like" in asked and 0 not in (asked.get("scale"), asked.get("directions"))
+    # A measured quality has a start of its own.
+    job = [lowered_start(backbone)] if by_examples and not backbone.qualities else []
+    request, settings = plan_guidance(backbone, classifier, classes, asked, *job)
     if backbone.needs_labels:
         _check_labels(backbone, request.manifest["classes"])
     levels = settings.levels(backbone.schedule)
@@ -63,8 +110,7 @@ def plan_sampling(
     if backbone.spectrum and (settings.sketch_steps or levels[0].alpha_bar > MAX_FINAL_ALPHA_BAR):
         gaussian = GaussianImages(backbone.spectrum, backbone.codec.image.shape, backbone.device)
         sketch = _sketch_levels(backbone.schedule, settings.sketch_steps, levels[0])
-        stages = [Stage(sketch, gaussian.denoiser), *plan.stages]
-        plan = replace(plan, stages=stages, start=lambda noise: gaussian.draw(noise.start(), sketch[0]))
+        plan = replace(plan, stages=[Stage(sketch, sketch=True), *plan.stages], prior=gaussian)
     return with_stages(request, plan)
 
 
@@ -76,32 +122,25 @@ def plan_guidance(
     *job: Defaults,
 ) -> tuple[Request, Settings]:
     """The aims, the sampler and the settings. The stages and the start are left to the job."""
-    known = class_names(backbone, classifier)
-    needs_classifier = (
-        asked.get("blend") or asked.get("avoid") or (classes not in (None, [], ()) and not known)
-    )
-    if needs_classifier and not classifier:
-        raise InputError(
-            f"{backbone.name} has no classifier, so it cannot steer by class. Give `classifier`, or make one "
-            "with `driftguide train-classifier`."
-        )
-    labels = find_classes(classes, known)
-    names = [known[label] for label in labels]
-    blend = find_blend(asked.get("blend"), known)
-    avoid = sorted(set(find_classes(asked.get("avoid"), known)))
-
+    examples = Examples.read(backbone, asked) if "like" in asked else None
+    wanted = _Wanted.find(backbone, classifier, examples, classes, asked)
     own_aims = _own_aims(asked)
     sees_clean_data = any(guidance.sees_clean_data for guidance in Plan(backbone, 0, aims=own_aims).guidances)
-    later = [classifier.defaults] if classifier else []
+    later = [classifier.defaults] if classifier and (wanted.of_classifier or not examples) else []
     later += [CLEAN_GUIDE_DEFAULTS] if sees_clean_data else []
-    settings, sampler, _ = resolve(backbone, [*later, *job], asked)
+    later += [*job, EXAMPLE_DEFAULTS] if examples else job
+    settings, sampler, _ = resolve(backbone, later, asked)
 
     aims = list(own_aims)
-    by_classifier = classifier is not None and bool(labels or blend or avoid)
-    if classifier and by_classifier:
-        aims.append(ClassifierAim(classifier, labels, blend, avoid, settings.through_denoiser))
-    if names and backbone.classes:
-        aims.append(Conditioning(names))
+    if classifier and wanted.of_classifier:
+        aims.append(
+            ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, settings.through_denoiser)
+        )
+    if wanted.names and backbone.classes:
+        aims.append(Conditioning(wanted.names))
+    directions = _directions(backbone, classifier, examples, wanted, settings, asked)
+    if directions and directions.weight:
+        aims.append(directions)
     plan = Plan(
         backbone,
         asked["seed"],
@@ -117,20 +156,51 @@ def plan_guidance(
 
     unused = set() if plan.guidances else {"scale", "cap", "interval"}
     unused |= set() if backbone.classes else {"cfg_scale"}
-    unused |= set() if ordinary and by_classifier else {"through_denoiser"}
+    unused |= set() if ordinary and wanted.of_classifier else {"through_denoiser"}
     unused |= {"steps", "grid", "span"} if settings.respacing else set()
+    known = class_names(backbone, classifier)
     manifest: Manifest = {
-        "classes": names,
-        "blend": {known[label]: weight for label, weight in blend.items()},
-        "avoid": [known[label] for label in avoid],
+        "classes": wanted.names,
+        "blend": {known[label]: weight for label, weight in wanted.blend.items()},
+        "avoid": [known[label] for label in wanted.avoid],
         "own_guide": "guide" in asked,
         "aims": [aim.describe() for aim in asked.get("aims", ())],
-        "settings": settings.model_dump(mode="json", exclude=unused),
+        "settings": settings.model_dump(mode="json", exclude={"directions", *unused}),
     }
+    if directions:
+        manifest["settings"]["directions"] = directions.weight
+        manifest["directions_digest"] = digest(directions.profiles)
+    if examples:
+        manifest["like"] = examples.sources
     if own_options := sampler.model_dump(mode="json", exclude=set(Settings.model_fields)):
         manifest["sampler_options"] = own_options
     repeatable = not own_aims and sampler.name in SAMPLERS
-    return Request(plan, known, manifest, classifier.max_batch if classifier else None, repeatable), settings
+    return Request(
+        plan, wanted.known, manifest, classifier.max_batch if classifier else None, repeatable
+    ), settings
+
+
+def _directions(
+    backbone: Backbone,
+    classifier: GuidingClassifier | None,
+    examples: Examples | None,
+    wanted: _Wanted,
+    settings: Settings,
+    asked: Mapping[str, Any],
+) -> Directions | None:
+    """The examples' directions, or else the classifier's. Scale 0 is the unguided model, and has none."""
+    weight = settings.directions if settings.scale else 0.0
+    if examples:
+        every_class = "all" if backbone.needs_labels else None
+        unguided = partial(plan_sampling, backbone, None, every_class, {"seed": 0})
+        return examples.directions(backbone, wanted.names, weight, lambda: unguided().plan)
+    if classifier and classifier.profiles and backbone.spectrum and wanted.labels:
+        # With no cap, a sampler is the published algorithm.
+        published = not settings.cap and "directions" not in asked
+        return Directions(classifier.profiles, backbone.spectrum, wanted.labels, 0.0 if published else weight)
+    if asked.get("directions"):
+        raise InputError("`directions` needs `like`, or one of the `classes` of a classifier that has them.")
+    return None
 
 
 def with_stages(request: Request, plan: Plan) -> Request:
@@ -188,10 +258,13 @@ def _refuse_idle_options(plan: Plan, asked: Mapping[str, Any], *, ordinary: bool
         raise InputError("`cfg_scale` needs a model that was trained with `conditional`. Use `scale`.")
     if plan.backbone.needs_labels and plan.cfg_scale != 1:
         raise InputError("This model never learned to do without a label, so `cfg_scale` must be 1.")
+    for name in asked.keys() & options.Reading.__annotations__ if "like" not in asked else ():
+        raise InputError(f"`{name}` is for reading the data of `like`. Drop it.")
     if "through_denoiser" in asked and not ordinary:
         raise InputError("`through_denoiser` needs a `classifier` that never saw noise. Drop it.")
     if "scale" in asked and plan.aims and not plan.guidances:
-        raise InputError("`scale` needs a classifier, and this model has none. Use `cfg_scale`.")
+        other = "directions" if "like" in asked else "cfg_scale"
+        raise InputError(f"`scale` needs a classifier, and none steers here. Use `{other}`.")
     if asked.get("scale") and not plan.aims:
         log.warning("No class was asked for, so the scale has no effect.")
     if plan.sampler.needs_guide and not plan.guidances:

@@ -33,6 +33,7 @@ class Settings(Record):
     span: tuple[int, int]
     scale: float
     cap: float = 0.0
+    directions: float = 0.0
     interval: tuple[int, int] | None = None
     form: Form = "score"
     cfg_scale: float

@@ -37,7 +37,7 @@ _NPZ = "samples.npz"
 _OWN_FILES = ("images", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
 # The keys of a manifest in which two runs may differ and still make the same images.
 _INCIDENTAL = {
-    *("model", "classifier", "hub", "images", "mask", "batch_size", "device", "versions", "count"),
+    *("model", "classifier", "hub", "images", "like", "mask", "batch_size", "device", "versions", "count"),
     *("network_calls", "seconds", "effective_sample_size", "edits"),
     *("reconstruction_error", "reconstruction_psnr", "trajectory"),
 }

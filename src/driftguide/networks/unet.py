@@ -1,7 +1,7 @@
 """The one U-Net: it holds diffusers' and OpenAI's weights as well as those that driftguide trains."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -13,6 +13,13 @@ from torch import Tensor, nn
 from driftguide.networks.layers import Attention, Downsample, ResidualBlock, Upsample, sinusoids, zeroed
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
+
+Tap = Callable[[str, Tensor], Tensor]
+"""Sees each stage's name and output, such as "middle" or "up.2", and returns the output to go on with."""
+
+
+def _untouched(stage: str, output: Tensor) -> Tensor:
+    return output
 
 
 class UNetConfig(Record):
@@ -76,6 +83,15 @@ class UNetConfig(Record):
     @property
     def label_rows(self) -> int:
         return self.class_count and self.class_count + self.null_label
+
+    @property
+    def coarse_stages(self) -> list[str]:
+        """Four stages around the middle, in their order, where the maps show an image's class best."""
+        if len(self.widths) == 1:
+            return ["middle", "up.0"]
+        last_down = (len(self.widths) - 1) * self.blocks - 1
+        second_up = self.blocks + 1 + self.blocks // 2
+        return [f"down.{last_down}", "middle", f"up.{self.blocks}", f"up.{second_up}"]
 
     def activations(self, height: int, width: int) -> int:
         """The size of one image's first feature map, to which memory is roughly proportional."""
@@ -174,18 +190,18 @@ class Encoder(nn.Module):
             memory_format=torch.channels_last
         )
 
-    def descend(self, x: Tensor, embedding: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def descend(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> tuple[Tensor, list[Tensor]]:
         """The middle's output, and the maps that skip across."""
         skips = [self.enter(x)]
         downsamplers = iter(self.downsample)
         for number, stage in enumerate(self.down):
             if number and number % self.config.blocks == 0:
                 skips.append(next(downsamplers)(skips[-1], embedding))
-            skips.append(stage(skips[-1], embedding))
+            skips.append(tap(f"down.{number}", stage(skips[-1], embedding)))
         h = skips[-1]
         for stage in self.middle:
             h = stage(h, embedding)
-        return h, skips
+        return tap("middle", h), skips
 
 
 @dataclass
@@ -230,15 +246,20 @@ class UNet(Encoder):
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 
     def forward(
-        self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, cache: DeepFeatures | None = None
+        self,
+        x: Tensor,
+        timesteps: Tensor,
+        labels: Tensor | None = None,
+        cache: DeepFeatures | None = None,
+        tap: Tap = _untouched,
     ) -> Tensor:
         embedding = self.embed(timesteps, labels)
         if cache and cache.reuse and cache.features is not None:
             first = self.enter(x)
             skips = [first, self.down[0](first, embedding)]
-            *_, last = self._ascend(cache.features, skips, embedding, len(self.up) - 2)
+            *_, last = self._ascend(cache.features, skips, embedding, len(self.up) - 2, tap)
         else:
-            deep, _, last = deque(self.features(x, embedding), maxlen=3)
+            deep, _, last = deque(self.features(x, embedding, tap), maxlen=3)
             if cache:
                 cache.features = deep
         out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
@@ -249,16 +270,18 @@ class UNet(Encoder):
         skip = of_pixels * x + of_mean * x.mean((2, 3), keepdim=True)
         return out + F.pad(skip, (0, 0, 0, 0, 0, out.shape[1] - x.shape[1]))
 
-    def features(self, x: Tensor, embedding: Tensor) -> Iterator[Tensor]:
+    def features(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""
-        h, skips = self.descend(x, embedding)
+        h, skips = self.descend(x, embedding, tap)
         yield h
-        yield from self._ascend(h, skips, embedding, 0)
+        yield from self._ascend(h, skips, embedding, 0, tap)
 
-    def _ascend(self, h: Tensor, skips: list[Tensor], embedding: Tensor, first: int) -> Iterator[Tensor]:
+    def _ascend(
+        self, h: Tensor, skips: list[Tensor], embedding: Tensor, first: int, tap: Tap
+    ) -> Iterator[Tensor]:
         for number in range(first, len(self.up)):
             level, within = divmod(number, self.config.blocks + 1)
             if level and not within:
                 h = self.upsample[level - 1](h, embedding)
-            h = self.up[number](torch.cat([h, skips.pop()], dim=1), embedding)
+            h = tap(f"up.{number}", self.up[number](torch.cat([h, skips.pop()], dim=1), embedding))
             yield h

@@ -31,6 +31,8 @@ def for_every_sampler(**settings: Any) -> Recommendations:
     return {name: dict(settings) for name in SAMPLERS}
 
 
+EXAMPLE_WEIGHT = 1.5
+EXAMPLE_DEFAULTS = Defaults("steering by examples", {"directions": EXAMPLE_WEIGHT})
 CLEAN_GUIDE_DEFAULTS = Defaults(
     "a guide that never saw noise",
     recommended={name: {"steps": 24, "scale": 60.0, "cap": 0.35} for name in ("dpmpp-sde", "dpmpp", "ddim")},

@@ -1,7 +1,7 @@
 """The tab Edit: a real image, turned into another class or painted over."""
 
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,11 +9,11 @@ from typing import Any
 import gradio as gr
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
-from torch import Tensor
 
 import driftguide
 from driftguide.studio.mask import mask_box, painted_mask, unpainted
 from driftguide.studio.runs import Report
+from driftguide.studio.uploads import read_upload
 from driftguide.studio.view import Panel, View, for_screen, step_status
 from driftguide.studio.workspace import Workspace, seed_box
 
@@ -23,9 +23,6 @@ _LEGEND = [to_hex(colormaps["inferno"](tenths / 10)) for tenths in range(11)]
 
 def edit_tab(workspace: Workspace) -> None:
     model = workspace.model
-    if model.needs_labels:
-        gr.Markdown("This model cannot edit, as it never learned to draw without a class.")
-        return
     with gr.Row():
         with gr.Column():
             # A plain file, so that driftguide's reader, with its limits, is the only one to decode it.
@@ -54,7 +51,7 @@ def edit_tab(workspace: Workspace) -> None:
 
     def show_upload(path: str | None) -> dict[str, Any]:
         with suppress(driftguide.InputError):  # The hint says what is wrong.
-            return unpainted(driftguide.to_pil(_read_upload(model, path)))
+            return unpainted(driftguide.to_pil(read_upload(model, path)))
         return unpainted(None)
 
     upload.change(show_upload, upload, mask, trigger_mode="always_last", show_progress="hidden")
@@ -63,31 +60,12 @@ def edit_tab(workspace: Workspace) -> None:
 def _hint(model: driftguide.Model, path: str | None) -> View:
     if path is None:
         return View(f"Upload an image of up to {MAX_UPLOAD_MEGABYTES} MB.")
-    _read_upload(model, path)
+    read_upload(model, path)
     return View(f"{_choices(model)}, then press Apply.")
 
 
 def _choices(model: driftguide.Model) -> str:
     return "Choose a class, paint a mask, or both" if model.classes else "Paint a mask"
-
-
-@lru_cache(maxsize=8)
-def _read_upload(model: driftguide.Model, path: str | None) -> Tensor:
-    """In the model's format. Gradio names an upload's folder by its content, so a path never changes."""
-    if path is None:
-        raise driftguide.InputError("Upload an image first.")
-    name = Path(path).name
-    try:
-        images = driftguide.read_images(path)
-        first = images.as_format(model.image)[0][0]
-    except driftguide.InputError as error:
-        # The reader's own advice is about data sets and flags.
-        if "limit" in str(error).replace(path, "").replace(name, ""):
-            raise driftguide.InputError(f"{name} has too many pixels. Upload a smaller copy.") from error
-        raise driftguide.InputError(f"{name} cannot be read as an image. Upload a PNG or a JPEG.") from error
-    if len(images) > 1:
-        raise driftguide.InputError(f"{name} holds {len(images):,} images. Upload one.")
-    return first
 
 
 def _edit(
@@ -100,7 +78,7 @@ def _edit(
     seed: int | None,
 ) -> View:
     model = workspace.model
-    original = _read_upload(model, path)
+    original = read_upload(model, path)
     mask = painted_mask(painted)
     if not (name or mask):
         raise driftguide.InputError(f"There is nothing to change yet. {_choices(model)}.")

@@ -1,12 +1,15 @@
 """The tab Generate: the same noise, unguided and guided, as it clears."""
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
 
 import driftguide
 from driftguide.studio.runs import Report
+from driftguide.studio.uploads import read_upload
 from driftguide.studio.view import Panel, View, for_screen, step_status
 from driftguide.studio.workspace import Workspace, seed_box
 
@@ -27,7 +30,13 @@ def generate_tab(workspace: Workspace) -> None:
             visible=bool(model.classes),
         )
         strength = gr.Slider(
-            0, 3, 1, step=0.05, label="Strength", info="1 is the model's default.", visible=bool(_off(model))
+            0,
+            3,
+            1,
+            step=0.05,
+            label="Strength",
+            info="1 is the model's default.",
+            visible=bool(_off(model)) or model.backbone.takes_shifts,
         )
     with gr.Row():
         quality = gr.Radio(
@@ -35,7 +44,14 @@ def generate_tab(workspace: Workspace) -> None:
         )
         count = gr.Slider(1, _MAX_IMAGES, 8, step=1, label="Images", scale=2)
         seed = seed_box()
-    inputs = [classes, strength, quality, count, seed]
+    examples = gr.File(
+        label="Examples (optional): drop a few images, to make more like them",
+        file_count="multiple",
+        height=130,
+        elem_id="examples",
+        visible=model.backbone.takes_shifts,
+    )
+    inputs = [classes, examples, strength, quality, count, seed]
     workspace.runner.add_controls(
         "Generate", partial(_generate, workspace), inputs, lambda: View("Press Generate.")
     )
@@ -45,6 +61,7 @@ def _generate(
     workspace: Workspace,
     report: Report,
     names: list[str],
+    uploads: list[str] | None,
     strength: float,
     quality: str,
     count: float,
@@ -62,14 +79,26 @@ def _generate(
         "quality": quality,
         "batch_size": int(count),
     }
-    compared = bool(names and _off(model))
-    options = shared | _guidance(model, quality, strength) if compared else shared
+    examples = {
+        f"example-{number}.png": driftguide.to_pil(read_upload(model, path), model.image.peak)
+        for number, path in enumerate(uploads or [])
+    }
+    compared = bool(examples or (names and _off(model)))
+    options = shared | _guidance(model, names, bool(examples), quality, strength) if compared else shared
 
     statuses: list[str] = []
-    unguided = model.watch(names, **shared | _off(model)) if compared else None
-    for samples in model.watch(names, progress=lambda *at: statuses.append(step_status(*at)), **options):
+    unguided = model.watch(names, **shared | (_off(model) if names else {})) if compared else None
+    # It reads the very files that the command names.
+    with TemporaryDirectory(dir=workspace.folder) as folder:
+        for file_name, picture in examples.items():
+            picture.save(Path(folder, file_name))
+        like = [Path(folder, file_name) for file_name in examples] or None
+        guided = model.watch(
+            names, like=like, progress=lambda *at: statuses.append(step_status(*at)), **options
+        )
+    for samples in guided:
         captions = samples.classes if len(names) > 1 else []
-        panels = [Panel("Guided" if names else "Unguided", for_screen(samples.images), captions)]
+        panels = [Panel("Guided" if names or examples else "Unguided", for_screen(samples.images), captions)]
         if unguided:
             panels.insert(0, Panel("Unguided", for_screen(next(unguided).images), [None] * len(captions)))
         report(View(statuses[-1], panels))
@@ -77,9 +106,13 @@ def _generate(
     downloads = {"grid.png": samples.grid()}
     for index, (name, picture) in enumerate(zip(samples.classes, samples.to_pil(), strict=True)):
         downloads[f"{name}-{index}.png" if name else f"{index}.png"] = picture
-    command = workspace.command(["sample", workspace.model_name], {"class": names} | options)
-    advice = " Choose a class to see the same noise guided." if model.classes and not names else ""
-    return View(f"Done.{advice}", panels, command, downloads)
+    command = workspace.command(
+        ["sample", workspace.model_name], {"class": names, "like": list(examples)} | options
+    )
+    advice = (
+        " Choose a class to see the same noise guided." if model.classes and not (names or examples) else ""
+    )
+    return View(f"Done.{advice}", panels, command, downloads | examples)
 
 
 def _off(model: driftguide.Model) -> dict[str, Any]:
@@ -88,10 +121,18 @@ def _off(model: driftguide.Model) -> dict[str, Any]:
     return off | {"cfg_scale": 0.0} if model.backbone.classes and not model.needs_labels else off
 
 
-def _guidance(model: driftguide.Model, quality: str, strength: float) -> dict[str, Any]:
+def _guidance(
+    model: driftguide.Model, names: list[str], has_examples: bool, quality: str, strength: float
+) -> dict[str, Any]:
+    """Where the cap binds, the scale alone changes nothing, so the strength multiplies every push."""
     if strength == 1:
         return {}
-    # Where the cap binds, the scale alone changes nothing. Together they multiply the whole push.
-    multiplied = ("scale", "cap") if model.has_classifier else ("cfg_scale",)
     usual = model.resolve_settings({"quality": quality})
-    return {name: round(strength * getattr(usual, name), 4) for name in multiplied}
+    pushes = {}
+    if names and model.guiding:
+        pushes = {"scale": usual.scale, "cap": usual.cap}
+        pushes |= {"directions": usual.directions} if model.guiding.profiles else {}
+    elif names and not model.needs_labels:
+        pushes = {"cfg_scale": usual.cfg_scale}
+    pushes |= {"directions": driftguide.EXAMPLE_WEIGHT} if has_examples else {}
+    return {name: round(strength * value, 4) for name, value in pushes.items()}

@@ -25,6 +25,8 @@ _LABELS = {
     "scale": "Strength",
     "cap": "Strength",
     "cfg_scale": "Strength",
+    "directions": "Strength",
+    "like": "Examples",
     "strength": "Strength",
     "quality": "Quality",
     "n": "Images",

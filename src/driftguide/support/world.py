@@ -1,6 +1,7 @@
 """The processes that share one job. Without `torchrun` there is one, and every call here is trivial."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,12 @@ T = TypeVar("T")
 
 def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def _leave() -> None:
+    # A group that garbage still refers to keeps its threads, which can abort Python as it exits.
+    gc.collect()
+    dist.destroy_process_group()
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class World:
             # Windows has no NCCL. Gloo takes CUDA tensors too.
             has_nccl = device.type == "cuda" and dist.is_nccl_available()
             dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
-            atexit.register(dist.destroy_process_group)
+            atexit.register(_leave)
         return cls(dist.get_rank(), dist.get_world_size())
 
     @property
