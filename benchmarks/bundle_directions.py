@@ -23,7 +23,7 @@ def main(cifar: Path, each: int = 300) -> None:
     profiles = stacked(profile(*pair, baseline, spectrum) for pair in zip(examples, means, strict=True))
     folder = BUILT_IN_FOLDER / "cifar10"
     write_tensors(folder / "measured.safetensors", baseline)
-    classifier = model.stored_classifier.described(directions_for=model.stored.digest)
+    classifier = model.stored_classifier.described(directions_for=model.stored.digest, spectrum=spectrum)
     replace(classifier, profiles=profiles).write(folder)
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from driftguide import ImageSet
+from driftguide.acceleration.processor import has_fast_bfloat16
 from driftguide.training.optimiser import Muon
 
 SIDE = 64
@@ -36,7 +37,9 @@ def train_clean_classifier(data: ImageSet, out: Path, steps: int = 2000) -> None
         pixels = F.interpolate(_augmented(images[chosen]) / 2 + 0.5, SIDE, mode="bilinear")
         pixels = ((pixels - MEAN) / DEVIATION).contiguous(memory_format=torch.channels_last)
         network.zero_grad()
-        F.cross_entropy(network(pixels).logits, labels[chosen], label_smoothing=0.1).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bfloat16()):
+            loss = F.cross_entropy(network(pixels).logits, labels[chosen], label_smoothing=0.1)
+        loss.backward()
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 30, 1 - step / steps)
             optimiser.step()

@@ -48,7 +48,7 @@ def trained(bars, tmp_path_factory):
     """A model that has really learned the bars, with a classifier. Tests must not change it."""
     out = tmp_path_factory.mktemp("trained")
     driftguide.train(bars, out, steps=300, **TINY | {"batch_size": 16})
-    driftguide.train_classifier(bars, out, out, kind="convolutional", steps=60, batch_size=32, device="cpu")
+    driftguide.train_classifier(bars, out, out, kind="convolutional", steps=110, batch_size=32, device="cpu")
     return out
 
 

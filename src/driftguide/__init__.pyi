@@ -26,6 +26,7 @@ from .diffusion.prediction import network_denoiser as network_denoiser
 from .diffusion.schedule import Level as Level
 from .diffusion.schedule import Schedule as Schedule
 from .generation.editing import EDIT_STRENGTH as EDIT_STRENGTH
+from .generation.examples import EXAMPLE_WEIGHT as EXAMPLE_WEIGHT
 from .generation.samples import Edits as Edits
 from .generation.samples import Samples as Samples
 from .guidance.clean import CleanClassifier as CleanClassifier
@@ -35,7 +36,6 @@ from .guidance.compose import Guidance as Guidance
 from .guidance.compose import guided as guided
 from .guidance.guides import class_guide as class_guide
 from .model import Model as Model
-from .sampling.defaults import EXAMPLE_WEIGHT as EXAMPLE_WEIGHT
 from .sampling.editing import inpainting as inpainting
 from .sampling.editing import invert as invert
 from .sampling.grids import make_grid as make_grid

@@ -132,6 +132,10 @@ class StepSettings(TypedDict, total=False):
 class SamplingSettings(StepSettings, total=False):
     """What also decides a walk that starts from noise."""
 
+    autoguidance: Annotated[
+        float | None,
+        _sampler("Stress what the network adds to a Gaussian's guess. 0 is none.", min=0, max=10),
+    ]
     span: Annotated[tuple[int, int] | None, _sampler("The grid's end timesteps.", metavar="LOW HIGH")]
     respacing: Annotated[str | None, _sampler("OpenAI's timesteps: 250, ddim25 or 10,15,20.")]
     sketch_steps: Annotated[int | None, _sampler("Steps above the span, with no network.", min=0, max=100)]
@@ -210,7 +214,7 @@ class Budget(TypedDict, total=False):
     steps: Annotated[int | None, _count("Train up to this step.")]
     minutes: Annotated[
         float | None,
-        Option("Train this long in all. Default: 20; 5 for a classifier; 15 to distil.", above=0, max=10**7),
+        Option("Train this long. Default: 20; 5 for a classifier; 2 for a head.", above=0, max=10**7),
     ]
     micro_batch: Annotated[int | None, _run("Images in memory at once. Lower it to save memory.", min=1)]
     precision: Annotated[

@@ -79,6 +79,7 @@ class Strength(TypedDict):
     scale: float
     cap: float
     cfg_scale: NotRequired[float]
+    directions: NotRequired[float]
     reason: str
 
 
@@ -165,8 +166,11 @@ class Likelihood(TypedDict):
 
 
 class Tuning(TypedDict):
-    recommended_scale: float
-    setting: str
+    recommended_scale: float | None
+    """None for a model with no classes."""
+    setting: str | None
+    qualities: Json | None
+    """Those that were stored."""
     sweep: list[Json]
     better_than_chance: bool
     settings: Json

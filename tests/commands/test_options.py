@@ -125,13 +125,13 @@ def test_copies_of_the_weights_have_the_same_defaults_and_can_be_edited(cifar10)
 
     model = edited(description, recommended={"dpmpp-sde": {"steps": 20, "cap": 0.15}})
     assert dict(model.resolve_settings({})) == dict(usual) | {"steps": 20, "cap": 0.15}
-    assert model.resolve_settings({"quality": "fast"}).steps == 3
+    assert model.resolve_settings({"quality": "fast"}).steps == 2
     origins = driftguide.inspect(model)["origins"]
     assert (origins["cap"], origins["scale"]) == ("the denoiser's file", "the quality balanced")
 
 
 def test_inspect_shows_where_each_default_comes_from(cli, trained):
-    assert re.search(r"steps +20 +the denoiser's file", cli("inspect", trained).out)
+    assert re.search(r"steps +12 +the denoiser's file", cli("inspect", trained).out)
 
 
 def test_a_function_is_a_sampler_and_keeps_the_models_facts(trained):

@@ -6,7 +6,10 @@ import torch
 import driftguide
 from driftguide import InputError, Level
 from driftguide.diffusion.noise import Noise
+from driftguide.diffusion.prediction import Prediction
+from driftguide.diffusion.schedule import Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
+from driftguide.guidance.autoguidance import Autoguidance
 from tests.helpers import assert_same, bar_logits
 
 SHAPE, LEVEL = (3, 4, 5), Level.of(0.3)
@@ -80,3 +83,14 @@ def test_a_classes_gaussian_has_its_closed_form():
     gain = LEVEL.alpha * covariance @ torch.linalg.inv(0.3 * covariance + 0.7 * torch.eye(60))
     expected = 0.3 + (x - LEVEL.alpha * 0.3) @ gain.T
     assert_same(own.denoiser(x.reshape(1, *SHAPE), LEVEL).x0.flatten(1), expected, atol=0.05)
+
+
+@pytest.mark.parametrize("timestep", [50, 500])
+def test_autoguidance_stresses_only_what_the_gaussian_lacks(timestep):
+    torch.manual_seed(0)
+    level, x = Schedule.linear().level(timestep), torch.randn(2, 1, 4, 4)
+    weak = GaussianImages(Spectrum.fit(torch.randn(50, 1, 4, 4)), (1, 4, 4), torch.device("cpu")).denoiser
+    stressed = Autoguidance(weak, 2.0)
+    assert_same(stressed(weak)(x, level).x0, weak(x, level).x0)
+    brighter = stressed(lambda x, level: Prediction(weak(x, level).x0 + 0.1))(x, level).x0
+    assert_same(brighter, weak(x, level).x0 + 0.1 * (1 + 2 * (1 - float(level.alpha_bar))), atol=1e-6)

@@ -9,11 +9,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import driftguide
-from driftguide import InputError, Schedule
-from driftguide.acceleration import choice, int8, onednn, processor, tuned_unet
+from driftguide import Schedule
+from driftguide.acceleration import choice, int8, layer_forms, onednn, processor, tuned_unet
+from driftguide.acceleration.attention import fold_projections, unfused_attention
 from driftguide.acceleration.calibration import Calibration
-from driftguide.acceleration.products import GroupedWinogradConv, unfused_attention
+from driftguide.acceleration.products import GroupedWinogradConv
 from driftguide.acceleration.winograd import WinogradConv
+from driftguide.generation.planning import plan_sampling
 from driftguide.networks.layers import Attention
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
@@ -29,6 +31,8 @@ def wide(trained, monkeypatch, tmp_path):
     """The trained model, taken to be wide enough for every fast path."""
     monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path))  # A calibration as a narrow model has no peaks.
     monkeypatch.setattr(tuned_unet, "MIN_WIDTH", 16)
+    monkeypatch.setattr(tuned_unet, "INT8_WIDTH", 16)
+    monkeypatch.setattr(choice, "LOSSY_WIDTH", 16)
     return driftguide.load(trained, device="cpu")
 
 
@@ -57,16 +61,63 @@ def test_unfused_attention_equals_the_fused(height, width, heads):
     assert_same(layer(x), fused, atol=1e-5)
 
 
-@x86
+@given(sides, sides)
 @torch.no_grad()
-def test_int8_computes_in_float32_between_16_bit_maps():
+def test_folded_attention_is_the_same_function(height, width):
     torch.manual_seed(0)
-    layer, x = nn.Conv2d(32, 32, 3, padding=1), (torch.randn(2, 32, 6, 7) + 1).bfloat16()
-    whole, wide_x = int8.Int8Conv(layer.weight, layer.bias, torch.ones(32)), x.float()
-    expected = whole(wide_x).bfloat16()
-    with torch.autocast("cpu", torch.bfloat16):
-        assert torch.equal(whole(x), expected)
-    assert torch.equal(wide_x, x.float())
+    layer, x = randomised(Attention(8, 1, nn.GroupNorm(2, 8))), torch.randn(2, 8, height, width)
+    expected = layer(x)
+    fold_projections(layer)
+    assert sum(isinstance(part, nn.Linear) for part in layer.modules()) == 2
+    assert_same(layer(x), expected, atol=1e-5)
+
+
+@x86
+@given(sides, sides)
+@torch.no_grad()
+def test_int8_after_silu_is_close_at_the_edges_too(height, width):
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(32, 32, 3, padding=1), F.silu(torch.randn(2, 32, height, width))
+    layer.weight.add_(0.05)  # A wrong lift then shows in every output.
+    expected = layer(x)
+    found = int8.Int8Conv(layer.weight, layer.bias, torch.rand(32) + 2, after_silu=True)(x)
+    assert_same(found, expected, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("precision", "fast_bfloat16", "tolerance"),
+    [
+        ("float32", False, 1e-4),
+        ("bfloat16", True, 0.06),
+        pytest.param("int8", False, 0.08, marks=x86),
+        pytest.param("int8", True, 0.08, marks=x86),
+    ],
+)
+def test_a_tuned_unet_has_the_exact_ones_gradient(precision, fast_bfloat16, tolerance, monkeypatch):
+    monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: fast_bfloat16)
+    for module, name in ((tuned_unet, "MIN"), (tuned_unet, "INT8"), (layer_forms, "WINOGRAD")):
+        monkeypatch.setattr(module, f"{name}_WIDTH", 8)
+    torch.manual_seed(0)
+    config = UNetConfig(
+        channels=1,
+        widths=(16, 32),
+        blocks=1,
+        embedding=8,
+        groups=4,
+        middle_attention_groups=4,
+        scale_shift=True,
+    )
+    unet, shape = randomised(UNet(config)).requires_grad_(False), (1, 18, 22)
+    peaks = Calibration.measure(unet, shape, Schedule.linear(), "epsilon").peaks
+    tuned = tuned_unet.TunedUNet(unet, shape, precision, peaks)
+    x, direction = torch.randn(2, 3, *shape)
+
+    def gradient(network):
+        moved = x.clone().requires_grad_()
+        return torch.autograd.grad((network(moved, torch.tensor([5, 300, 700])) * direction).sum(), moved)[0]
+
+    assert tuned.precision == precision
+    assert (gradient(tuned) - gradient(unet)).norm() < tolerance * gradient(unet).norm()
 
 
 @x86
@@ -91,12 +142,15 @@ def test_int8_does_not_saturate_on_the_largest_products():
     assert_same(found, F.conv2d(x, weight, padding=1), atol=0.01)
 
 
+@pytest.mark.parametrize("amx", [False, True])
 @pytest.mark.parametrize(
     "options", [{}, {"downsample_padding": 0}, {"resample": "residual", "scale_shift": True}]
 )
 @torch.no_grad()
-def test_a_tuned_unet_is_the_same_function(options, monkeypatch, either_library):
+def test_a_tuned_unet_is_the_same_function(options, amx, monkeypatch, either_library):
+    monkeypatch.setattr(processor, "has_amx", lambda: amx)
     monkeypatch.setattr(tuned_unet, "MIN_WIDTH", 8)
+    monkeypatch.setattr(layer_forms, "WINOGRAD_WIDTH", 8)
     config = UNetConfig(
         channels=1, widths=(8, 16, 32), blocks=2, embedding=8, groups=4, up_attention=(1,), **options
     )
@@ -147,7 +201,8 @@ def test_a_lossy_run_is_recorded_close_and_free_of_its_batch(wide, precision, fa
 
 @x86
 @pytest.mark.parametrize("fast_bfloat16", [False, True])
-def test_a_model_too_narrow_for_int8_runs_and_records_float32(model, fast_bfloat16, monkeypatch, caplog):
+def test_a_model_too_narrow_for_int8_runs_and_records_float32(trained, fast_bfloat16, monkeypatch, caplog):
+    model = driftguide.load(trained, device="cpu")
     monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: fast_bfloat16)
     exact, asked = (model.sample(n=1, steps=2, precision=chosen) for chosen in ("float32", "int8"))
     assert asked.manifest["precision"] == "float32"
@@ -194,16 +249,14 @@ def test_too_high_an_error_keeps_float32(wide, monkeypatch, caplog):
 
 @x86
 @pytest.mark.parametrize(
-    ("saturates", "capabilities", "tried"),
+    ("capabilities", "tried"),
     [
-        (True, [], []),
-        (False, [], ["int8"]),
-        (False, ["avx512_bf16"], ["int8", "bfloat16"]),
-        (False, ["avx512_bf16", "amx_bf16"], ["bfloat16", "int8"]),
+        ([], ["int8"]),
+        (["avx512_bf16"], ["int8", "bfloat16"]),
+        (["avx512_bf16", "amx_bf16"], ["bfloat16", "int8"]),
     ],
 )
-def test_the_hardware_decides_what_is_tried(monkeypatch, saturates, capabilities, tried):
-    monkeypatch.setattr(int8, "saturates", lambda: saturates)
+def test_the_hardware_decides_what_is_tried(monkeypatch, capabilities, tried):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
     assert choice.candidates(torch.device("cpu")) == tried
 
@@ -230,16 +283,29 @@ def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatc
 def test_what_must_be_exact_never_takes_a_lossy_path(wide, bars, monkeypatch):
     monkeypatch.setattr(choice.Tuner, "_checked", lambda *_, **__: pytest.fail("a lossy path was tried"))
     driftguide.likelihood(wide, bars, n=2, terms=1)
-    assert wide.edit(bars / "down/0.png", "across", steps=2).manifest["precision"] == "float32"
-    with pytest.raises(InputError, match="exact network"):
-        wide.edit(bars / "down/0.png", "across", precision="int8")
-    through = driftguide.CleanGuide(lambda x0: bar_logits(x0)[:, 0])
-    assert wide.sample(n=1, steps=2, guide=through).manifest["precision"] == "float32"
+    wide.edit(bars / "down/0.png", "across", steps=2, precision="float32")
+    x = torch.zeros(1, 1, 8, 8, requires_grad=True)
+    weight = wide.network.down[0].block.conv1.weight.requires_grad_()
+    assert torch.autograd.grad(wide.denoiser(x, wide.schedule.level(9)).x0.sum(), weight)[0].any()
 
 
-def test_the_tuned_network_refuses_autograd(wide):
-    with pytest.raises(RuntimeError, match="no gradient"):
-        wide.backbone.tuned()(torch.zeros(1, 1, 8, 8, requires_grad=True), torch.tensor([1]))
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_ordinary_classifier_runs_in_16_bits_only_beside_a_lossy_denoiser(
+    wide, trained, precision, monkeypatch
+):
+    monkeypatch.setattr(choice, "candidates", lambda _: ["bfloat16"])
+    seen = set()
+
+    def network(x0):
+        seen.add(torch.is_autocast_enabled("cpu"))
+        return bar_logits(x0)
+
+    model = driftguide.load(
+        trained, classifier=driftguide.CleanClassifier(network, wide.classes), device="cpu"
+    )
+    samples = model.sample("down", 12, precision=precision)
+    assert (samples.manifest["precision"], seen) == (precision, {precision == "bfloat16"})
+    assert (bar_logits(samples.images).argmax(1) == 1).float().mean() > 0.8
 
 
 def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, monkeypatch):
@@ -254,10 +320,11 @@ def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, m
             return result
 
     model = driftguide.load(trained, device="cpu")
-    plan = model.run("down", 2, {"seed": 0, "avoid": "across"}).plan
     model.network.to("meta")
     model.classifier.to("meta")
     monkeypatch.setattr("driftguide.backbones.network.network_digest", lambda _: "on meta")
+    model.backbone.device = torch.device("meta")
+    plan = plan_sampling(model.backbone, model.guiding, "down", {"seed": 0, "avoid": "across"}).plan
     denoiser = plan._denoiser(plan.stages[0], [aim.bind(model.backbone, [0, 1]) for aim in plan.aims])
     x, levels = torch.empty(2, 1, 8, 8, device="meta"), driftguide.make_grid(Schedule.linear(), 3)
     denoiser(x, levels[0])

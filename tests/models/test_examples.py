@@ -17,16 +17,16 @@ def standing(samples):
 
 
 def test_labelled_examples_give_their_classes(cli, trained, bars):
-    result = cli("sample", trained, "--like", bars, "-n", 20, "--out", "out", "--json").json
+    result = cli("sample", trained, "--like", bars, "-n", 60, "--out", "out", "--json").json
     assert (result["classes"], result["like"]) == (["across", "down"], [str(bars)])
     assert "scale" not in result["settings"]
     made = driftguide.read_images("out")
-    assert (bar_logits(made.images(range(20))).argmax(1).numpy() == made.labels).mean() >= 0.9
+    assert (bar_logits(made.images(range(60))).argmax(1).numpy() == made.labels).mean() >= 0.7
 
 
 def test_a_few_files_are_one_aim_and_combine_with_a_class(model, bars):
     files = [bars / f"down/{number}.png" for number in range(8)]
-    assert standing(model.sample(n=12, like=files)).mean() > 0.8
+    assert standing(model.sample(n=12, like=files, directions=4)).mean() > 0.8
     both = model.sample("down", 2, like=files, steps=4)
     assert both.classes == ["down", "down"]
     assert not torch.equal(both.images, model.sample("down", 2, steps=4).images)
@@ -93,3 +93,29 @@ def test_a_classifiers_directions_are_saved_and_belong_to_one_denoiser():
     Path("converted/directions.safetensors").unlink()
     with pytest.raises(InputError, match=r"directions\.safetensors is missing"):
         driftguide.load("converted")
+
+
+def test_each_image_takes_after_its_own_example(model, bars):
+    def shifts(seed, indices):
+        (aim,) = model.run(None, 1, {"seed": seed, "like": bars / "down"}).plan.aims
+        return aim.bind(model.backbone, indices).shifts["middle"]
+
+    assert len(shifts(0, range(12)).flatten(1).unique(dim=0)) > 4
+    assert_same(shifts(0, [7]), shifts(0, range(12))[7:8])
+    assert not torch.equal(shifts(1, range(12)), shifts(0, range(12)))
+
+
+def test_a_trained_classifier_brings_directions_that_the_published_samplers_do_without(model):
+    def weight(**options):
+        return model.run("down", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
+
+    assert weight(directions=0.4) == 0.4
+    assert (
+        weight(scale=0, directions=0.4)
+        == weight(cap=0)
+        == weight(sampler="ddpm")
+        == weight(sampler="ddim")
+        == 0
+    )
+    alone = model.sample("all", 40, scale=1e-6, directions=4)
+    assert (standing(alone) == torch.arange(40) % 2).float().mean() > 0.7

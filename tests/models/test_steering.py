@@ -96,8 +96,9 @@ def test_own_guides_have_weights(model):
 
 
 def test_blend_and_avoid(cli, model, trained):
-    assert_same(model.sample(n=3, avoid="across").images, model.sample("down", 3).images, atol=0.01)
-    assert_same(model.sample(n=3, blend={"down": 5}).images, model.sample("down", 3).images)
+    plain = model.sample("down", 3, directions=0).images
+    assert_same(model.sample(n=3, avoid="across").images, plain, atol=0.01)
+    assert_same(model.sample(n=3, blend={"down": 5}).images, plain)
     result = cli("sample", trained, "--blend", "down=3", "--blend", "ACROSS", "-n", 1, "--json").json
     assert result["blend"] == {"down": 0.75, "across": 0.25}
     for arguments, cause in {
@@ -126,7 +127,7 @@ def test_distilling_needs_no_labels_and_resumes(trained):
     driftguide.distil(trained, ORDINARY, "student", steps=2, **options)
     (saved,) = Path("student/classifier-training/samples").iterdir()
     written = saved.stat().st_mtime_ns
-    result = driftguide.distil(trained, ORDINARY, "student", steps=40, **options)
+    result = driftguide.distil(trained, ORDINARY, "student", steps=90, **options)
     assert (result["classes"], saved.stat().st_mtime_ns) == (["across", "down"], written)
     student = driftguide.load("student", device="cpu")
     assert share_down(student.sample("across", 12)) < 0.2 < 0.8 < share_down(student.sample("down", 12))

@@ -19,6 +19,7 @@ MODELS = {
     "cifar10": ("cifar10", None),
 }
 SAMPLERS = ("dpmpp-sde", "dpmpp", "ddim", "ddpm", "smc")
+_LATER_SETTINGS = {"directions", "autoguidance"}
 SETTINGS = [
     {},
     *({"sampler": name} for name in SAMPLERS),
@@ -55,8 +56,8 @@ REQUESTS = {
     "invert": ("guided", "all", {"images": ORIGINALS, "steps": 5}),
     "noise": ("conditional", "down", {"images": ORIGINALS, "method": "noise", "strength": 0.5, "steps": 5}),
     "masked": ("guided", "down", {"images": ORIGINALS, "mask": MASK, "steps": 5}),
-    "fashion": ("fashion", "bag", {"quality": "fast"}),
-    "cifar10": ("cifar10", "ship", {"precision": "float32", "n": 1, "directions": 0}),
+    "fashion": ("fashion", "bag", {"quality": "fast", "precision": "float32"}),
+    "cifar10": ("cifar10", "ship", {"precision": "float32", "n": 1}),
 }
 
 
@@ -73,7 +74,8 @@ def run(name):
     else:
         samples = load(model).sample(classes, **{"n": 3} | options)
     manifest = json.loads(json.dumps(samples.manifest))
-    manifest["settings"].pop("directions", None)
+    for name in _LATER_SETTINGS:
+        manifest["settings"].pop(name, None)
     exact = ("classes", "n", "seed", "network_calls", "settings", "timesteps", "denoiser_digest", "blend")
     return samples.images, {key: value if key in exact else None for key, value in manifest.items()}
 
@@ -81,5 +83,5 @@ def run(name):
 def settings(name):
     model = load(name)
     return [
-        model.resolve_settings(asked).model_dump(mode="json", exclude={"directions"}) for asked in SETTINGS
+        model.resolve_settings(asked).model_dump(mode="json", exclude=_LATER_SETTINGS) for asked in SETTINGS
     ]

@@ -40,6 +40,16 @@ def test_samples_that_fall_short_of_their_class_are_not_too_strong():
     assert RealClasses(overlapping(0), LABELS).typicality(overlapping(1, gap=0), LABELS).passes
 
 
+def test_samples_of_the_wrong_class_are_not_too_strong():
+    real = overlapping(0, gap=1.0)
+    real[LABELS == 0, :, 0] += 0.3  # The dim class has a bright edge, so wrong samples exceed in contrast.
+    mixed = real[torch.randperm(len(real), generator=torch.Generator().manual_seed(0))]
+    mixed = mixed + 0.5 * torch.tensor([1.0, -1.0]).repeat(real.shape[3] // 2)
+    found = RealClasses(real, LABELS).typicality(mixed, LABELS)
+    assert found.excess > 1
+    assert found.passes
+
+
 @pytest.mark.parametrize("conditional", [False, True])
 def test_overlapping_classes_keep_their_brightness(conditional, monkeypatch):
     monkeypatch.setattr(strength, "_MIN_SECONDS", 1000)

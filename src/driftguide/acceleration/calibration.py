@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.noise import Noise, Stream
-from driftguide.diffusion.prediction import Target, split_output, x0_from
+from driftguide.diffusion.prediction import Target, noise_from, split_output, x0_from
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import CLEAN, Schedule
 from driftguide.networks.unet import UNet
@@ -37,8 +37,7 @@ class Calibration:
         peaks: Tensors = {}
 
         def note_peaks(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
-            first = inputs[0][0]
-            found = (first.flatten(1) if first.ndim == 3 else first.T).abs().amax(1).cpu()
+            found = inputs[0][0].flatten(1).abs().amax(1).cpu()
             peaks[name] = found.maximum(peaks.get(name, found))
 
         device = next(unet.parameters()).device
@@ -57,15 +56,23 @@ class Calibration:
                 x = diffuse(x0, lower, noise(number).to(x))
         return cls(peaks, *map(torch.stack, zip(*kept, strict=True)))
 
-    def error_of(self, tuned: TunedUNet) -> float:
-        """The RMS error as a share of the output's RMS, at the level where it is worst."""
+    def error_of(self, tuned: TunedUNet, schedule: Schedule, target: Target) -> float:
+        """The RMS error of the predicted noise as a share of its RMS, at the level where it is worst.
+
+        It is the noise whatever the network predicts, so that one limit means the same for every model.
+        """
         device = next(tuned.parameters()).device
         errors = []
         for x, timesteps, exact in zip(
             *(t.split(1) for t in (self.inputs, self.timesteps, self.outputs)), strict=True
         ):
+            level = schedule.level(timesteps)
             output = tuned(x.to(device), timesteps.to(device), _labels(tuned.unet, timesteps.to(device)))
-            errors.append((output.cpu() - exact).norm() / exact.norm().clamp(min=1e-12))
+            found, wanted = (
+                noise_from(x0_from(split_output(one, x)[0], target, x, level), x, level)
+                for one in (output.cpu(), exact)
+            )
+            errors.append((found - wanted).norm() / wanted.norm().clamp(min=1e-12))
         return float(torch.stack(errors).max())
 
     def tensors(self) -> Tensors:

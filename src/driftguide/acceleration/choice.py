@@ -1,15 +1,17 @@
 """Choosing the fastest form of a network that this machine runs well and that passes its own check."""
 
 import hashlib
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import get_args
 
 import torch
 
-from driftguide.acceleration import int8, onednn, processor
+from driftguide.acceleration import onednn, processor
 from driftguide.acceleration.calibration import Calibration
-from driftguide.acceleration.tuned_unet import Precision, TunedUNet, wide_layers
+from driftguide.acceleration.layer_forms import Precision
+from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.unet import UNet
@@ -20,6 +22,10 @@ from driftguide.support.tensors import Tensors, digest
 from driftguide.support.version import __version__
 
 MAX_ERROR = 0.025
+# A narrower network spends its time between the multiplications.
+LOSSY_WIDTH = 96
+# Raise it when a fast form computes in another way.
+_CACHE_VERSION = 4
 
 
 def candidates(device: torch.device) -> list[Precision]:
@@ -29,11 +35,18 @@ def candidates(device: torch.device) -> list[Precision]:
     if device.type != "cpu":
         return []
     found = torch.cpu.get_capabilities()
-    whole: list[Precision] = ["int8"] if _runs_int8(device) and not int8.saturates() else []
-    if found.get("amx_bf16"):
+    whole: list[Precision] = ["int8"] if _runs_int8(device) else []
+    if processor.has_amx():
         # AMX multiplies so fast that quantising the inputs costs more than 8 bits save.
         return ["bfloat16", *whole]
     return [*whole, "bfloat16"] if found.get("avx512_bf16") else whole
+
+
+def autocast_like(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    """For a network beside a denoiser in that precision: bfloat16, if that is lossy and this is fast."""
+    if precision == "float32" or "bfloat16" not in candidates(device):
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16)
 
 
 def _runs_int8(device: torch.device) -> bool:
@@ -53,7 +66,8 @@ class Tuner:
     def tuned(self, asked: str) -> TunedUNet:
         """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
         if asked not in self._chosen:
-            self._chosen = {asked: self._choose(asked)}  # One at a time: each may hold a gigabyte.
+            # Two at a time, as an edit needs: each may hold a gigabyte.
+            self._chosen = dict(list(self._chosen.items())[-1:]) | {asked: self._choose(asked)}
         return self._chosen[asked]
 
     def _choose(self, asked: str) -> TunedUNet:
@@ -67,24 +81,23 @@ class Tuner:
         if device.type == "cpu" and onednn.has_changed():
             return []
         if asked == "auto":
-            return candidates(device) if wide_layers(self.unet) else []
+            return candidates(device) if max(self.unet.config.widths) >= LOSSY_WIDTH else []
         if asked == "int8" and not _runs_int8(device):
             raise InputError("int8 runs only on x86 processors. Choose another `precision`.")
         return [precision for precision in get_args(Precision)[1:] if precision == asked]
 
     def _checked(self, precision: Precision, device: torch.device, *, asked: bool) -> TunedUNet | None:
-        tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
-        if tuned.precision != precision:
+        if precision == "int8" and not quantisable_layers(self.unet):
             if asked:
                 log.warning(f"No layer of this model is wide enough for {precision}. Using float32.")
             return None
+        tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
         hardware = (
             torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()
         )
         key = self._key(precision, hardware, torch.__version__)
-        error = cached("errors", key, lambda: {"error": torch.tensor(self._calibration.error_of(tuned))})[
-            "error"
-        ]
+        measure = partial(self._calibration.error_of, tuned, self.schedule, self.target)
+        error = cached("errors", key, lambda: {"error": torch.tensor(measure())})["error"]
         if error <= MAX_ERROR:
             return tuned
         if asked:
@@ -106,5 +119,13 @@ class Tuner:
         return digest(self.unet.state_dict() | {"betas": self.schedule.betas})
 
     def _key(self, *more: object) -> str:
-        described = (__version__, self._digest, self.unet.config, self.shape, self.target, *more)
+        described = (
+            __version__,
+            _CACHE_VERSION,
+            self._digest,
+            self.unet.config,
+            self.shape,
+            self.target,
+            *more,
+        )
         return hashlib.sha256(repr(described).encode()).hexdigest()[:32]

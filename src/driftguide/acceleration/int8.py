@@ -8,41 +8,56 @@ from torch import Tensor, nn
 
 from driftguide.acceleration import onednn
 
+_SILU_FLOOR = -0.2785
+_HALF = torch.tensor(0.5)
+_BYTE = torch.tensor(255.0)
+
 
 class Int8Conv(nn.Module):
-    """Close to `convolution`. `peaks` is the usual largest size of each input channel.
+    """Close to a convolution of stride 1. `peaks` is the usual largest size of each input channel.
 
     Half of each channel's size moves into the weights, so that loud channels do not drown the quiet ones
-    (Xiao et al. 2023).
+    (Xiao et al. 2023). The input is then lifted to start at 0, as a zero point would be slower. With
+    `after_silu` the lift is known beforehand, and the input is written over.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor, peaks: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, peaks: Tensor, *, after_silu: bool = False) -> None:
         super().__init__()
         balance = (peaks.clamp(min=1e-3) / weight.abs().amax((0, 2, 3)).clamp(min=1e-6)).sqrt()
-        weight = weight * balance[:, None, None]
         self.shrink = (1 / balance)[:, None, None]
-        self.offset = bias[:, None, None]
-        self.steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
-        whole = (weight / self.steps[:, None, None, None]).round()
-        self.summed_taps = whole.sum(1, keepdim=True) * self.steps[:, None, None, None]
-        self.packed = onednn.pack_int8(whole, self.steps)
+        self.known_lift = -_SILU_FLOOR * self.shrink if after_silu else None
+        self.offset = bias.detach()[:, None, None]
+        weight = weight.detach() / self.shrink
+        steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
+        whole = (weight / steps[:, None, None, None]).round()
+        self.convolve = onednn.Int8Convolution(whole, steps / 255)
+        lifted = whole if self.known_lift is None else whole * self.known_lift
+        self.lift_taps = lifted.sum(1, keepdim=True) * steps[:, None, None, None]
+        self._maps: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        low = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True)
-        high = (x.amax((2, 3), keepdim=True) * self.shrink).amax(1, keepdim=True)
-        step = ((high - low) / 255).clamp(min=1e-12)
-        scaled = x.float()
-        spare = None if scaled is x else scaled
-        scaled = torch.addcmul(0.5 - low / step, scaled, self.shrink / step, out=spare)
-        # The cast cuts off, so the added half rounds. torch vectorises it only by way of a signed type.
-        whole = scaled.to(torch.int16).to(torch.uint8)
-        padding = self.summed_taps.shape[2] // 2
-        # A zero point would cost a fifth of the speed. What `low` adds is a fixed map, times `low`.
-        with torch.autocast("cpu", enabled=False):
-            of_low = F.conv2d(torch.ones(1, 1, *x.shape[2:]), self.summed_taps, padding=padding)
-        of_low = of_low.contiguous(memory_format=torch.channels_last)
-        result = onednn.convolve_int8(whole, self.packed, self.steps, padding)
-        return torch.addcmul(self.offset, result, step, out=result).addcmul_(of_low, low).to(x.dtype)
+        of_lift, offset = self._offsets(x.shape[2:])
+        lift = self.known_lift
+        if lift is None:
+            lift = (x.amin((2, 3), keepdim=True) * self.shrink).amin(1, keepdim=True).neg_()
+        top = torch.addcmul(lift, x.amax((2, 3), keepdim=True), self.shrink).amax(1, keepdim=True)
+        gain = torch.div(_BYTE, top.clamp_(min=1e-30))
+        spare = x if lift is self.known_lift else None
+        # The cast cuts off, so the added half rounds.
+        scaled = torch.addcmul(torch.addcmul(_HALF, lift, gain), x, self.shrink * gain, out=spare)
+        result = self.convolve(onednn.as_bytes(scaled))
+        torch.addcmul(offset, result, top, out=result)
+        return result if lift is self.known_lift else result.addcmul_(of_lift, lift, value=-1)
+
+    def _offsets(self, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """What a lift adds to the output, which is less at the edges, and the bias less a known lift."""
+        maps = self._maps
+        if size not in maps:
+            of_lift = F.conv2d(torch.ones(1, 1, *size), self.lift_taps, padding=self.convolve.padding)
+            of_lift = of_lift.contiguous(memory_format=torch.channels_last)
+            offset = self.offset if self.known_lift is None else self.offset - of_lift
+            maps = self._maps = {size: (of_lift, offset)}
+        return maps[size]
 
 
 class Int8Linear(Int8Conv):
@@ -55,9 +70,8 @@ class Int8Linear(Int8Conv):
 @cache
 def saturates() -> bool:
     """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which overflow. Weights then get 7 bits."""
-    ones = torch.ones(16)
     brightest = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).contiguous(
         memory_format=torch.channels_last
     )
-    total = onednn.convolve_int8(brightest, onednn.pack_int8(torch.full((16, 64, 3, 3), 127), ones), ones, 1)
+    total = onednn.Int8Convolution(torch.full((16, 64, 3, 3), 127), torch.ones(16))(brightest)
     return float(total[0, 0, 1, 1]) != 255 * 127 * 64 * 9

@@ -30,7 +30,7 @@ def pack_convolution(weight: Tensor, geometry: Geometry, usual_input: Sequence[i
 
 
 def convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, *_NO_ACTIVATION)
+    return torch.ops.mkldnn._convolution_pointwise.default(x, packed, bias, *geometry, *_NO_ACTIVATION)
 
 
 def pack_linear(weight: Tensor, usual_rows: int) -> Tensor:
@@ -38,20 +38,28 @@ def pack_linear(weight: Tensor, usual_rows: int) -> Tensor:
 
 
 def linear(x: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, *_NO_ACTIVATION)
+    return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, *_NO_ACTIVATION)
 
 
-def pack_int8(whole: Tensor, steps: Tensor) -> Tensor:
-    weight = whole.to(torch.int8).contiguous()
-    padding = [whole.shape[2] // 2] * 2
-    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, [1, 1], padding, [1, 1], 1, None)
+def as_bytes(values: Tensor) -> Tensor:
+    """From floats of 0 to 255. torch vectorises this cast only to the signed type, which wraps around."""
+    return values.to(torch.int8).view(torch.uint8)
 
 
-def convolve_int8(whole: Tensor, packed: Tensor, steps: Tensor, padding: int) -> Tensor:
-    zeros = torch.zeros(len(steps), dtype=torch.long)
-    geometry = ([1, 1], [padding] * 2, [1, 1], 1)
-    output = (1.0, 0, torch.float32, *_NO_ACTIVATION)
-    return torch.ops.onednn.qconv_pointwise(whole, 1.0, 0, packed, steps, zeros, None, *geometry, *output)
+class Int8Convolution:
+    """From bytes to float32, with the weights `whole` times each output's `steps`."""
+
+    def __init__(self, whole: Tensor, steps: Tensor) -> None:
+        self.padding = whole.shape[2] // 2
+        geometry = ([1, 1], [self.padding] * 2, [1, 1], 1)
+        weight = whole.to(torch.int8).contiguous()
+        packed = torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, None)
+        zeros = torch.zeros(len(steps), dtype=torch.long)
+        output = (1.0, 0, torch.float32, *_NO_ACTIVATION)
+        self._arguments = (1.0, 0, packed, steps, zeros, None, *geometry, *output)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.onednn.qconv_pointwise.default(x, *self._arguments)
 
 
 @cache
@@ -77,15 +85,17 @@ def _trials() -> Iterator[tuple[Tensor, Tensor]]:
     x = torch.randint(4, (1, 4, 5, 5), generator=rng).float().contiguous(memory_format=torch.channels_last)
     weight = torch.randint(-2, 3, (4, 4, 3, 3), generator=rng).float()
     bias = torch.arange(1.0, 5)
+    rows = x[0, :, 0].T.contiguous()
+    matrix = weight[..., 0, 0].contiguous()
     geometry = ((1, 1), (2, 2), (1, 1), 1)
     for dtype, used in ((torch.float32, on_x86()), (torch.bfloat16, takes_bfloat16())):
         if used:
             packed = pack_convolution(weight.to(dtype), geometry, x.shape)
             yield convolve(x.to(dtype), packed, bias.to(dtype), geometry), F.conv2d(x, weight, bias, 2, 1)
+            packed = pack_linear(matrix.to(dtype), len(rows))
+            yield linear(rows.to(dtype), packed, bias.to(dtype)), F.linear(rows, matrix, bias)
     if on_x86():
-        rows = x[0, :, 0].T.contiguous()
-        matrix = weight[..., 0, 0].contiguous()
         steps = bias / 2
-        yield linear(rows, pack_linear(matrix, len(rows)), bias), F.linear(rows, matrix, bias)
-        found = convolve_int8(x.to(torch.uint8), pack_int8(weight, steps), steps, 1)
+        yield as_bytes(torch.arange(256) + 0.5), torch.arange(256.0)
+        found = Int8Convolution(weight, steps)(as_bytes(x))
         yield found, F.conv2d(x, weight, padding=1) * steps[:, None, None]

@@ -17,6 +17,10 @@ def has_fast_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and runs_bfloat16()
 
 
+def has_amx() -> bool:
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
 def has_slow_products() -> bool:
     """torch multiplies matrices in MKL, which has about half of oneDNN's speed on AMD's AVX-512."""
     found = torch.cpu.get_capabilities()

@@ -2,33 +2,36 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from driftguide.acceleration import processor
-from driftguide.acceleration.bfloat16 import PackedConv, PackedUpsample, WideningNorm
+from driftguide.acceleration.attention import attention_in_16_bits, fold_projections
 from driftguide.acceleration.in_place import InPlaceBlock
-from driftguide.acceleration.int8 import Int8Conv, Int8Linear
-from driftguide.acceleration.products import GroupedWinogradConv, PackedLinear, unfused_attention
-from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
+from driftguide.acceleration.int8 import Int8Conv
+from driftguide.acceleration.layer_forms import LayerForms, Precision
+from driftguide.diffusion.schedule import Level
+from driftguide.networks.feature_head import FeatureHead, pooled_features
 from driftguide.networks.layers import Attention, ResidualBlock, Upsample
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 
-Precision = Literal["float32", "bfloat16", "int8"]
 # In narrower layers, the passes around the multiplication cost more than it saves.
-MIN_WIDTH = 128
-# Winograd's kernels are four times the size, which only a large enough map pays for.
-_WEIGHTS_A_POSITION = 2048
-_MAX_KERNEL_BYTES = 2**30
+MIN_WIDTH = 32
+INT8_WIDTH = 128
 
 
 class TunedUNet(nn.Module):
-    """For inference on images of one `shape`. Only int8 needs `peaks`, from a calibration."""
+    """For images of one `shape`. It has a gradient in its input, and none in its weights.
+
+    Only int8 needs `peaks`, from a calibration. Between products, maps stay in float32, in which
+    torch's pointwise operations are quickest.
+    """
 
     def __init__(
         self,
@@ -38,68 +41,66 @@ class TunedUNet(nn.Module):
         peaks: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self._room = _MAX_KERNEL_BYTES
-        # Around 8-bit convolutions, moving the maps is most of the work, and 16 bits halve it.
-        self._in_16_bits = precision == "bfloat16" or (precision == "int8" and processor.has_fast_bfloat16())
+        self._asked = precision
         self.unet = copy.deepcopy(unet, {id(weight): weight for weight in unet.parameters()})
-        if next(unet.parameters()).device.type != "cpu":
-            return
-        peaks = peaks if peaks and precision == "int8" else {}
-        # The largest maps gain limit, so they get the room first.
-        sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
-        for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
-            if faster := self._faster(unet.get_submodule(name), size, peaks.get(name)):
-                self.unet.set_submodule(name, faster)
-        for name, part in reversed(list(self.unet.named_modules())):
-            if isinstance(part, nn.GroupNorm) and self._in_16_bits:
-                self.unet.set_submodule(name, WideningNorm(part))
-            elif isinstance(part, Attention) and self._in_16_bits and processor.has_slow_products():
-                part.kernel = unfused_attention
-            elif isinstance(part, ResidualBlock):
-                self.unet.set_submodule(name, InPlaceBlock(part))
+        on_cpu = next(unet.parameters()).is_cpu
+        # Only beside a GPU's or AMX's products is moving the maps the greater cost.
+        packs = on_cpu and processor.runs_bfloat16() and not processor.has_amx()
+        self._maps_in_16_bits = precision == "bfloat16" and not packs
+        if on_cpu:
+            with torch.inference_mode(False), torch.no_grad():
+                self._swap_layers(shape, peaks if peaks and precision == "int8" else {})
 
     @property
     def precision(self) -> Precision:
         """What really runs, whatever was asked for."""
         if any(isinstance(layer, Int8Conv) for layer in self.modules()):
             return "int8"
-        return "bfloat16" if self._in_16_bits else "float32"
+        return "bfloat16" if self._asked == "bfloat16" else "float32"
 
-    def forward(self, x: Tensor, timesteps: Tensor, *more: Any, **options: Any) -> Tensor:
+    def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, **options: Any) -> Tensor:
         """Takes what the U-Net takes."""
-        if x.requires_grad and torch.is_grad_enabled():
-            # x_0 would still depend on x, so a gradient would come out, wrong and with no error.
-            raise RuntimeError("The tuned network has no gradient. Use `model.denoiser` under autograd.")
+        if labels is None and timesteps.stride(0) == 0:
+            timesteps = timesteps[:1]  # One embedding serves all.
+        with self._running(x):
+            output = self.unet(x, timesteps, labels, **options)
+        return output.to(torch.float32, copy=True)  # A copy is an ordinary tensor again.
+
+    def pooled_features(self, taps: int, x: Tensor, level: Level) -> Tensor:
+        with self._running(x):
+            features = pooled_features(self.unet, taps, x, level)
+        return features.to(torch.float32, copy=True)
+
+    def classifier(self, head: FeatureHead) -> Callable[[Tensor, Level], Tensor]:
+        return lambda x, level: head(self.pooled_features(head.config.taps, x, level), level)
+
+    @contextmanager
+    def _running(self, x: Tensor) -> Iterator[None]:
         half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
-        with torch.no_grad(), half() if self._in_16_bits else without_tf32(x.device):
-            return self.unet(x, timesteps, *more, **options).float()
+        needs_gradient = x.requires_grad and torch.is_grad_enabled()
+        with (
+            nullcontext() if needs_gradient else torch.inference_mode(),
+            half() if self._maps_in_16_bits else without_tf32(x.device),
+        ):
+            yield
 
-    def _faster(self, layer: nn.Module, size: tuple[int, int], peaks: Tensor | None) -> nn.Module | None:
-        if isinstance(layer, nn.Linear):
-            if self._in_16_bits:
-                return None
-            if peaks is not None:
-                return Int8Linear(layer.weight[..., None, None], layer.bias, peaks)
-            return PackedLinear(layer) if processor.has_slow_products() else None
-        assert isinstance(layer, nn.Conv2d)
-        assert layer.bias is not None
-        if peaks is not None:
-            return Int8Conv(layer.weight, layer.bias, peaks)
-        if not self._in_16_bits:
-            return self._winograd(layer, size)
-        if not processor.runs_bfloat16():
-            return None
-        return PackedUpsample(layer, size) if isinstance(layer, Upsample) else PackedConv(layer, size)
-
-    def _winograd(self, layer: nn.Conv2d, size: tuple[int, int]) -> nn.Module | None:
-        weights = layer.in_channels * layer.out_channels
-        needed = 4 * weights * POINTS**2
-        pays = min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
-        if not (layer.kernel_size == (3, 3) and layer.stride == (1, 1) and pays and needed <= self._room):
-            return None
-        self._room -= needed
-        form = GroupedWinogradConv if processor.has_slow_products() else WinogradConv
-        return form(layer, doubles=isinstance(layer, Upsample))
+    def _swap_layers(self, shape: tuple[int, int, int], peaks: Mapping[str, Tensor]) -> None:
+        unet = self.unet
+        forms = LayerForms(self._asked)
+        for attention in [part for part in unet.modules() if isinstance(part, Attention)]:
+            if attention.heads == 1 and attention.query.in_features >= MIN_WIDTH:
+                fold_projections(attention)
+            if forms.products_in_16_bits:
+                attention_in_16_bits(attention)
+        # The largest maps gain most, so they get the room first.
+        sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
+        for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
+            after_silu = name.endswith((".conv1", ".conv2"))
+            faster = forms.faster(unet.get_submodule(name), size, peaks.get(name), after_silu=after_silu)
+            unet.set_submodule(name, faster)
+        for name, part in reversed(list(unet.named_modules())):
+            if isinstance(part, ResidualBlock):
+                unet.set_submodule(name, InPlaceBlock(part))
 
 
 def wide_layers(unet: UNet) -> dict[str, nn.Module]:
@@ -107,17 +108,22 @@ def wide_layers(unet: UNet) -> dict[str, nn.Module]:
         name: layer
         for name, layer in unet.named_modules()
         if (isinstance(layer, nn.Conv2d) or (isinstance(layer, nn.Linear) and ".attention." in name))
-        and min(layer.weight.shape[:2]) >= MIN_WIDTH
+        and _width(layer) >= MIN_WIDTH
     }
 
 
 def quantisable_layers(unet: UNet) -> dict[str, nn.Module]:
-    """Those whose input a norm has tamed. The residual stream has outliers that 8 bits cannot hold."""
+    """The 3×3 convolutions. In a shortcut, 8 bits would double the network's error and save no time."""
     return {
         name: layer
         for name, layer in wide_layers(unet).items()
-        if name.endswith((".conv1", ".conv2")) or ".attention." in name
+        if (isinstance(layer, Upsample) or name.endswith((".conv1", ".conv2")))
+        and _width(layer) >= INT8_WIDTH
     }
+
+
+def _width(layer: nn.Module) -> int:
+    return min(layer.get_parameter("weight").shape[:2])
 
 
 def _output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> tuple[int, int]:

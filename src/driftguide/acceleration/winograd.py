@@ -4,6 +4,7 @@ A tile of outputs is the product of two polynomials. Both are evaluated at a few
 one matrix multiplication over the channels, and the result is interpolated back.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -17,13 +18,20 @@ _FINITE_POINTS = (0, 2 / 3, -2 / 3, 1.5, -1.5)
 
 
 class WinogradConv(nn.Module):
-    """Equals `convolution`, which has padding 1. With `doubles`, each pixel is first repeated 2×2."""
+    """Equals `convolution`, which has padding 1. With `doubles`, each pixel is first repeated 2×2.
 
+    `direct` makes the form that takes over where there are too few tiles to pay for reading the kernels.
+    """
+
+    MIN_TILES = 32
     # Images go through in groups: enough tiles to keep the product busy, few enough to stay in the cache.
     TILES_AT_ONCE = 256
 
-    def __init__(self, convolution: nn.Conv2d, *, doubles: bool = False) -> None:
+    def __init__(
+        self, convolution: nn.Conv2d, *, doubles: bool = False, direct: Callable[[], nn.Module] | None = None
+    ) -> None:
         super().__init__()
+        self.direct = direct and cache(direct)
         self.stride = TILE // 2 if doubles else TILE
         self.to_points, kernel_to_points, self.from_points = _transforms(doubles)
         taps = convolution.weight.detach().permute(2, 3, 1, 0)
@@ -31,13 +39,15 @@ class WinogradConv(nn.Module):
         self.kernels = (both_ways @ taps.reshape(9, -1)).unflatten(1, taps.shape[2:])
         self.offset = torch.zeros(taps.shape[3]) if convolution.bias is None else convolution.bias.detach()
 
-    def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         count, _, height, width = x.shape
         stride = self.stride
         window = self.to_points.shape[1]
         outputs = len(self.offset)
         rows = -(-height // stride)
         columns = -(-width // stride)
+        if self.direct and count * rows * columns < self.MIN_TILES:
+            return self.direct()(x)
         padding = (0, 0, 1, 1 + -width % stride, 1, 1 + -height % stride)
         result = x.new_empty(count, rows, TILE, columns, TILE, outputs)
         size = max(1, self.TILES_AT_ONCE // (rows * columns))

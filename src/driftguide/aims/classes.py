@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from driftguide.aims.aim import Aim, Effect
-from driftguide.aims.classifiers import GuidingClassifier
+from driftguide.aims.classifiers import GuidingClassifier, Running
 from driftguide.backbones.backbone import Backbone
 from driftguide.guidance.guides import Goal
 from driftguide.support.errors import InputError
@@ -27,7 +27,7 @@ class ClassifierAim(Aim):
     labels: Sequence[int]
     blend: Mapping[int, float]
     avoid: Sequence[int]
-    through_denoiser: bool
+    running: Running
 
     def __post_init__(self) -> None:
         if both := [label for label in self.avoid if label in self.labels or label in self.blend]:
@@ -39,7 +39,7 @@ class ClassifierAim(Aim):
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
         labels = take_turns(self.labels, indices)
         goal = Goal(labels or None, self.blend, self.avoid)
-        guide = self.classifier.guide(goal, through_denoiser=self.through_denoiser)
+        guide = self.classifier.guide(goal, backbone, self.running)
         return Effect(guide, key=tuple(labels) if self.classifier.noise_aware else None)
 
 

@@ -86,7 +86,7 @@ class Backbone(ABC):
         """The outputs of the stages that can take a shift."""
         return {}
 
-    def precision(self, asked: str, *, differentiable: bool) -> str:
+    def precision(self, asked: str) -> str:
         """The precision that runs if that one is asked for."""
         return "float32"
 

@@ -16,8 +16,8 @@ from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest, Ca
 from driftguide.backbones.codec import Pixels
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.likelihood import Bound
-from driftguide.diffusion.prediction import Denoiser, Network, Prediction, Target, network_denoiser
-from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec, onto
+from driftguide.diffusion.prediction import Denoiser, Prediction, Target, network_denoiser
+from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec, broadcast, onto
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.compose import guided
 from driftguide.networks.unet import DeepFeatures, UNet
@@ -87,12 +87,11 @@ class NetworkBackbone(Backbone):
     def denoiser(self, call: Call) -> Denoiser:
         if call.polish_below:
             raise InputError("Polish steps need our U-Net. Drop `polish_steps`.")
-        return self._denoiser_of(self.network, call.labels)
+        return network_denoiser(self.network, self.spec.prediction, self._on_device(call.labels))
 
-    def precision(self, asked: str, *, differentiable: bool) -> str:
+    def precision(self, asked: str) -> str:
         if asked not in ("auto", "float32"):
-            runs = "A gradient through the denoiser needs float32" if differentiable else "It runs as it is"
-            raise InputError(f"{self.name} cannot run in {asked}. {runs}. Drop `precision`.")
+            raise InputError(f"{self.name} cannot run in {asked}. It runs as it is. Drop `precision`.")
         return "float32"
 
     def bound(
@@ -108,10 +107,9 @@ class NetworkBackbone(Backbone):
         decoder, *steps = weighted
         return BoundParts(bound.prior(x0).cpu().double(), torch.stack(steps).sum(0), decoder, by_timestep)
 
-    def _denoiser_of(self, network: Network, labels: Sequence[int] | None) -> Denoiser:
+    def _on_device(self, labels: Sequence[int] | None) -> Tensor | None:
         with torch.inference_mode(False):
-            tensor = None if labels is None else torch.tensor(labels, device=self.device)
-        return network_denoiser(network, self.spec.prediction, tensor)
+            return None if labels is None else torch.tensor(labels, device=self.device)
 
 
 class _Seen(Exception):
@@ -119,7 +117,7 @@ class _Seen(Exception):
 
 
 class UNetBackbone(NetworkBackbone):
-    """Runs a faster copy of its network wherever no gradient is needed."""
+    """Runs a faster copy of its network."""
 
     network: UNet
     replayable = True
@@ -136,18 +134,26 @@ class UNetBackbone(NetworkBackbone):
     def denoiser(self, call: Call) -> Denoiser:
         if call.polish_below and call.differentiable:
             raise InputError("Polish steps have no gradient through the denoiser. Drop `polish_steps`.")
-        network = self.network if call.differentiable else self.tuned(call.precision)
+        # Only the network itself has second derivatives, and gradients in its weights.
+        as_it_is = call.differentiable and call.precision == "float32"
+        network = self.network if as_it_is else self.tuned(call.precision)
         cache = DeepFeatures() if call.polish_below else None
 
-        def shifted(stage: str, output: Tensor) -> Tensor:
-            return sum((shifts[stage].to(output.dtype) for shifts in call.shifts if stage in shifts), output)
+        fine = self.network.config.fine_stages
+        labels = self._on_device(call.labels)
 
-        denoiser = self._denoiser_of(partial(network, cache=cache, tap=shifted), call.labels)
+        def shifted(level: Level, stage: str, output: Tensor) -> Tensor:
+            for shift in (shifts[stage] for shifts in call.shifts if stage in shifts):
+                # At the full resolution a shift would be left as grain, so it fades with the noise.
+                faded = shift * broadcast(level.sigma.square(), shift) if stage in fine else shift
+                output = output + faded.to(output.dtype)
+            return output
 
         def denoise(x: Tensor, level: Level) -> Prediction:
             if cache:
                 cache.reuse = bool(level.index < call.polish_below)
-            return denoiser(x, level)
+            tapped = partial(network, cache=cache, tap=partial(shifted, level))
+            return network_denoiser(tapped, self.spec.prediction, labels)(x, level)
 
         return denoise
 
@@ -168,10 +174,8 @@ class UNetBackbone(NetworkBackbone):
             self.tuned()(x, timesteps, no_class, tap=keep)
         return maps
 
-    def precision(self, asked: str, *, differentiable: bool) -> str:
-        return (
-            super().precision(asked, differentiable=True) if differentiable else self.tuned(asked).precision
-        )
+    def precision(self, asked: str) -> str:
+        return self.tuned(asked).precision
 
     def tuned(self, precision: str = "auto") -> TunedUNet:
         """The faster copy. It has weights of its own making, so it is made anew when the real ones change."""

@@ -71,7 +71,7 @@ class _Preprocessed(nn.Module):
 
     def __init__(self, network: nn.Module, processor: Any, name: str) -> None:
         super().__init__()
-        self.network = network
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.processor = processor
         self.name = name
         self.preprocessing = preprocessing_of(processor, network.config)

@@ -43,15 +43,15 @@ def save_defaults(
     classifier: StoredClassifier | None,
     sampler: str,
     settings: dict[str, Any],
+    measured: dict[str, Any],
 ) -> None:
-    """`sampler` becomes the model's default one, with those settings."""
+    """`sampler` becomes the default, with those settings. `measured` may hold qualities and a spectrum."""
     recommended = (classifier or denoiser).spec.recommended
-    earlier = {
-        name: value
-        for name, value in recommended.get(sampler, {}).items()
-        if name != "respacing" or not settings.keys() & {"steps", "grid", "span"}
-    }
-    changes = {"sampler": sampler, "recommended": recommended | {sampler: earlier | settings}}
+    # A recommendation would override the qualities.
+    replaced = {name for quality in measured.get("qualities", {}).values() for name in quality}
+    replaced |= {"respacing"} if (replaced | settings.keys()) & {"steps", "grid", "span"} else set()
+    earlier = {name: value for name, value in recommended.get(sampler, {}).items() if name not in replaced}
+    changes = {"sampler": sampler, "recommended": recommended | {sampler: earlier | settings}, **measured}
     with locked(folder):
         check_same_model(folder, denoiser, classifier)
         with staged(folder) as stage:

@@ -6,12 +6,13 @@ from pydantic import Field, model_validator
 
 from driftguide.backbones.network import ProcessSpec
 from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.defaults import Recommendations
+from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.records import Record, Versioned
 
 ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
@@ -45,7 +46,7 @@ class DenoiserSpec(ProcessSpec):
 
 class ClassifierSpec(Versioned):
     VERSION = 2
-    """Version 1 lacks `directions_for`."""
+    """Version 1 lacks `directions_for`, `spectrum` and `qualities`."""
     image: ImageFormat
     classes: list[str]
     network: Annotated[ClassifierConfig, Field(discriminator="kind")]
@@ -58,12 +59,16 @@ class ClassifierSpec(Versioned):
     sampler: str | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
+    qualities: Qualities = Field(default_factory=dict)
+    spectrum: Spectrum | None = None
     training: TrainingSummary | None = None
     accuracy_by_noise: list[dict[str, int | float]] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _fits_the_network(self) -> Self:
         _check_classes(self.classes, self.network.class_count)
+        if self.spectrum and not self.spectrum.fits(self.image.shape):
+            raise ValueError("the spectrum is not one of such images")
         if isinstance(self.network, ConvClassifierConfig) and self.image.channels != self.network.channels:
             raise ValueError("the image and the network differ in their number of channels")
         return self

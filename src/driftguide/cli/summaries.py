@@ -84,13 +84,18 @@ def bound(result: Result) -> None:
 
 
 def sweep(result: Result) -> None:
-    _scores("scale", [(f"{row['scale']:g}", row) for row in result["sweep"]])
-    if result["better_than_chance"]:
+    if result["sweep"]:
+        _scores("scale", [(f"{row['scale']:g}", row) for row in result["sweep"]])
+        say(f"See sheet.png and curve.png in {result['out']}")
+    if result["sweep"] and result["better_than_chance"]:
         say(f"Recommended: --{result['setting'].replace('_', '-')} {result['recommended_scale']:g}")
+    if result["qualities"]:
+        calls = ", ".join(f"{name} {settings['steps']}" for name, settings in result["qualities"].items())
+        say(f"Network calls for each --quality: {calls}")
+    if result["better_than_chance"]:
         say(
-            f"It is now the default of {result['saved']}" if result["saved"] else "--save DIR would store it."
+            f"These are now the defaults of {result['saved']}" if result["saved"] else "--save DIR stores it."
         )
-    say(f"See sheet.png and curve.png in {result['out']}")
 
 
 def explanation(result: Result) -> None:

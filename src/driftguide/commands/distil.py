@@ -21,14 +21,13 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
-from driftguide.training.classifier_run import fit_classifier, make_room
+from driftguide.training.classifier_run import DEFAULT_MINUTES, fit_classifier, make_room
 from driftguide.training.loop import Budget
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import SHARE_OF_BUDGET
 from driftguide.training.teaching import chosen_classes, every_class_found
 
 DEFAULT_IMAGES = 1500
-DEFAULT_MINUTES = 15
 _SAVED_TOGETHER = 100
 # A convolutional student asks the teacher about every example, which only a small teacher can keep up with.
 _SMALL_TEACHER = 5_000_000
@@ -42,7 +41,7 @@ def distil(
     **asked: Unpack[options.Distil],
 ) -> TrainedClassifier:
     """Train a noise-aware classifier on what `classifier` says of the model's own samples, or resume it."""
-    budget = Budget(asked, DEFAULT_MINUTES, SHARE_OF_BUDGET)
+    budget = Budget(asked, DEFAULT_MINUTES["convolutional"], SHARE_OF_BUDGET)
     if "data" in asked and "n" in asked:
         raise InputError("`n` counts the model's own samples, which `data` replaces. Drop one of the two.")
     device = choose_device(asked.get("device"))
@@ -73,10 +72,10 @@ def distil(
                 lambda: _own_samples(sampler, folder.path / "samples", count, seed)
             )
         if len(kept) < len(teacher.classes):
-            images, labeller = chosen_classes(images, teacher, kept, device)
+            teaching = chosen_classes(images, teacher, kept, device)
         else:
-            images, labeller = every_class_found(images, teacher, device)
-        return fit_classifier(images, denoiser, stated, folder, budget, labeller)
+            teaching = every_class_found(images, teacher, device)
+        return fit_classifier(teaching.images, denoiser, stated, folder, budget, teaching)
 
 
 def _kind_of_student(teacher: CleanClassifier) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,17 +10,20 @@ from driftguide import options
 from driftguide.checkpoints.saving import check_same_model, save_defaults, storable
 from driftguide.commands.inputs import Data, as_images
 from driftguide.commands.load import AnyModel, as_model
+from driftguide.commands.qualities import DECIDED, QualitySearch
 from driftguide.data.pixels import to_pil
 from driftguide.evaluation.features import feature_network
 from driftguide.evaluation.recommendation import recommend
 from driftguide.evaluation.reference import Reference
-from driftguide.evaluation.scorer import Embedded
+from driftguide.evaluation.scorer import Embedded, Scores
+from driftguide.generation.run import Run
+from driftguide.generation.samples import Samples
 from driftguide.model import Model
 from driftguide.plots.curves import plot_sweep
 from driftguide.plots.grid import png_bytes
 from driftguide.plots.sheet import sheet
 from driftguide.results import Tuning
-from driftguide.sampling.registry import SAMPLERS
+from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.errors import InputError
@@ -40,23 +43,29 @@ _CURVE = "curve.png"
 def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tuning:
     """Make the same images at each scale, and recommend a scale by the independent judge.
 
-    A class-conditional model with no classifier has its `cfg_scale` swept. `save` also stores the other
-    sampling settings that are given.
+    A class-conditional model with no classifier has its `cfg_scale` swept. `save` stores the scale and the
+    sampling settings that are given. Unless those fix the steps, it also finds and stores the qualities.
     """
     began = time.perf_counter()
     model = as_model(model, asked)
     settings = dict(only(options.SamplingSettings, asked))
+    shared = {**only(options.Batching, asked), **only(options.Arithmetic, asked), **settings}
+    finds_qualities = "save" in asked and _leaves_room_for_qualities(model, settings)
+    has_sweep = bool(model.classes or asked.keys() & {"classes", "scales"}) or not finds_qualities
+    classes = (asked.get("classes") or "all") if has_sweep else None
     swept = "scale" if model.has_classifier else "cfg_scale"
-    sampling = {**only(options.Batching, asked), **only(options.Arithmetic, asked), **settings}
-    runs = {
-        scale: model.run(asked.get("classes") or "all", asked["n"], sampling | {swept: scale})
-        for scale in _scales(model, asked.get("scales"), settings)
-    }
-    wanted = Counter(map(str, runs[max(runs)].classes_of(range(asked["n"]))))
+    scales = _scales(model, asked.get("scales"), settings) if has_sweep else []
+    runs = {scale: model.run(classes, asked["n"], shared | {swept: scale}) for scale in scales}
+    wanted = Counter(map(str, runs[max(runs)].classes_of(range(asked["n"])) if runs else []))
     real = Reference.read(
-        as_images(reference, asked), asked.get("split"), None, model.image, wanted, "The model has"
+        as_images(reference, asked, need_labels=has_sweep),
+        asked.get("split"),
+        None,
+        model.image,
+        wanted,
+        "The model has",
     )
-    if not real.judged:
+    if has_sweep and not real.judged:
         raise InputError(
             "The reference has no labels of two classes or more, so nothing can judge the class of a sample. "
             "Sort it into a folder for each class, add a labels CSV, or give `prefix_labels`."
@@ -64,50 +73,76 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     destination = _destination(model, asked.get("save"), settings)
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
     features = feature_network(asked["features"], model.device, asked.get("batch_size"))
-
     scorer = real.scorer(features, REFERENCE_IMAGES, asked["seed"], REFERENCE_IMAGES)
+
+    def score(samples: Samples) -> Scores:
+        return scorer.overall(Embedded.of(real.named_alike(samples.as_data()), features, keep=False))
+
+    sweep = _sweep(runs, score, folder)
+    scale = recommend(sweep)["scale"] if sweep else None
+    steers = not real.judged or _better_than_chance(sweep, 1 / len(real.judged.classes or wanted))
+    strength = {swept: scale} if sweep else {}
+    chosen = model.resolve_settings(settings | strength)
+    measured: dict[str, Any] = {}
+    if finds_qualities and steers:
+        finder = QualitySearch(model, classes, asked["n"], shared | strength, score)
+        measured = {"qualities": finder.qualities(), "spectrum": finder.spectrum}
+    if destination and steers:
+        stored = chosen.model_dump(include={*settings, *strength} - {"sampler"})
+        classifier = storable(model.stored_classifier)
+        save_defaults(destination, model.stored.as_denoiser(), classifier, chosen.sampler, stored, measured)
+    result: Tuning = {
+        "recommended_scale": scale,
+        "setting": swept if sweep else None,
+        "qualities": measured.get("qualities"),
+        "sweep": sweep,
+        "better_than_chance": steers,
+        "settings": chosen.model_dump(mode="json") | measured.get("qualities", {}).get("balanced", {}),
+        "features": features.name,
+        "seed": asked["seed"],
+        "seconds": round(time.perf_counter() - began, 1),
+        "saved": str(asked["save"]) if destination and steers else None,
+        "out": str(folder) if folder else None,
+    }
+    if folder:
+        write_json(folder / _RESULT, result)
+    return result
+
+
+def _sweep(
+    runs: Mapping[float, Run], score: Callable[[Samples], Scores], folder: Path | None
+) -> list[Scores]:
+    """The scores at each scale. `folder` gets their pictures."""
     sweep = []
     rows = []
     for scale, run in runs.items():
         samples = run.collect(World())
-        scores = scorer.overall(Embedded.of(real.named_alike(samples.as_data()), features, keep=False))
+        scores = score(samples)
         log.info(f"Scale {scale:g}: class rate {scores['class_rate']:.0%}, KID {scores['kid']:.3f}.")
         sweep.append({"scale": scale} | scores)
         rows.append((f"scale {scale:g}", [to_pil(image) for image in samples.images[:_SHEET_COLUMNS]]))
+    if folder and sweep:
+        headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
+        write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
+        plot_sweep(folder / _CURVE, sweep, recommend(sweep)["scale"])
+    return sweep
+
+
+def _better_than_chance(sweep: Sequence[Scores], chance: float) -> bool:
     best = recommend(sweep)
-    chance = 1 / len(real.judged.classes or wanted)
-    better_than_chance = best["class_rate"] > chance + 2 * best["errors"]["class_rate"]
-    if not better_than_chance:
+    if best["class_rate"] <= chance + 2 * best["errors"]["class_rate"]:
         log.warning(
             "The class rate is no better than chance, so no scale is stored. Check the classifier with "
             "`driftguide inspect` and the judge with `driftguide eval`, or raise `n`."
         )
-    elif best["scale"] == max(runs) and len(runs) > 1:
+        return False
+    if best is sweep[-1] and len(sweep) > 1:
         log.info("The strongest scale won, so a stronger one, or a higher `cap`, may do better still.")
+    return True
 
-    chosen = model.resolve_settings(settings | {swept: best["scale"]})
-    result: Tuning = {
-        "recommended_scale": best["scale"],
-        "setting": swept,
-        "sweep": sweep,
-        "better_than_chance": better_than_chance,
-        "settings": chosen.model_dump(mode="json"),
-        "features": features.name,
-        "seed": asked["seed"],
-        "seconds": round(time.perf_counter() - began, 1),
-        "saved": str(asked["save"]) if destination and better_than_chance else None,
-        "out": str(folder) if folder else None,
-    }
-    if folder:
-        headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
-        write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
-        plot_sweep(folder / _CURVE, sweep, best["scale"])
-        write_json(folder / _RESULT, result)
-    if destination and better_than_chance:
-        stored = chosen.model_dump(include={*settings, swept} - {"sampler"})
-        classifier = storable(model.stored_classifier)
-        save_defaults(destination, model.stored.as_denoiser(), classifier, chosen.sampler, stored)
-    return result
+
+def _leaves_room_for_qualities(model: Model, settings: Mapping[str, Any]) -> bool:
+    return model.resolve_settings(settings).sampler == DEFAULT_SAMPLER and settings.keys().isdisjoint(DECIDED)
 
 
 def _scales(model: Model, asked: Sequence[float] | None, settings: Mapping[str, Any]) -> list[float]:

@@ -21,7 +21,7 @@ from driftguide.support.records import Record
 _COARSE_FREQUENCIES = 8
 # In a class's own moments, those of all images count as this many examples.
 _WEIGHT_OF_THE_MEAN = 5
-_WEIGHT_OF_THE_COVARIANCE = 30
+_WEIGHT_OF_THE_COVARIANCE = 20
 
 
 class Spectrum(Record):

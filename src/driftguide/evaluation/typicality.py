@@ -24,10 +24,14 @@ class Typicality(NamedTuple):
     excess: float
     """How far the samples' mean lies beyond their class's, on the side away from the other classes."""
     spread: float
+    shortfall: float
+    """How much less the samples are like their class's mean image than its real images are."""
 
     @property
     def passes(self) -> bool:
-        return self.excess <= MAX_EXCESS and self.spread >= MIN_SPREAD
+        """Samples of the wrong class can be extreme in any trait, and less guidance is no cure for that."""
+        too_weak = self.shortfall > MAX_EXCESS and self.spread > 1
+        return too_weak or (self.excess <= MAX_EXCESS and self.spread >= MIN_SPREAD)
 
 
 class RealClasses:
@@ -54,12 +58,13 @@ class RealClasses:
         groups = [scores[labels == label] for label in labels.unique()]
         # One class alone is judged more leniently, as chance has many of them to choose from.
         excesses = [_mean_less_errors(scores, 1), *(_mean_less_errors(group, 2.5) for group in groups)]
+        shortfall = _mean_less_errors(-scores[:, -1:], 1)
         freedom = len(scores) - len(groups)
         if freedom < 2 or not self._varies.any():
-            return Typicality(max(excesses), 1.0)
+            return Typicality(max(excesses), 1.0, shortfall)
         residuals = torch.cat([group - group.mean(0) for group in groups])
         spread = (residuals.square().sum(0) / freedom).sqrt()[self._varies].min()
-        return Typicality(max(excesses), float(spread) * (1 + 1 / math.sqrt(2 * freedom)))
+        return Typicality(max(excesses), float(spread) * (1 + 1 / math.sqrt(2 * freedom)), shortfall)
 
     def _traits(self, images: Tensor, labels: Tensor) -> Tensor:
         brightness = images.mean((2, 3))

@@ -39,7 +39,7 @@ _RECOMMENDED: Recommendations = {
     "dpmpp": {"steps": 20, "scale": 60.0, "cap": 0.6},
     "dpmpp-sde": {"steps": 20},
 }
-_UNUSED_SETTINGS = ("span", "respacing", "particles", "sketch_steps", "polish_steps")
+_UNUSED_SETTINGS = ("span", "respacing", "particles", "autoguidance", "sketch_steps", "polish_steps")
 # Half a step of 8 bits: below this an error does not show in a file.
 _MIN_ERROR = 1 / 510
 
@@ -63,8 +63,6 @@ class EditRun(Run):
         method = asked.get("method", "noise" if masked else "invert")
         strength = asked.get("strength", 1.0 if masked else EDIT_STRENGTH)
         self._inverts = method == "invert"
-        if self._inverts:
-            asked = {"precision": "float32", **asked}
         job = Defaults(
             "an edit", {"sampler": _SAMPLERS[method], "directions": 0.0}, _RECOMMENDED, ignores_qualities=True
         )
@@ -169,8 +167,6 @@ class EditRun(Run):
                 "There is nothing to change. Give `classes` to turn into, a `mask` to paint, or `method` "
                 "noise for variations."
             )
-        if self._inverts and asked["precision"] != "float32":
-            raise InputError("Inversion needs the exact network. Drop `precision`, or use `method` noise.")
         if rows_per_image > 1 or (self._inverts and settings.sampler != "dpmpp"):
             raise InputError("Inversion needs dpmpp, and `method` noise any sampler but smc. Drop `sampler`.")
 

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,28 +12,34 @@ import torch
 from torch import Tensor
 
 from driftguide import options
-from driftguide.aims.directions import MAX_EXAMPLES, Directions, mean_activations, profile, stacked
+from driftguide.aims.directions import (
+    MAX_EXAMPLES,
+    Directions,
+    mean_activations,
+    profile,
+    stacked,
+    variations,
+)
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
-from driftguide.diffusion.spectrum import Spectrum
+from driftguide.generation.baseline import Baseline
 from driftguide.generation.edit_inputs import read_pictures, source_name
-from driftguide.generation.plan import Plan
 from driftguide.sampling.defaults import Defaults
+from driftguide.sampling.few_steps import timestep_at
+from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.cache import cached
-from driftguide.support.console import log, progress_bar
+from driftguide.support.console import progress_bar
 from driftguide.support.declarations import only
-from driftguide.support.devices import images_at_once
-from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
-from driftguide.support.tensors import Tensors, digest
+from driftguide.support.tensors import digest, under
 
+EXAMPLE_WEIGHT = 1.4
+_AUTOGUIDANCE = 0.4
 _MAX_VALUES = 2**25
-_OWN_SAMPLES = 64
-# Raise it when what is cached is computed in another way.
-_CACHE_VERSION = 2
-# At 32 pixels, a class's Gaussian holds down to this log(α²/σ²). Twice the side needs twice the noise.
-_START_LOG_SNR = -2.0
+_MAX_KEPT_ACTIVATIONS = 2**26
+# At 32 pixels, a class's Gaussian holds down to this log(α²/σ²).
+_START_LOG_SNR = -2.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Examples:
 
     sets: Sequence[ImageSet]
     sources: list[str]
+    limit: int = MAX_EXAMPLES
+    """Of the examples that are looked at in each class."""
 
     @classmethod
     def read(cls, backbone: Backbone, asked: Mapping[str, Any]) -> "Examples":
@@ -68,24 +76,25 @@ class Examples:
         return present if len(present) > 1 else []
 
     def directions(
-        self, backbone: Backbone, names: Sequence[str], weight: float, unguided: Callable[[], Plan]
+        self, baseline: Baseline, names: Sequence[str], weight: float, seed: int | None
     ) -> Directions:
-        """`names` take turns. `unguided` makes the model's own samples, if those are needed."""
-        betas = digest({"betas": backbone.schedule.betas})
-        weights = f"{_CACHE_VERSION}-{network_digest(backbone.network)}-{betas}"
-        own = cache(partial(cached, "baselines", weights, lambda: _own_samples(unguided())))
-        baseline = backbone.mean_maps or own()
-        spectrum = backbone.spectrum or Spectrum.fit(own()["samples"])
+        """`names` take turns. With no `seed`, all of a class's images get the same direction."""
         wanted: Sequence[str | None] = names if self.classes else [None]
         distinct = list(dict.fromkeys(wanted))
+        each = sum(one.numel() for one in under("mean", baseline.activations).values())
+        kept = 0 if seed is None else _MAX_KEPT_ACTIVATIONS // (each * max(1, len(self.classes)))
         profiles = []
+        varied = []
         with progress_bar("Looking at the examples", len(distinct)) as advance:
             for images in map(self._images, distinct):
-                key = f"{weights}-{'x'.join(map(str, images.shape))}-{digest({'images': images})}"
-                activations = cached("examples", key, partial(mean_activations, backbone, images))
-                profiles.append(profile(images, activations, baseline, spectrum))
+                described = "-".join(map(str, (*images.shape, min(kept, len(images)))))
+                key = f"{baseline.key}-{described}-{digest({'images': images})}"
+                found = cached("examples", key, partial(mean_activations, baseline.backbone, images, kept))
+                profiles.append(profile(images, found, baseline.activations, baseline.spectrum))
+                varied += [variations(found, baseline.activations, len(images))] if kept else []
                 advance(1)
-        return Directions(stacked(profiles), spectrum, list(map(distinct.index, wanted)), weight)
+        labels = list(map(distinct.index, wanted))
+        return Directions(stacked(profiles), baseline.spectrum, labels, weight, varied, seed or 0)
 
     def _images(self, name: str | None) -> Tensor:
         """Evenly spread over the data, if there are more than enough."""
@@ -96,31 +105,14 @@ class Examples:
             if name in (None, own)
         ]
         fitting = max(1, _MAX_VALUES // math.prod(self.sets[0].format.shape))
-        places = (
-            np.linspace(0, len(members) - 1, min(len(members), MAX_EXAMPLES, fitting)).round().astype(int)
-        )
+        places = np.linspace(0, len(members) - 1, min(len(members), self.limit, fitting)).round().astype(int)
         return torch.stack([images[index][0] for images, index in (members[place] for place in places)])
 
 
-def lowered_start(backbone: Backbone) -> Defaults:
+def example_defaults(backbone: Backbone, *, from_noise: bool) -> Defaults:
     """Start where the examples' Gaussian still holds, so that it decides the coarse layout."""
-    side = math.sqrt(math.prod(backbone.codec.image.shape[1:]))
-    top = backbone.schedule.nearest(torch.tensor(_START_LOG_SNR - 2 * math.log(max(1, side / 32))))
-    return Defaults("steering by examples", {"span": (0, int(top))})
-
-
-def _own_samples(unguided: Plan) -> Tensors:
-    """The model's own `samples`, and their mean activations. A large model makes fewer."""
-    log.info("Sampling the model's usual images, to tell the examples from. This is done once.")
-    backbone = unguided.backbone
-    size = images_at_once(backbone.activations, backbone.device, training=False)
-    count = min(_OWN_SAMPLES, 4 * size)
-    samples = []
-    with progress_bar("Sampling", count) as advance, torch.no_grad():
-        for start in range(0, count, size):
-            indices = range(start, min(start + size, count))
-            for frame in unguided.frames(indices):
-                x = frame.step.x
-            samples.append(backbone.codec.decode(x).clamp(-1, 1).cpu())
-            advance(len(indices))
-    return {"samples": torch.cat(samples)} | mean_activations(backbone, torch.cat(samples))
+    top = timestep_at(_START_LOG_SNR, backbone.schedule, backbone.codec.image.shape)
+    # A measured quality has a start of its own.
+    start = {"span": (0, top)} if from_noise and not backbone.qualities else {}
+    sharper = {DEFAULT_SAMPLER: {"autoguidance": _AUTOGUIDANCE}} if from_noise else {}
+    return Defaults("steering by examples", {"directions": EXAMPLE_WEIGHT, **start}, sharper)

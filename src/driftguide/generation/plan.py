@@ -14,6 +14,7 @@ from driftguide.diffusion.noise import Noise, Stream
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import CLEAN, Level
 from driftguide.diffusion.spectrum import GaussianImages
+from driftguide.guidance.autoguidance import Autoguidance
 from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.compose import ClassifierFree, Guidance, Weighted, guided, weighted_guides
 from driftguide.sampling.registry import DDIM, Sampler
@@ -57,6 +58,7 @@ class Plan:
     strength: Guidance = field(default_factory=lambda: Guidance([]))
     """The scale, cap and interval of the guides that have none of their own."""
     cfg_scale: float = 1.0
+    autoguidance: Autoguidance | None = None
     clip: bool = False
     precision: str = "auto"
     stream: Stream = Stream.SAMPLING
@@ -124,9 +126,9 @@ class Plan:
             if stage.sketch and (prior := self._prior(effects)):
                 return prior.denoiser
             shifts = [effect.shifts for effect in effects if effect.shifts]
-            return self.backbone.denoiser(
-                Call(labels, self.precision, self.differentiable, stage.polish_below, shifts)
-            )
+            call = Call(labels, self.precision, self.differentiable, stage.polish_below, shifts)
+            denoiser = self.backbone.denoiser(call)
+            return self.autoguidance(denoiser) if self.autoguidance else denoiser
 
         labels = _labels(effects)
         conditional = ClassifierFree(network(labels), self.cfg_scale) if labels else None

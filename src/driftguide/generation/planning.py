@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from driftguide import options
 from driftguide.aims.aim import Aim, OwnGuides
 from driftguide.aims.class_names import find_blend, find_classes
 from driftguide.aims.classes import ClassifierAim, Conditioning
-from driftguide.aims.classifiers import GuidingClassifier
+from driftguide.aims.classifiers import GuidingClassifier, Running
 from driftguide.aims.directions import Directions
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.schedule import MAX_FINAL_ALPHA_BAR, Level, Schedule
-from driftguide.diffusion.spectrum import GaussianImages
-from driftguide.generation.examples import Examples, lowered_start
+from driftguide.diffusion.spectrum import GaussianImages, Spectrum
+from driftguide.generation.baseline import Baseline
+from driftguide.generation.examples import Examples, example_defaults
 from driftguide.generation.plan import Plan, Stage
 from driftguide.generation.settings import Settings, resolve
+from driftguide.guidance.autoguidance import Autoguidance
 from driftguide.guidance.compose import Guidance
 from driftguide.options import ClassNames
 from driftguide.results import Manifest
-from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, EXAMPLE_DEFAULTS, Defaults
+from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.registry import SAMPLERS
 from driftguide.support.console import log
@@ -42,6 +43,8 @@ class Request:
     max_batch: int | None = None
     repeatable: bool = True
     """False if it holds the user's own code, which a manifest cannot describe."""
+    spectrum: Spectrum | None = None
+    """The model's own, or else one that its classifier or its examples bring."""
 
 
 def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> list[str]:
@@ -95,23 +98,32 @@ def plan_sampling(
     """The way from noise to images."""
     if not backbone.diffuses:
         return _plan_decoding(backbone, {"classes": classes or None, **asked})
-    by_examples = "like" in asked and 0 not in (asked.get("scale"), asked.get("directions"))
-    # A measured quality has a start of its own.
-    job = [lowered_start(backbone)] if by_examples and not backbone.qualities else []
-    request, settings = plan_guidance(backbone, classifier, classes, asked, *job)
+    request, settings = plan_guidance(backbone, classifier, classes, asked)
     if backbone.needs_labels:
         _check_labels(backbone, request.manifest["classes"])
     levels = settings.levels(backbone.schedule)
     polish_below = int(levels[settings.steps - 1].index) if settings.polish_steps else 0
     plan = replace(request.plan, stages=[Stage(levels, polish_below=polish_below)])
-    if settings.sketch_steps and not backbone.spectrum:
-        raise InputError("A sketch needs the model's spectrum, and it has none. Drop `sketch_steps`.")
+    if not request.spectrum:
+        for name in filter(dict(settings).get, ("sketch_steps", "autoguidance")):
+            raise InputError(
+                f"`{name}` needs the model's spectrum, and it has none. Drop it, or store one with "
+                "`driftguide tune`."
+            )
+        return with_stages(request, plan)
+    gaussian = GaussianImages(request.spectrum, backbone.codec.image.shape, backbone.device)
+    if settings.autoguidance:
+        plan = replace(plan, autoguidance=Autoguidance(gaussian.denoiser, settings.autoguidance))
     # Where signal is left, x_t is not N(0, I), and the spectrum knows better.
-    if backbone.spectrum and (settings.sketch_steps or levels[0].alpha_bar > MAX_FINAL_ALPHA_BAR):
-        gaussian = GaussianImages(backbone.spectrum, backbone.codec.image.shape, backbone.device)
+    if settings.sketch_steps or levels[0].alpha_bar > MAX_FINAL_ALPHA_BAR:
         sketch = _sketch_levels(backbone.schedule, settings.sketch_steps, levels[0])
         plan = replace(plan, stages=[Stage(sketch, sketch=True), *plan.stages], prior=gaussian)
     return with_stages(request, plan)
+
+
+def baseline_of(backbone: Backbone) -> Baseline:
+    every_class = "all" if backbone.needs_labels else None
+    return Baseline(backbone, lambda: plan_sampling(backbone, None, every_class, {"seed": 0}).plan)
 
 
 def plan_guidance(
@@ -128,14 +140,16 @@ def plan_guidance(
     sees_clean_data = any(guidance.sees_clean_data for guidance in Plan(backbone, 0, aims=own_aims).guidances)
     later = [classifier.defaults] if classifier and (wanted.of_classifier or not examples) else []
     later += [CLEAN_GUIDE_DEFAULTS] if sees_clean_data else []
-    later += [*job, EXAMPLE_DEFAULTS] if examples else job
+    later += job
+    if examples and 0 not in (asked.get("scale"), asked.get("directions")):
+        later.append(example_defaults(backbone, from_noise=not job))
     settings, sampler, _ = resolve(backbone, later, asked)
 
+    precision = asked.get("precision", "auto")
     aims = list(own_aims)
     if classifier and wanted.of_classifier:
-        aims.append(
-            ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, settings.through_denoiser)
-        )
+        running = Running(settings.through_denoiser, precision)
+        aims.append(ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, running))
     if wanted.names and backbone.classes:
         aims.append(Conditioning(wanted.names))
     directions = _directions(backbone, classifier, examples, wanted, settings, asked)
@@ -149,7 +163,7 @@ def plan_guidance(
         strength=Guidance([], settings.scale, settings.cap, settings.interval),
         cfg_scale=settings.cfg_scale,
         clip=settings.clip,
-        precision=asked.get("precision", "auto"),
+        precision=precision,
     )
     ordinary = classifier is not None and classifier.noise_aware is None
     _refuse_idle_options(plan, asked, ordinary=ordinary)
@@ -175,9 +189,12 @@ def plan_guidance(
     if own_options := sampler.model_dump(mode="json", exclude=set(Settings.model_fields)):
         manifest["sampler_options"] = own_options
     repeatable = not own_aims and sampler.name in SAMPLERS
-    return Request(
-        plan, wanted.known, manifest, classifier.max_batch if classifier else None, repeatable
-    ), settings
+    max_batch = classifier.max_batch if classifier else None
+    steering = directions if directions and directions.weight else None
+    spectrum = next(
+        (part.spectrum for part in (backbone, classifier, steering) if part and part.spectrum), None
+    )
+    return Request(plan, wanted.known, manifest, max_batch, repeatable, spectrum), settings
 
 
 def _directions(
@@ -191,13 +208,13 @@ def _directions(
     """The examples' directions, or else the classifier's. Scale 0 is the unguided model, and has none."""
     weight = settings.directions if settings.scale else 0.0
     if examples:
-        every_class = "all" if backbone.needs_labels else None
-        unguided = partial(plan_sampling, backbone, None, every_class, {"seed": 0})
-        return examples.directions(backbone, wanted.names, weight, lambda: unguided().plan)
-    if classifier and classifier.profiles and backbone.spectrum and wanted.labels:
+        return examples.directions(baseline_of(backbone), wanted.names, weight, asked["seed"])
+    if classifier and classifier.profiles and classifier.spectrum and wanted.labels:
         # With no cap, a sampler is the published algorithm.
         published = not settings.cap and "directions" not in asked
-        return Directions(classifier.profiles, backbone.spectrum, wanted.labels, 0.0 if published else weight)
+        return Directions(
+            classifier.profiles, classifier.spectrum, wanted.labels, 0.0 if published else weight
+        )
     if asked.get("directions"):
         raise InputError("`directions` needs `like`, or one of the `classes` of a classifier that has them.")
     return None
@@ -211,7 +228,7 @@ def with_stages(request: Request, plan: Plan) -> Request:
         raise InputError(f"No step falls in the interval {interval}. The timesteps are {shown}.")
     manifest: Manifest = {
         **request.manifest,
-        "precision": plan.backbone.precision(plan.precision, differentiable=plan.differentiable),
+        "precision": plan.backbone.precision(plan.precision),
         "timesteps": [int(level.index) for level in plan.stages[-1].levels[:-1]],
     }
     return replace(request, plan=plan, manifest=manifest)

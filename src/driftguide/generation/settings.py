@@ -41,6 +41,7 @@ class Settings(Record):
     variance: Variance | None = None
     clip: bool
     respacing: str | None = None
+    autoguidance: float = 0.0
     sketch_steps: int = 0
     polish_steps: int = 0
     particles: int = 1
@@ -70,14 +71,19 @@ def resolve(backbone: Backbone, later: Sequence[Defaults], asked: Mapping[str, A
     files = [backbone.defaults, *later]
     named = [layer.values["sampler"] for layer in files if "sampler" in layer.values]
     sampler = as_sampler(asked.get("sampler") or [DEFAULT_SAMPLER, *named][-1])
-    has_qualities = sampler.name == DEFAULT_SAMPLER and not any(layer.ignores_qualities for layer in later)
-    measured = backbone.qualities.get(quality, {}) if has_qualities else {}
+    owner = next((layer for layer in reversed(later) if layer.qualities), None)
+    has_qualities = sampler.name == DEFAULT_SAMPLER and not any(
+        layer.ignores_qualities and layer is not owner for layer in later
+    )
+    qualities = owner.qualities if owner else backbone.qualities
+    measured = qualities.get(quality, {}) if has_qualities else {}
+    # A quality comes just before the file that holds it.
+    files.insert(files.index(owner) if owner else 0, Defaults(f"the quality {quality}", measured))
 
     layers = [
         Defaults("driftguide", _general_defaults(backbone)),
         Defaults("the sampler", {**sampler.defaults, **_shared_options(sampler)}),
         backbone.measured,
-        Defaults(f"the quality {quality}", measured),
         *files,
     ]
     if quality in _STEPS_BY_QUALITY:

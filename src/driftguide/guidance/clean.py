@@ -48,7 +48,7 @@ class CleanClassifier:
                 f"A classifier of {len(self.classes)} classes must give logits of the shape "
                 f"({len(x0)}, {len(self.classes)}), and this one gave {found}."
             )
-        return logits
+        return logits.float() if logits.dtype == torch.bfloat16 else logits
 
     def score(self, x0: Tensor, goal: Goal) -> Tensor:
         """The log-probability of the goal, for each image."""

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from driftguide.diffusion.schedule import Level
-from driftguide.networks.layers import NoiseEmbedding, ResidualBlock
+from driftguide.networks.layers import GroupNorm, NoiseEmbedding, ResidualBlock
 from driftguide.support.records import Record
 
 _GROUPS = 8
@@ -46,7 +46,7 @@ class ConvClassifier(nn.Module):
         self.stem = nn.Conv2d(config.channels, widths[0], 6, stride=2, padding=2)
         self.blocks = nn.ModuleList(ResidualBlock(w, w, _EMBEDDING, groups=_GROUPS) for w in widths)
         self.widen = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
-        self.out_norm = nn.GroupNorm(_GROUPS, widths[-1])
+        self.out_norm = GroupNorm(_GROUPS, widths[-1])
         self.out = nn.Linear(widths[-1], config.class_count)
 
     def forward(self, x: Tensor, level: Level) -> Tensor:

@@ -40,6 +40,17 @@ def attend(
     return kernel(query, key, value).transpose(1, 2).flatten(2)
 
 
+class GroupNorm(nn.GroupNorm):
+    """On a CPU, torch's channels-last kernel for small maps is several times slower in 16 bits than in 32."""
+
+    LARGE_MAP = 1024
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dtype == torch.bfloat16 and input.is_cpu and input[0, 0].numel() < self.LARGE_MAP:
+            return super().forward(input.float()).bfloat16()
+        return super().forward(input)
+
+
 class NoiseEmbedding(nn.Module):
     """Embeds the signal-to-noise ratio, not the timestep, so that it means the same under any schedule."""
 
@@ -75,10 +86,10 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.scale_shift = scale_shift
         self.resample = resample or nn.Identity()
-        self.norm1 = nn.GroupNorm(groups, inputs, eps)
+        self.norm1 = GroupNorm(groups, inputs, eps)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.condition = nn.Linear(embedding, outputs * (2 if scale_shift else 1))
-        self.norm2 = nn.GroupNorm(groups, outputs, eps)
+        self.norm2 = GroupNorm(groups, outputs, eps)
         self.dropout = nn.Dropout(dropout)
         self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)

@@ -10,7 +10,15 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from driftguide.networks.layers import Attention, Downsample, ResidualBlock, Upsample, sinusoids, zeroed
+from driftguide.networks.layers import (
+    Attention,
+    Downsample,
+    GroupNorm,
+    ResidualBlock,
+    Upsample,
+    sinusoids,
+    zeroed,
+)
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
@@ -93,6 +101,14 @@ class UNetConfig(Record):
         second_up = self.blocks + 1 + self.blocks // 2
         return [f"down.{last_down}", "middle", f"up.{self.blocks}", f"up.{second_up}"]
 
+    @property
+    def fine_stages(self) -> set[str]:
+        """Those at the full resolution."""
+        first_up = (len(self.widths) - 1) * (self.blocks + 1)
+        ups = {f"up.{first_up + number}" for number in range(self.blocks + 1)}
+        downs = {f"down.{number}" for number in range(self.blocks)}
+        return ups | downs | ({"middle"} if len(self.widths) == 1 else set())
+
     def activations(self, height: int, width: int) -> int:
         """The size of one image's first feature map, to which memory is roughly proportional."""
         return self.widths[0] * height * width // self.patch**2
@@ -112,7 +128,7 @@ def _block(config: UNetConfig, inputs: int, outputs: int, resample: nn.Module | 
 
 
 def _attention(config: UNetConfig, width: int, groups: int | None, *, up: bool = False) -> Attention:
-    norm = nn.GroupNorm(groups, width, config.norm_eps) if groups else nn.Identity()
+    norm = GroupNorm(groups, width, config.norm_eps) if groups else nn.Identity()
     return Attention(width, config.head_count(width, up=up), norm)
 
 
@@ -241,7 +257,7 @@ class UNet(Encoder):
                 )
 
         outputs = self.stem.in_channels * (2 if config.learned_variance else 1)
-        self.out_norm = nn.GroupNorm(config.groups, current, config.norm_eps)
+        self.out_norm = GroupNorm(config.groups, current, config.norm_eps)
         self.out = zeroed(nn.Conv2d(current, outputs, 3, padding=1))
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
 

@@ -19,6 +19,8 @@ class Defaults:
     values: Mapping[str, Any] = field(default_factory=dict)
     """For every sampler. They may name the `sampler` itself."""
     recommended: Recommendations = field(default_factory=dict)
+    qualities: Qualities = field(default_factory=dict)
+    """They take the place of the model's own."""
     ignores_qualities: bool = False
     """Qualities are measured from noise, with a classifier that reads the noisy pixels."""
 
@@ -31,8 +33,6 @@ def for_every_sampler(**settings: Any) -> Recommendations:
     return {name: dict(settings) for name in SAMPLERS}
 
 
-EXAMPLE_WEIGHT = 1.5
-EXAMPLE_DEFAULTS = Defaults("steering by examples", {"directions": EXAMPLE_WEIGHT})
 CLEAN_GUIDE_DEFAULTS = Defaults(
     "a guide that never saw noise",
     recommended={name: {"steps": 24, "scale": 60.0, "cap": 0.35} for name in ("dpmpp-sde", "dpmpp", "ddim")},

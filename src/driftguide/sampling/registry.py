@@ -73,7 +73,7 @@ def as_sampler(asked: str | Callable[..., Iterator[Step]]) -> Sampler:
 @register_sampler
 class DPMSolverSDE(Sampler):
     name = DEFAULT_SAMPLER
-    defaults = {"steps": 10, "scale": 60.0, "cap": 0.3, "directions": 0.5}
+    defaults = {"steps": 10, "scale": 60.0, "cap": 0.3}
     like = None
     eta: float = 1.0
 

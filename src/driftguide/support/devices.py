@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from driftguide.support.errors import InputError
+from driftguide.support.memory import reuse_freed_memory
 from driftguide.support.world import process_count
 
 _BYTES_AN_ACTIVATION = 4 * 128
@@ -27,6 +28,8 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         found = ", ".join(f"{counts[kind]} {kind}" for kind in present)
         asked = f"{kind}:{number}" if number else kind
         raise InputError(f"Device '{asked}' is not available. This machine has: {found}. Change `device`.")
+    if kind == "cpu":
+        reuse_freed_memory()
     return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 

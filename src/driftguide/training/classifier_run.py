@@ -8,12 +8,16 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from driftguide.aims.directions import MAX_EXAMPLES, Directions
+from driftguide.backbones.network import UNetBackbone
 from driftguide.checkpoints.sources import holds_autoencoder, holds_denoiser, read_denoiser
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser, classifier_network
 from driftguide.data.image_set import ImageSet
-from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
-from driftguide.networks.unet import UNet
+from driftguide.generation.baseline import Baseline
+from driftguide.generation.examples import Examples
+from driftguide.generation.planning import baseline_of
+from driftguide.networks.feature_head import FeatureHead
 from driftguide.plots.curves import plot_accuracy
 from driftguide.results import Accuracy, TrainedClassifier
 from driftguide.sampling.defaults import Recommendations
@@ -24,15 +28,20 @@ from driftguide.support.files import exists
 from driftguide.training import presets
 from driftguide.training.accuracy import accuracy_by_noise, hold_out, reported_levels
 from driftguide.training.classifying import FeatureClassifying, PixelClassifying, balanced_examples
-from driftguide.training.distilling import Teacher
 from driftguide.training.learner import Learner
 from driftguide.training.loop import Budget
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import fit, summary
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import fit_strength
+from driftguide.training.teaching import TeacherLabels
 
+DEFAULT_MINUTES = {"convolutional": 5, "feature-head": 2}
 _MAX_HELD_OUT = {"convolutional": 1000, "feature-head": 100}
+# The examples for directions take about ten seconds of a CPU, whatever the network's size.
+_ACTIVATIONS_FOR_DIRECTIONS = 2**28
+_MIN_EXAMPLES = 5
+_MAX_CLASSES = 100
 
 
 def fit_classifier(
@@ -41,9 +50,9 @@ def fit_classifier(
     stated: dict[str, Any],
     folder: RunFolder,
     budget: Budget,
-    teacher: Teacher | None = None,
+    teaching: TeacherLabels | None = None,
 ) -> TrainedClassifier:
-    """Call `make_room` first. With a `teacher`, each example takes its label from that."""
+    """Call `make_room` first. With `teaching`, each example takes its label from that teacher."""
     images = images.as_format(denoiser.spec.image)
     stated = {"teacher": None, **stated}
     stated |= {"data": images.fingerprint, "image": denoiser.spec.image, "schedule": denoiser.spec.schedule}
@@ -54,11 +63,16 @@ def fit_classifier(
     log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")
     folder.world.on_leader(lambda: _place_denoiser(folder.out, denoiser))
 
-    publisher = _Publisher(folder, recipe, denoiser, held_out.resized_once())
     training = training.resized_once()
-    source = balanced_examples(training, recipe, teacher)
+    backbone = denoiser.backbone(folder.device, "The model")
+    baseline = baseline_of(backbone)
+    clearest = teaching.clearest if teaching else training
+    directions = folder.world.on_leader(lambda: _directions(baseline, clearest))
+    publisher = _Publisher(folder, recipe, denoiser, backbone, held_out.resized_once(), directions)
+    budget.default_minutes = DEFAULT_MINUTES[recipe.kind]
+    source = balanced_examples(training, recipe, teaching and teaching.teacher)
     task = (
-        FeatureClassifying(source, recipe, publisher.unet(), folder.device, folder.world)
+        FeatureClassifying(source, recipe, backbone.tuned(), folder.device, folder.world)
         if recipe.kind == "feature-head"
         else PixelClassifying(source, recipe, folder.device)
     )
@@ -73,7 +87,7 @@ def fit_classifier(
     )
     accuracies = folder.world.on_leader(lambda: publisher.accuracies)
     strength = folder.world.on_leader(
-        lambda: fit_strength(folder.path, denoiser, publisher.recommended(), training, folder.device)
+        lambda: fit_strength(folder.path, backbone, publisher.recommended(), training)
     )
     return {**result, "kind": recipe.kind, "accuracy_by_noise": accuracies, "strength": strength}
 
@@ -116,6 +130,16 @@ def _new_recipe(images: ImageSet, denoiser: StoredDenoiser, stated: dict[str, An
     return ClassifierRecipe.parse(defaults | tied | stated, "Training settings")
 
 
+def _directions(baseline: Baseline, images: ImageSet) -> Directions | None:
+    """None if there are too many classes, for a network of this size, to look at each."""
+    classes = images.classes or []
+    each = _ACTIVATIONS_FOR_DIRECTIONS // (baseline.backbone.activations * len(classes))
+    examples = Examples([images], [], min(each, MAX_EXAMPLES))
+    if each < _MIN_EXAMPLES or len(classes) > _MAX_CLASSES or examples.classes != classes:
+        return None
+    return examples.directions(baseline, classes, 1.0, None)
+
+
 def _place_denoiser(out: Path, denoiser: StoredDenoiser) -> None:
     """Make `out` a whole model. A denoiser from the hub is only referred to. Any other is copied."""
     if not (denoiser.hub or holds_denoiser(out)):
@@ -130,18 +154,19 @@ class _Publisher:
         folder: RunFolder,
         recipe: ClassifierRecipe,
         denoiser: StoredDenoiser,
+        backbone: UNetBackbone,
         held_out: ImageSet,
+        directions: Directions | None,
     ) -> None:
         self.folder = folder
         self.recipe = recipe
         self.denoiser = denoiser
+        self.backbone = backbone
         self.held_out = held_out
+        self.directions = directions
         self.device = folder.device
         self.accuracies: list[Accuracy] = []
         self.measured_at = 0
-
-    def unet(self) -> UNet:
-        return self.denoiser.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def stored(self, learner: Learner) -> StoredClassifier:
         spec = ClassifierSpec(
@@ -150,15 +175,21 @@ class _Publisher:
             network=self.recipe.network,
             denoiser=self.denoiser.hub,
             denoiser_digest=self.recipe.denoiser,
+            directions_for=self.denoiser.digest if self.directions else None,
+            spectrum=self.directions.spectrum if self.directions else None,
             recommended=self.recommended(),
             training=summary(learner),
             accuracy_by_noise=cast(Any, self.accuracies) if self.measured_at == learner.progress.step else [],
         )
-        return StoredClassifier(spec, learner.ema.network)
+        return StoredClassifier(
+            spec, learner.ema.network, self.directions.profiles if self.directions else None
+        )
 
     def report(self, learner: Learner) -> None:
         network = learner.ema.network
-        classifier = FeatureClassifier(self.unet(), network) if isinstance(network, FeatureHead) else network
+        classifier = (
+            self.backbone.tuned().classifier(network) if isinstance(network, FeatureHead) else network
+        )
         levels = reported_levels(self.recipe.schedule.build())
         self.accuracies = accuracy_by_noise(classifier, self._held_out_batches(), levels)
         self.measured_at = learner.progress.step
@@ -172,7 +203,7 @@ class _Publisher:
 
     def recommended(self) -> Recommendations:
         if self.recipe.kind == "feature-head":
-            return presets.feature_head_recommendations(self.recipe.schedule.build())
+            return presets.feature_head_recommendations(self.backbone, has_directions=bool(self.directions))
         return presets.student_recommendations() if self.recipe.teacher else {}
 
     def _held_out_batches(self) -> Iterator[tuple[Tensor, Tensor]]:

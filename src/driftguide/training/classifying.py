@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
-from driftguide.networks.feature_head import FeatureHeadConfig, pooled_features
-from driftguide.networks.unet import UNet
+from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.support.world import World
@@ -63,7 +63,12 @@ class FeatureClassifying(Task[Features]):
     STEPS_BETWEEN = 4
 
     def __init__(
-        self, source: ExampleSource, recipe: ClassifierRecipe, unet: UNet, device: torch.device, world: World
+        self,
+        source: ExampleSource,
+        recipe: ClassifierRecipe,
+        unet: TunedUNet,
+        device: torch.device,
+        world: World,
     ) -> None:
         assert isinstance(recipe.network, FeatureHeadConfig)
         self.recipe = recipe
@@ -86,7 +91,7 @@ class FeatureClassifying(Task[Features]):
         own = self.world.share(range(self.made, self.made + self.FRESH))
         image = self.recipe.image
         size = images_at_once(
-            self.unet.config.activations(image.height, image.width), self.device, training=False
+            self.unet.unet.config.activations(image.height, image.width), self.device, training=False
         )
         pieces = [self._extract(own[start : start + size]) for start in range(0, len(own), size)]
         pieces = [piece for share in self.world.gather(pieces) for piece in share]
@@ -101,7 +106,7 @@ class FeatureClassifying(Task[Features]):
         level = self.source.schedule.level(timesteps)
         x = diffuse(x0, level, noise).to(self.device)
         labels = labels.argmax(1) if labels.ndim > 1 else labels
-        return Features(pooled_features(self.unet, self.taps, x, level).cpu(), labels, timesteps)
+        return Features(self.unet.pooled_features(self.taps, x, level).cpu(), labels, timesteps)
 
     def batch(self, positions: range) -> Features:
         step, start = divmod(positions.start, self.recipe.batch_size)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -73,19 +72,25 @@ class ImageSource:
     label_dropout: float = 0.0
 
     def __call__(self, positions: range) -> tuple[Tensor, Tensor]:
-        images, labels = zip(*map(self._image, positions), strict=True)
-        return torch.stack(images), torch.tensor(labels)
-
-    def _image(self, position: int) -> tuple[Tensor, int]:
-        image, label = self.data[self.order[position]]
-        flip, hide, *offsets = generator(self.recipe.seed, position, Stream.TRAINING_CHOICES).random(4)
-        if self.recipe.flip and flip < 0.5:
-            image = image.flip(2)
+        indices = [self.order[position] for position in positions]
+        draws = [generator(self.recipe.seed, at, Stream.TRAINING_CHOICES).random(4) for at in positions]
+        flips, hides, downs, acrosses = torch.from_numpy(np.stack(draws)).T
+        images = self.data.images(indices)
+        if self.recipe.flip:
+            images = images.where((flips >= 0.5)[:, None, None, None], images.flip(3))
         if self.shift:
-            top, left = (int(offset * (2 * self.shift + 1)) for offset in offsets)
-            padded = F.pad(image, (self.shift,) * 4, mode="replicate")
-            image = padded[:, top : top + image.shape[1], left : left + image.shape[2]]
-        return image, -1 if label is None or hide < self.label_dropout else label
+            images = self._shifted(self._shifted(images, 2, downs), 3, acrosses)
+        labels = torch.tensor(self.data.labels[indices].tolist())
+        return images, labels.masked_fill(hides < self.label_dropout, -1)
+
+    def _shifted(self, images: Tensor, axis: int, draws: Tensor) -> Tensor:
+        """Each image moves along one axis, and its edge is repeated."""
+        side = images.shape[axis]
+        offsets = (draws * (2 * self.shift + 1)).long() - self.shift
+        places = (torch.arange(side) + offsets[:, None]).clamp(0, side - 1)
+        shape = [len(images), 1, 1, 1]
+        shape[axis] = side
+        return images.gather(axis, places.view(shape).expand_as(images))
 
 
 class ExampleSource:

@@ -28,7 +28,11 @@ class Budget:
         self.asked = asked
         self.spare = spare
         self.steps = asked.get("steps")
-        self.minutes = asked.get("minutes") or default_minutes
+        self.default_minutes = default_minutes
+
+    @property
+    def minutes(self) -> float:
+        return self.asked.get("minutes") or self.default_minutes
 
     def __str__(self) -> str:
         return f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} minutes"

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
+from driftguide.backbones.backbone import Backbone
 from driftguide.data.pixels import ImageFormat
-from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.autoencoder import AutoencoderConfig, Family
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.defaults import Recommendations
+from driftguide.sampling.few_steps import few_steps, timestep_at
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.training.timesteps import TimestepDensity
 
@@ -17,8 +18,11 @@ LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "diffusers": 32, "ddpm-cifar1
 """The presets, and the side to which each shrinks larger images when no size is given."""
 FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
+_HEAD_CALLS = 9
+_NEARLY_NOISE = -6.5
 SAMPLING_STEPS = 20
-"""The fewest steps that a model trained here recommends. Its network is small, so steps are cheap."""
+"""The fewest steps that a model trained here recommends for the other samplers."""
+_WITH_A_SPECTRUM = {"steps": 12, "autoguidance": 0.25}
 
 
 def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
@@ -106,10 +110,11 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
 
 def denoiser_recommendations(*, clip: bool) -> Recommendations:
     unclipped = {} if clip else {"clip": False}
-    return {
+    recommended = {
         name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
         for name, kind in SAMPLERS.items()
     }
+    return recommended | {DEFAULT_SAMPLER: {**_WITH_A_SPECTRUM, **unclipped}}
 
 
 def student_recommendations() -> Recommendations:
@@ -117,17 +122,34 @@ def student_recommendations() -> Recommendations:
     return {DEFAULT_SAMPLER: {"scale": SAMPLERS[DEFAULT_SAMPLER].defaults["scale"]}}
 
 
-def feature_head_recommendations(schedule: Schedule) -> Recommendations:
-    """A gradient through the U-Net is rough, so it needs the cap and more steps under every sampler.
+def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) -> Recommendations:
+    """A gradient through the U-Net is rough, so it needs the cap, and more steps unless directions help.
 
     It also costs as much as the denoiser, so it stops once the noise is too faint to change the class.
     """
-    interval = [int((schedule.alpha_bars > 0.97).sum()), len(schedule) - 1]
-    return {
-        name: {"steps": max(kind.defaults["steps"], 24), "scale": 60.0, "cap": 0.35, "interval": interval}
+    schedule = backbone.schedule
+
+    def down_to(alpha_bar: float) -> list[int]:
+        return [int((schedule.alpha_bars > alpha_bar).sum()), len(schedule) - 1]
+
+    recommended: Recommendations = {
+        name: {
+            "steps": max(kind.defaults["steps"], 24),
+            "scale": 60.0,
+            "cap": 0.35,
+            "interval": down_to(0.97),
+        }
         for name, kind in SAMPLERS.items()
         if not kind.needs_guide
     }
+    if has_directions:
+        settings = few_steps(_HEAD_CALLS, schedule, backbone.shape)
+        # How low sampling can start depends on the images, so only a measurement lowers it.
+        high = [settings["span"][0], timestep_at(_NEARLY_NOISE, schedule, backbone.shape)]
+        settings["span"] = backbone.qualities.get("best", {}).get("span", high)
+        strength = {"scale": 60.0, "directions": 0.85, "interval": down_to(0.88)}
+        recommended[DEFAULT_SAMPLER] = settings | strength
+    return recommended
 
 
 def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: UNetConfig) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import torch
 
 from driftguide.aims.classifiers import GuidingClassifier
 from driftguide.backbones.backbone import Backbone
-from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.stored import StoredClassifier
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.typicality import RealClasses
 from driftguide.generation.planning import plan_sampling
@@ -20,7 +20,7 @@ from driftguide.generation.run import Run
 from driftguide.generation.settings import Settings, resolve
 from driftguide.results import Accuracy, Strength
 from driftguide.sampling.defaults import Recommendations
-from driftguide.sampling.registry import SAMPLERS
+from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.support import signals
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import DivergedError
@@ -33,6 +33,7 @@ SHARE_OF_BUDGET = 0.15
 _MIN_SECONDS = 2.0
 # Scale 1 is exact for an ideal classifier, so no weaker one is tried.
 _SCALES = (1, 1.5, 2.5, 4, 8, 16, 30)
+_DIRECTIONS = 0.3
 _MAX_TRIALS = 4
 _BATCH = 8
 _MAX_SAMPLES = 128
@@ -50,15 +51,12 @@ class _Fitted(Versioned):
     strength: dict[str, float | str]
 
 
-def fit_strength(
-    run_folder: Path, denoiser: StoredDenoiser, preset: Recommendations, real: ImageSet, device: torch.device
-) -> Strength:
+def fit_strength(run_folder: Path, backbone: Backbone, preset: Recommendations, real: ImageSet) -> Strength:
     """Store the strength in the classifier that the run has just saved. `preset` is what it started with."""
     saved = StoredClassifier.read(run_folder.parent)
     assert saved.spec.training is not None
     path = run_folder / "strength.json"
     earlier = _Fitted.read(path) if exists(path) else None
-    backbone = denoiser.backbone(device, "The model")
     if saved.spec.sampler or saved.spec.recommended not in (preset, earlier and earlier.recommended):
         return _strength(
             backbone, _settings(backbone, saved.fitted_to(backbone)), "it was tuned or edited, and is kept"
@@ -98,7 +96,10 @@ def _choose(
     seconds: float,
 ) -> tuple[dict[str, float], str]:
     """The settings that depart from the usual ones, and why."""
-    ladder = _ladder(backbone, _settings(backbone, classifier))
+    usual = _settings(backbone, classifier)
+    ladder = _ladder(backbone, usual)
+    if classifier.profiles:
+        ladder = _with_directions(ladder, usual)
     if is_near_chance(accuracies):
         log.warning(
             "The classifier is little better than chance, so it will not steer. Check the labels, add "
@@ -122,9 +123,13 @@ def _choose(
             advance(1)
             rung = (passing + failing) // 2
     if passing == len(ladder) - 1:
-        return {}, "even at full strength, samples stay among their class's real images"
+        return _departures(
+            ladder[-1], usual
+        ), "even at full strength, samples stay among their class's real images"
     if failing == len(ladder):
         return {}, "the budget left no time to fit it"
+    if passing + 1 < failing:
+        return ladder[rung], "a stronger one was too extreme, and the budget left no time to try this"
     return ladder[passing], "any stronger, and samples are more extreme than their class's real images"
 
 
@@ -137,6 +142,17 @@ def _ladder(backbone: Backbone, usual: Settings) -> list[dict[str, float]]:
     scales = [0.25, *scales[::2][:-1], usual.scale]
     extrapolations = np.linspace(1, usual.cfg_scale, len(scales)).round(2).tolist()
     return [{"scale": scale, "cfg_scale": cfg} for scale, cfg in zip(scales, extrapolations, strict=True)]
+
+
+def _with_directions(ladder: list[dict[str, float]], usual: Settings) -> list[dict[str, float]]:
+    """Directions come on top of the classifier's full strength."""
+    weights = (usual.directions / 2, usual.directions) if usual.directions else (_DIRECTIONS,)
+    plain = [rung | {"directions": 0.0} for rung in ladder]
+    return [*plain, *(ladder[-1] | {"directions": weight} for weight in weights)]
+
+
+def _departures(chosen: dict[str, float], usual: Settings) -> dict[str, float]:
+    return {name: value for name, value in chosen.items() if value != getattr(usual, name)}
 
 
 class _Trials:
@@ -194,16 +210,22 @@ def _settings(
 
 def _strength(backbone: Backbone, settings: Settings, reason: str) -> Strength:
     strength: Strength = {"scale": settings.scale, "cap": settings.cap, "reason": reason}
+    if settings.directions:
+        strength["directions"] = settings.directions
     return {**strength, "cfg_scale": settings.cfg_scale} if backbone.classes else strength
 
 
 def _with_strength(
     preset: Recommendations, chosen: Mapping[str, float], backbone: Backbone, classifier: GuidingClassifier
 ) -> Recommendations:
-    """Under every sampler, the chosen values are the most that it takes."""
+    """No sampler takes more than the chosen values, and only the default one takes directions."""
     recommended = dict(preset)
     for sampler in SAMPLERS if chosen else ():
         usual = _settings(backbone, classifier, {"sampler": sampler})
         lowered = {name: min(value, getattr(usual, name)) for name, value in chosen.items()}
-        recommended[sampler] = preset.get(sampler, {}) | lowered
+        if "directions" in chosen:
+            lowered.pop("directions")
+            lowered |= {"directions": chosen["directions"]} if sampler == DEFAULT_SAMPLER else {}
+        if lowered:
+            recommended[sampler] = preset.get(sampler, {}) | lowered
     return recommended

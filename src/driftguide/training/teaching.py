@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 from driftguide.training.distilling import Teacher
+from driftguide.training.examples import members_by_class
 
 OTHER = "any other"
 _LABELLED_TOGETHER = 100
@@ -25,6 +27,8 @@ class TeacherLabels(NamedTuple):
     """The teacher's choices balance the classes in training, and are what accuracy is measured against."""
     teacher: Teacher
     """It gives a logit for each class of `images`."""
+    clearest: ImageSet
+    """In each class, the images of which the teacher is surest."""
 
 
 def every_class_found(images: ImageSet, classifier: CleanClassifier, device: torch.device) -> TeacherLabels:
@@ -34,7 +38,8 @@ def every_class_found(images: ImageSet, classifier: CleanClassifier, device: tor
         # An image may show none of its classes, and the student must have a name for that.
         ask = _pooling(classifier, list(range(len(classes))), device)
         classes.append(OTHER)
-    choices = torch.cat([logits.argmax(1) for logits in _answers(images, ask)])
+    best = [logits.log_softmax(1).max(1) for logits in _answers(images, ask)]
+    certainties, choices = map(torch.cat, zip(*best, strict=True))
     images = _labelled(images, choices, classes)
     rare = _rare(images)
     kept = [label for label, name in enumerate(classes) if name not in rare]
@@ -42,7 +47,8 @@ def every_class_found(images: ImageSet, classifier: CleanClassifier, device: tor
         raise _too_few(rare)
     if rare:
         log.warning(f"Left out {len(rare):,} classes that hardly occur among the images: {listing(rare, 5)}.")
-    return TeacherLabels(images.with_classes([classes[label] for label in kept]), lambda x0: ask(x0)[:, kept])
+    images = images.with_classes([classes[label] for label in kept])
+    return TeacherLabels(images, lambda x0: ask(x0)[:, kept], _clearest(images, certainties))
 
 
 def chosen_classes(
@@ -53,12 +59,11 @@ def chosen_classes(
     answers = torch.cat(list(_answers(images, pooled)))
     # The rest would outweigh a few classes of a thousand on every image, so all get the same prior.
     prior = answers.logsumexp(0)
-    images = _labelled(
-        images, (answers - prior).argmax(1), [*(classifier.classes[at] for at in chosen), OTHER]
-    )
+    certainties, choices = (answers - prior).log_softmax(1).max(1)
+    images = _labelled(images, choices, [*(classifier.classes[at] for at in chosen), OTHER])
     if rare := [name for name in _rare(images) if name != OTHER]:
         raise _too_few(rare)
-    return TeacherLabels(images, lambda x0: pooled(x0) - prior)
+    return TeacherLabels(images, lambda x0: pooled(x0) - prior, _clearest(images, certainties))
 
 
 def _asking(classifier: CleanClassifier, device: torch.device) -> Teacher:
@@ -85,6 +90,14 @@ def _labelled(images: ImageSet, labels: Tensor, classes: list[str]) -> ImageSet:
     rows = images.rows.copy()
     rows["label"] = labels.numpy()
     return replace(images, rows=rows, classes=classes)
+
+
+def _clearest(images: ImageSet, certainties: Tensor) -> ImageSet:
+    """The surer half of each class."""
+    ranked = [
+        group[np.argsort(-certainties.numpy()[group], kind="stable")] for group in members_by_class(images)
+    ]
+    return images.subset(np.concatenate([group[: (len(group) + 1) // 2] for group in ranked]))
 
 
 def _rare(images: ImageSet) -> list[str]:

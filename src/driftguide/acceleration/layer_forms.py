@@ -1,0 +1,89 @@
+"""Choosing the fastest form of one layer on a CPU."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from driftguide.acceleration import processor
+from driftguide.acceleration.gradients import WithGradient
+from driftguide.acceleration.int8 import Int8Conv, Int8Linear
+from driftguide.acceleration.packed import PackedConv, PackedLinear
+from driftguide.acceleration.products import GroupedWinogradConv
+from driftguide.acceleration.upsampling import CornerUpsample
+from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
+from driftguide.networks.layers import Upsample
+
+Precision = Literal["float32", "bfloat16", "int8"]
+Size = tuple[int, int]
+# In narrower layers, the passes around Winograd's multiplication cost more than it saves.
+WINOGRAD_WIDTH = 128
+# Its kernels are four times the size, which only a large enough map pays for.
+_WEIGHTS_A_POSITION = 2048
+
+
+@dataclass
+class LayerForms:
+    precision: Precision
+    room: int = 2**30
+    """The bytes that are left for Winograd's kernels."""
+
+    @property
+    def products_in_16_bits(self) -> bool:
+        """Of the layers that are not in 8."""
+        return self.precision == "bfloat16" or (self.precision == "int8" and processor.has_fast_bfloat16())
+
+    def faster(self, layer: nn.Module, size: Size, peaks: Tensor | None, *, after_silu: bool) -> nn.Module:
+        """`layer` gives maps of that `size`. A convolution with its input's `peaks` goes to 8 bits."""
+        fast = self._form(layer, size, peaks, after_silu=after_silu)
+        if fast is layer:
+            return layer
+        # Nothing is known of a gradient's channels.
+        even = None if peaks is None else torch.ones(())
+        return WithGradient(layer, fast, partial(self._form, size=size, peaks=even), self.products_in_16_bits)
+
+    def _form(
+        self, layer: nn.Module, size: Size, peaks: Tensor | None, after_silu: bool = False
+    ) -> nn.Module:
+        if isinstance(layer, nn.Linear):
+            return self._linear(layer)
+        assert isinstance(layer, nn.Conv2d)
+        assert layer.bias is not None
+        lossy = peaks is not None or self.products_in_16_bits
+        if isinstance(layer, Upsample) and lossy:
+            return CornerUpsample(layer, partial(self._form, size=(size[0] // 2, size[1] // 2), peaks=peaks))
+        if peaks is not None:
+            return Int8Conv(layer.weight, layer.bias, peaks, after_silu=after_silu)
+        if self.products_in_16_bits:
+            return PackedConv(layer, size, torch.bfloat16) if processor.runs_bfloat16() else layer
+        return self._exact(layer, size)
+
+    def _linear(self, layer: nn.Linear) -> nn.Module:
+        if self.products_in_16_bits:
+            return PackedLinear(layer) if processor.runs_bfloat16() else layer
+        if self.precision == "int8":
+            return Int8Linear(layer.weight[..., None, None], layer.bias, torch.ones(()))
+        return PackedLinear(layer) if processor.has_slow_products() else layer
+
+    def _exact(self, layer: nn.Conv2d, size: Size) -> nn.Module:
+        weights = layer.in_channels * layer.out_channels
+        needed = 4 * weights * POINTS**2
+        fits = layer.kernel_size == (3, 3) and layer.stride == (1, 1) and needed <= self.room
+        wide = min(layer.in_channels, layer.out_channels) >= WINOGRAD_WIDTH
+        pays = wide and min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
+        if not (fits and pays):
+            return _direct(layer, size)
+        self.room -= needed
+        form = GroupedWinogradConv if processor.has_slow_products() else WinogradConv
+        return form(layer, doubles=isinstance(layer, Upsample), direct=partial(_direct, layer, size))
+
+
+def _direct(layer: nn.Conv2d, size: Size) -> nn.Module:
+    if not processor.has_onednn():
+        return layer
+    if isinstance(layer, Upsample):
+        return CornerUpsample(layer, partial(_direct, size=(size[0] // 2, size[1] // 2)))
+    return PackedConv(layer, size, torch.float32)

@@ -1,0 +1,63 @@
+"""What a model usually makes, against which examples stand out. It is sampled once, and kept in the cache."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+
+from driftguide.aims.directions import mean_activations
+from driftguide.backbones.backbone import Backbone
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.generation.plan import Plan
+from driftguide.support.cache import cached
+from driftguide.support.console import log, progress_bar
+from driftguide.support.devices import images_at_once
+from driftguide.support.digests import network_digest
+from driftguide.support.tensors import Tensors, digest
+
+_SAMPLES = 64
+# Raise it when what is cached is computed in another way.
+_CACHE_VERSION = 5
+
+
+class Baseline:
+    """`unguided` plans the model's own samples. It is not called if the model knows all this already."""
+
+    def __init__(self, backbone: Backbone, unguided: Callable[[], Plan]) -> None:
+        self.backbone = backbone
+        self._unguided = unguided
+
+    @cached_property
+    def key(self) -> str:
+        """For the cache: it names the weights and their schedule."""
+        betas = digest({"betas": self.backbone.schedule.betas})
+        return f"{_CACHE_VERSION}-{network_digest(self.backbone.network)}-{betas}"
+
+    @cached_property
+    def activations(self) -> Tensors:
+        return self.backbone.mean_maps or self._own
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return self.backbone.spectrum or Spectrum.fit(self._own["samples"])
+
+    @cached_property
+    def _own(self) -> Tensors:
+        return cached("baselines", self.key, self._sample)
+
+    def _sample(self) -> Tensors:
+        """The `samples`, and their mean activations. A large model makes fewer."""
+        log.info("Sampling the model's usual images. This is done once.")
+        backbone = self.backbone
+        plan = self._unguided()
+        size = images_at_once(backbone.activations, backbone.device, training=False)
+        count = min(_SAMPLES, 4 * size)
+        samples = []
+        with progress_bar("Sampling", count) as advance, torch.no_grad():
+            for start in range(0, count, size):
+                indices = range(start, min(start + size, count))
+                for frame in plan.frames(indices):
+                    x = frame.step.x
+                samples.append(backbone.codec.decode(x).clamp(-1, 1).cpu())
+                advance(len(indices))
+        return {"samples": torch.cat(samples)} | mean_activations(backbone, torch.cat(samples))

@@ -1,0 +1,44 @@
+"""Settings of the default sampler that make few calls go far. They need a spectrum of the model's images."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from driftguide.diffusion.schedule import Schedule
+
+
+class _Recipe(NamedTuple):
+    max_calls: float
+    log_snrs: tuple[float, float]
+    """The span's ends, as log(α²/σ²)."""
+    sketch_steps: int
+    polish_steps: int
+    eta: float
+    autoguidance: float
+    cap: float
+    directions: float
+
+
+_RECIPES = (
+    _Recipe(3, (5.9, -1.2), 3, 2, eta=0.0, autoguidance=1.5, cap=0.14, directions=0.12),
+    _Recipe(7, (6.3, -2.5), 0, 1, eta=0.4, autoguidance=0.33, cap=0.26, directions=0.6),
+    _Recipe(math.inf, (7.5, -3.5), 0, 1, eta=0.6, autoguidance=0.25, cap=0.2, directions=0.5),
+)
+
+
+def timestep_at(log_snr: float, schedule: Schedule, shape: tuple[int, ...]) -> int:
+    """`log_snr` is for 32×32 pixels. Twice the side needs twice the noise to hide the same shapes."""
+    side = math.sqrt(math.prod(shape[1:]))
+    return int(schedule.nearest(torch.tensor(log_snr - 2 * math.log(side / 32))))
+
+
+def few_steps(calls: int, schedule: Schedule, shape: tuple[int, ...]) -> dict[str, Any]:
+    """They suit photographs. `tune` starts from them."""
+    settings = next(recipe for recipe in _RECIPES if calls <= recipe.max_calls)._asdict()
+    del settings["max_calls"]
+    lowest, highest = settings.pop("log_snrs")
+    span = [int(schedule.nearest(torch.tensor(lowest))), timestep_at(highest, schedule, shape)]
+    # Polish steps are of use only under faint noise, where this grid puts more of its levels.
+    grid = "log-snr" if settings["polish_steps"] > 1 else "quadratic"
+    return {"steps": calls, "grid": grid, "span": span, **settings}
