@@ -10,6 +10,9 @@ from benchmarks.clean_classifier import train_clean_classifier
 from benchmarks.commands import report
 from benchmarks.judge import Judge
 
+EXAMPLE = {"tabby": "cat", "sports car": "automobile"}
+"""The manual's classes of ImageNet, and what the judge should call each."""
+
 
 def main(
     cifar: Path,
@@ -17,20 +20,19 @@ def main(
     work: Path = Path("runs/clean-guidance"),
     n: int = 100,
     distilled_n: int = 500,
-    steps: int = 2000,
-    seed: int = 2027,
+    seed: int = 2029,
 ) -> None:
     """CIFAR is CIFAR-10 with both splits. What is finished in WORK is not made again."""
-    data, resnet, own_samples = dg.read_images(cifar), work / "resnet", work / "own-samples"
+    data, resnet = dg.read_images(cifar), work / "resnet"
     if not (resnet / "preprocessor_config.json").exists():
         train_clean_classifier(data.split("train"), resnet)
-    if not own_samples.exists():
-        dg.load("cifar10").sample_to(own_samples, n=1500, steps=8, seed=7)
-    dg.distil("cifar10", resnet, work / "distilled", data=own_samples, flip=True, steps=steps)
+    report("the student", dg.distil("cifar10", resnet, work / "distilled", flip=True)["strength"])
+    example = dg.distil("cifar10", "microsoft/resnet-50", work / "example", classes=list(EXAMPLE))
+    report("the example's student", example["strength"])
 
     model, test = dg.load("cifar10", classifier=resnet), data.split("test").subset(range(1000))
     with torch.no_grad():
-        guesses = torch.cat([model.clean_classifier(batch).argmax(1) for _, batch in test.batches(100)])
+        guesses = torch.cat([model.guiding.clean(batch).argmax(1) for _, batch in test.batches(100)])
     report("the clean classifier", {"accuracy": float((guesses.numpy() == test.labels).mean())})
     judge = Judge(data.split("test"), dg.read_images(lossless))
     for title, steered, count in (
@@ -39,6 +41,9 @@ def main(
     ):
         samples = steered.sample("all", count, seed=seed)
         report(title, judge.score(samples.as_data()) | {"network_calls": samples.manifest["network_calls"]})
+    images = dg.load(work / "example").sample(list(EXAMPLE), 2 * n, seed=seed).images
+    scores = judge.score(dg.ImageSet.from_tensor(images, [*EXAMPLE.values()] * n))
+    report("the manual's example", {key: scores[key] for key in ("class_rate", "by_class")})
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+import torch
 import typer
 
 import driftguide as dg
@@ -14,7 +15,13 @@ from benchmarks.commands import report
 from benchmarks.judge import Judge
 
 
-def main(data: Path, reference: Path, model: str = "cifar10", n: int = 300, seed: int = 2028) -> None:
+def nearest(images: torch.Tensor, examples: torch.Tensor) -> list[float]:
+    """The lowest and the median RMS distance to the closest example, as a share of the range."""
+    distances = torch.cdist(images.flatten(1), examples.flatten(1)).amin(1) / images[0].numel() ** 0.5 / 2
+    return [round(float(value), 3) for value in (distances.min(), distances.median())]
+
+
+def main(data: Path, reference: Path, model: str = "cifar10", n: int = 500, seed: int = 2029) -> None:
     """DATA has the splits train and test. KID and recall are against 200 training images of REFERENCE."""
     loaded = dg.load(model)
     whole = dg.read_images(data, class_names=loaded.classes if model == "fashion" else None)
@@ -31,7 +38,13 @@ def main(data: Path, reference: Path, model: str = "cifar10", n: int = 300, seed
             "set_up_seconds": round(set_up, 1),
             "seconds_an_image": round(samples.manifest["seconds"] / n, 3),
         }
-        report(f"{each} examples a class", judge.score(samples.as_data()) | cost)
+        seen = examples.images(range(len(examples)))
+        others = training.images(range(len(training) - n, len(training)))
+        distances = {
+            "samples_to_examples": nearest(samples.images, seen),
+            "real_to_examples": nearest(others, seen),
+        }
+        report(f"{each} examples a class", judge.score(samples.as_data()) | cost | distances)
 
 
 if __name__ == "__main__":

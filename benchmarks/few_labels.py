@@ -1,4 +1,4 @@
-"""Steering `cifar10` with 100 labelled images a class and the default 5 minutes of training."""
+"""Steering `cifar10` with 100 labelled images a class and the default budget."""
 
 from pathlib import Path
 
@@ -21,13 +21,16 @@ def main(
     lossless: Path,
     work: Path = Path("runs/few-labels"),
     each: int = 100,
-    n: int = 100,
-    seed: int = 2026,
+    n: int = 500,
+    seed: int = 2029,
 ) -> None:
     """CIFAR is CIFAR-10 with both splits. LOSSLESS is the real images for KID and recall."""
     data = dg.read_images(cifar)
     trained = dg.train_classifier(few_labels(data.split("train"), each), "cifar10", work)
-    report("training", {key: trained[key] for key in ("kind", "minutes", "step", "accuracy_by_noise")})
+    report(
+        "training",
+        {key: trained[key] for key in ("kind", "minutes", "step", "accuracy_by_noise", "strength")},
+    )
     samples = dg.load(work).sample("all", n, seed=seed)
     scores = Judge(data.split("test"), dg.read_images(lossless)).score(samples.as_data())
     report("samples", scores | {key: samples.manifest[key] for key in ("network_calls", "seconds")})

@@ -3,9 +3,14 @@
 from statistics import fmean
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from transformers import AutoModel
+
 from driftguide import ImageSet
+from driftguide.acceleration.choice import autocast_like
 from driftguide.evaluation import metrics
-from driftguide.evaluation.features import feature_network
+from driftguide.evaluation.features import FeatureNetwork, feature_network
 from driftguide.evaluation.scorer import Embedded, Scorer, fit_judge
 from driftguide.support.devices import choose_device
 
@@ -13,11 +18,27 @@ FITTED_IMAGES = 2000
 RECALL_SAMPLES = 100
 
 
+class ResNet(FeatureNetwork):
+    """A second judge's features, on which nothing was tuned: a supervised convolutional network's."""
+
+    name = "microsoft/resnet-50"
+
+    def __init__(self) -> None:
+        self.network = AutoModel.from_pretrained(self.name).eval().to(memory_format=torch.channels_last)
+        super().__init__(choose_device(), 10)
+
+    def embed(self, pixels: torch.Tensor) -> torch.Tensor:
+        resized = F.interpolate(pixels / 255, size=160, mode="bicubic").clamp(0, 1)
+        mean, deviation = resized.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        with autocast_like("bfloat16", self.device):
+            return self.network((resized - mean) / deviation).pooler_output.flatten(1).float()
+
+
 class Judge:
     """Fitted on the first 2,000 images of `fitted`. KID and recall are against all of `reference`."""
 
-    def __init__(self, fitted: ImageSet, reference: ImageSet) -> None:
-        network = feature_network("dinov2-small", choose_device())
+    def __init__(self, fitted: ImageSet, reference: ImageSet, network: FeatureNetwork | None = None) -> None:
+        network = network or feature_network("dinov2-small", choose_device())
         judge = fit_judge(fitted.subset(range(min(FITTED_IMAGES, len(fitted)))), network, FITTED_IMAGES, 0)
         self.scorer = Scorer(network, Embedded.of(reference, network, keep=True), judge)
         self.real_accuracy = self.scorer.overall(self.scorer.real)["class_rate"]

@@ -4,18 +4,27 @@ Every peer gets the same denoiser weights and the same classifier as driftguide.
 """
 
 import time
+from typing import NamedTuple
 
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
+from diffusers import DDPMScheduler, DPMSolverMultistepScheduler
 
 import driftguide as dg
-from driftguide.checkpoints.hub import CIFAR10
+from benchmarks.engines import Engine
 
 BATCH_SIZE = 20
 
 
-def diffusers_unet() -> UNet2DModel:
-    return UNet2DModel.from_pretrained(CIFAR10.repository, revision=CIFAR10.revision).eval()
+class Method(NamedTuple):
+    steps: int
+    scale: float
+    spacing: str = "linspace"
+    """Or "karras", for DPM-Solver++ in the score form. "ancestral" is DDPM's loop with the mean shift."""
+
+    def scheduler(self) -> DDPMScheduler | DPMSolverMultistepScheduler:
+        if self.spacing == "ancestral":
+            return DDPMScheduler(timestep_spacing="linspace")
+        return DPMSolverMultistepScheduler(use_karras_sigmas=self.spacing == "karras")
 
 
 def class_gradient(
@@ -29,28 +38,28 @@ def class_gradient(
 
 @torch.no_grad()
 def sample_by_hand(
-    model: dg.Model, unet: UNet2DModel, method: str, steps: int, scale: float, count: int, seed: int
+    model: dg.Model, unet: Engine, method: Method, count: int, seed: int
 ) -> tuple[dg.ImageSet, float]:
-    """The images and the seconds. "ancestral" has the mean shift; "ddim" and "dpmsolver++" the score form."""
-    scheduler = {
-        "ancestral": lambda: DDPMScheduler(timestep_spacing="linspace"),
-        "ddim": lambda: DDIMScheduler(clip_sample=False),
-        "dpmsolver++": DPMSolverMultistepScheduler,
-    }[method]()
+    """The images, and the seconds for each. Compiling is not timed."""
+    scheduler = method.scheduler()
     torch.manual_seed(seed)
-    all_labels, images, began = torch.arange(count) % len(model.classes), [], time.perf_counter()
+    unet(torch.zeros(min(count, BATCH_SIZE), *model.image.shape), torch.tensor(1))
+    all_labels = torch.arange(count) % len(model.classes)
+    images = []
+    began = time.perf_counter()
     for labels in all_labels.split(BATCH_SIZE):
-        scheduler.set_timesteps(steps)
-        x = torch.randn(len(labels), *model.image.shape, device=model.device)
+        scheduler.set_timesteps(method.steps)
+        x = torch.randn(len(labels), *model.image.shape)
         for timestep in scheduler.timesteps:
-            noise, push = unet(x, timestep).sample, scale * class_gradient(model, x, timestep, labels)
-            if method == "ancestral":
+            noise = unet(x, timestep)
+            push = method.scale * class_gradient(model, x, timestep, labels)
+            if method.spacing == "ancestral":
                 x = scheduler.step(noise, timestep, x).prev_sample + scheduler._get_variance(timestep) * push
                 continue
             # As in guided-diffusion: clip x_0, derive the noise again, and then guide.
             level = model.schedule.level(timestep)
             noise = (x - level.alpha * ((x - level.sigma * noise) / level.alpha).clamp(-1, 1)) / level.sigma
             x = scheduler.step(noise - level.sigma * push, timestep, x).prev_sample
-        images.append(x.cpu())
-    seconds = time.perf_counter() - began
+        images.append(x)
+    seconds = (time.perf_counter() - began) / count
     return dg.ImageSet.from_tensor(torch.cat(images), [model.classes[label] for label in all_labels]), seconds

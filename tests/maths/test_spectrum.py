@@ -65,11 +65,8 @@ def test_the_sketch_is_guided(model):
 
 
 def test_a_quality_without_measurements_scales_the_steps(model):
-    assert [model.resolve_settings({"quality": name}).steps for name in ("fast", "balanced", "best")] == [
-        10,
-        20,
-        40,
-    ]
+    steps = [model.resolve_settings({"quality": name}).steps for name in ("fast", "balanced", "best")]
+    assert steps == [6, 12, 24]
 
 
 def test_a_classes_gaussian_has_its_closed_form():

@@ -17,7 +17,7 @@ from tests.helpers import bar_logits, flat, save_image, write_bars
 
 @pytest.fixture(scope="module")
 def samples(model):
-    return model.sample("all", 12)
+    return model.sample("all", 12, cap=0.8, steps=20)
 
 
 def test_memory_png_and_npz_agree(samples, bars, dino):

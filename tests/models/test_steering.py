@@ -130,7 +130,8 @@ def test_distilling_needs_no_labels_and_resumes(trained):
     result = driftguide.distil(trained, ORDINARY, "student", steps=90, **options)
     assert (result["classes"], saved.stat().st_mtime_ns) == (["across", "down"], written)
     student = driftguide.load("student", device="cpu")
-    assert share_down(student.sample("across", 12)) < 0.2 < 0.8 < share_down(student.sample("down", 12))
+    across, down = (share_down(student.sample(name, 40, cap=0.6)) for name in ("across", "down"))
+    assert across < 0.2 < 0.8 < down
     assert student.resolve({}).origins["scale"] == "the classifier's file"
     with pytest.raises(InputError, match="to distil has changed"):
         driftguide.distil(trained, CleanClassifier(bar_logits, ["a", "b"], "other"), "student", **options)

@@ -87,12 +87,12 @@ def test_a_later_fit_replaces_its_own_choice_but_not_the_users(trained, bars, mo
 
     shutil.copytree(trained, "run")
     monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["scale"] <= 4)
-    assert scale_after(61) == 4
+    assert scale_after(111) == 4
     assert driftguide.load("run").resolve_settings({"sampler": "smc"}).scale == 3
     monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["scale"] <= 16)
-    assert (scale_after(61), scale_after(62)) == (4, 16)
+    assert (scale_after(111), scale_after(112)) == (4, 16)
     description = json.loads(Path("run/classifier.json").read_text())
     Path("run/classifier.json").write_text(
         json.dumps(description | {"recommended": {"dpmpp-sde": {"scale": 7}}})
     )
-    assert scale_after(63) == 7
+    assert scale_after(113) == 7

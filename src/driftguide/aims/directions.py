@@ -8,7 +8,7 @@ then also takes a little of what sets one example apart from its class.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import torch
@@ -26,14 +26,16 @@ from driftguide.support.tensors import Tensors, under
 MAX_EXAMPLES = 100
 # The examples are seen through this much noise, log(α²/σ²): enough to hide their grain, not their shapes.
 _LOG_SNR = 1.8
-# A few examples say more of themselves than of their class, so their layout counts only n / (n + this).
-_FEW_EXAMPLES = 5
-# A direction's mean square, as a share of the activations' variance, is about this in CIFAR-10. One that is
-# larger would make all samples alike at the same weight, and is damped to that size.
-_MAX_SEPARATION = 0.1
+# A few examples say more of themselves than of their class. Of this many, the mean layout counts half.
+_FEW_EXAMPLES = 12
+# A direction's mean square, as a share of the activations' variance, is brought into this range. A larger
+# one would make all samples alike at the same weight, and a smaller one would often miss its class.
+_SEPARATIONS = (0.07, 0.1)
+_MAX_GAIN = 1.3
 # Of one example's own departure from its class: of its mean over the map, and of its layout.
 _SHARE_OF_TRAITS = 0.14
 _SHARE_OF_LAYOUT = 0.26
+_MORE_LAYOUT_OF_FEW = 0.17
 
 
 def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tensors:
@@ -61,19 +63,23 @@ def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tenso
 def profile(examples: Tensor, activations: Tensors, baseline: Tensors, spectrum: Spectrum) -> Tensors:
     """All that `Directions` needs of one class: a direction for each stage, and its Gaussian."""
     count = len(examples)
-    damping = _damping(activations, baseline, count)
+    gain = _gain(activations, baseline, count)
     found = {}
     for stage, usual in under("mean", baseline).items():
         direction = activations[f"mean.{stage}"] - usual
-        shrunk = direction.mean((1, 2), keepdim=True).lerp(direction, count / (count + _FEW_EXAMPLES))
-        found[f"direction.{stage}"] = (damping * shrunk).half()
+        shrunk = direction.mean((1, 2), keepdim=True).lerp(direction, _trust(count))
+        found[f"direction.{stage}"] = (gain * shrunk).half()
     channels, height, width = examples.shape[1:]
     gaussian = GaussianImages(spectrum, (channels, height, width), torch.device("cpu"))
     found["mean"], found["covariance"] = gaussian.coarse_moments(examples)
     return found
 
 
-def _damping(activations: Tensors, baseline: Tensors, count: int) -> float:
+def _trust(count: int) -> float:
+    return count**2 / (count**2 + _FEW_EXAMPLES**2)
+
+
+def _gain(activations: Tensors, baseline: Tensors, count: int) -> float:
     separations = []
     for stage, usual in under("mean", baseline).items():
         variance = (baseline[f"power.{stage}"] - usual.square().mean()).clamp(min=1e-12)
@@ -81,17 +87,20 @@ def _damping(activations: Tensors, baseline: Tensors, count: int) -> float:
         separations.append(
             float((activations[f"mean.{stage}"] - usual).square().mean() / variance) - 1 / count
         )
-    return math.sqrt(_MAX_SEPARATION / max(_MAX_SEPARATION, fmean(separations)))
+    separation = max(fmean(separations), 1e-6)
+    wanted = min(max(separation, _SEPARATIONS[0]), _SEPARATIONS[1])
+    return min(math.sqrt(wanted / separation), _MAX_GAIN)
 
 
 def variations(activations: Tensors, baseline: Tensors, count: int) -> Tensors:
     """For each stage, what each kept example adds to its class's direction."""
-    damping = _damping(activations, baseline, count)
+    gain = min(1, _gain(activations, baseline, count))
+    layout = _SHARE_OF_LAYOUT + _MORE_LAYOUT_OF_FEW * (1 - _trust(count))
     found = {}
     for stage, each in under("each", activations).items():
-        departures = damping * (each - activations[f"mean.{stage}"])
+        departures = gain * (each - activations[f"mean.{stage}"])
         traits = departures.mean((2, 3), keepdim=True)
-        found[stage] = (_SHARE_OF_TRAITS * traits + _SHARE_OF_LAYOUT * (departures - traits)).half()
+        found[stage] = (_SHARE_OF_TRAITS * traits + layout * (departures - traits)).half()
     return found
 
 
@@ -112,19 +121,29 @@ class Directions(Aim):
     variations: Sequence[Tensors] = ()
     """For each class. The `seed` draws one of them for each image."""
     seed: int = 0
+    _gaussians: list[GaussianImages] = field(default_factory=list, init=False, repr=False)
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
         labels = take_turns(self.labels, indices)
-        rows = {name: stack[labels].float() for name, stack in self.profiles.items()}
-        directions = under("direction", rows)
+        directions = {
+            stage: each[labels].float() for stage, each in under("direction", self.profiles).items()
+        }
         for row, (label, index) in enumerate(zip(labels, indices, strict=True)) if self.variations else ():
             draw = generator(self.seed, index, Stream.EXAMPLES, 1).random()
             for stage, each in self.variations[label].items():
                 directions[stage][row] += each[int(draw * len(each))]
         shifts = {stage: _for_the_network(self.weight * one, backbone) for stage, one in directions.items()}
-        overall = GaussianImages(self.spectrum, backbone.codec.image.shape, backbone.device)
-        prior = overall.with_coarse_moments(rows["mean"], rows["covariance"])
+        prior = self._of_each_class(backbone).rows(labels)
         return Effect(shifts=shifts, prior=prior, key=None if self.variations else tuple(labels))
+
+    def _of_each_class(self, backbone: Backbone) -> GaussianImages:
+        """Made once, as its eigenvectors take as long as a polish step."""
+        if not self._gaussians:
+            overall = GaussianImages(self.spectrum, backbone.codec.image.shape, backbone.device)
+            self._gaussians.append(
+                overall.with_coarse_moments(self.profiles["mean"], self.profiles["covariance"])
+            )
+        return self._gaussians[0]
 
 
 def _for_the_network(shift: Tensor, backbone: Backbone) -> Tensor:

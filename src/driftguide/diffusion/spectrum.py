@@ -6,7 +6,7 @@ nothing. So the first steps of sampling, the sketch, can do without the network.
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -87,7 +87,7 @@ class GaussianImages:
         return coarse.mean(0) * count / (count + _WEIGHT_OF_THE_MEAN), covariance
 
     def with_coarse_moments(self, means: Tensor, covariances: Tensor) -> Self:
-        """A model for each row of a batch, from its `coarse_moments`."""
+        """One model for each of those `coarse_moments`. See `rows`."""
         device = self.variances.device
         rows = copy.copy(self)
         offsets = torch.zeros(len(means), *self.variances.shape, device=device)
@@ -95,6 +95,15 @@ class GaussianImages:
         rows.mean = self.mean + _transform(offsets, [basis.T for basis in self._bases])
         values, vectors = torch.linalg.eigh(covariances)
         rows._eigen = values.clamp(min=0).to(device), vectors.to(device)
+        return rows
+
+    def rows(self, chosen: Sequence[int]) -> Self:
+        """Of the models of `with_coarse_moments`, one for each row of a batch."""
+        assert self._eigen is not None
+        rows = copy.copy(self)
+        rows.mean = self.mean[list(chosen)]
+        values, vectors = self._eigen
+        rows._eigen = values[list(chosen)], vectors[list(chosen)]
         return rows
 
     def _filtered(self, x: Tensor, gain: Callable[[Tensor], Tensor]) -> Tensor:

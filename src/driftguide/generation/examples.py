@@ -34,7 +34,7 @@ from driftguide.support.declarations import only
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import digest, under
 
-EXAMPLE_WEIGHT = 1.4
+EXAMPLE_WEIGHT = 1.3
 _AUTOGUIDANCE = 0.4
 _MAX_VALUES = 2**25
 _MAX_KEPT_ACTIVATIONS = 2**26

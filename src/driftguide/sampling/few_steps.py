@@ -21,9 +21,9 @@ class _Recipe(NamedTuple):
 
 
 _RECIPES = (
-    _Recipe(3, (5.9, -1.2), 3, 2, eta=0.0, autoguidance=1.5, cap=0.14, directions=0.12),
-    _Recipe(7, (6.3, -2.5), 0, 1, eta=0.4, autoguidance=0.33, cap=0.26, directions=0.6),
-    _Recipe(math.inf, (7.5, -3.5), 0, 1, eta=0.6, autoguidance=0.25, cap=0.2, directions=0.5),
+    _Recipe(3, (4.1, -1.05), 3, 1, eta=0.0, autoguidance=1.7, cap=0.14, directions=0.1),
+    _Recipe(7, (6.3, -2.5), 0, 1, eta=0.4, autoguidance=0.3, cap=0.26, directions=0.57),
+    _Recipe(math.inf, (7.5, -3.5), 0, 1, eta=0.6, autoguidance=0.25, cap=0.2, directions=0.52),
 )
 
 
@@ -39,6 +39,6 @@ def few_steps(calls: int, schedule: Schedule, shape: tuple[int, ...]) -> dict[st
     del settings["max_calls"]
     lowest, highest = settings.pop("log_snrs")
     span = [int(schedule.nearest(torch.tensor(lowest))), timestep_at(highest, schedule, shape)]
-    # Polish steps are of use only under faint noise, where this grid puts more of its levels.
-    grid = "log-snr" if settings["polish_steps"] > 1 else "quadratic"
+    # So few levels must reach faint noise quickly, as a polish step is of use only there.
+    grid = "log-snr" if calls <= _RECIPES[0].max_calls else "quadratic"
     return {"steps": calls, "grid": grid, "span": span, **settings}
