@@ -17,8 +17,8 @@ from benchmarks.judge import Judge, ResNet
 from benchmarks.peers import BATCH_SIZE, Method, sample_by_hand
 
 REFERENCE = Method(250, 10.0, "ancestral")
-PEER = Method(8, 6.5)
-"""By `--search`, the fewest steps that reach a class rate of 85% and a KID of 0.20."""
+PEER = Method(9, 6.5)
+"""The fewest steps that reach a class rate of 85% and a KID of 0.20. `--search` tries fewer."""
 SEARCHED = [Method(*settings) for settings in product((6, 8), (6.0, 12.0), ("linspace", "karras"))]
 
 
@@ -70,6 +70,7 @@ def main(
     n: int = 500,
     peer_n: int = 200,
     rounds: int = 3,
+    qualities: str = "fast,balanced,best",
     seed: int = 2030,
     search: bool = False,
 ) -> None:
@@ -86,7 +87,7 @@ def main(
     report("the judges on real images", {"first": judge.real_accuracy, "second": second.real_accuracy})
     pace = seconds_an_image(model, engines, rounds)
     report("seconds an image", pace)
-    made = {f"--quality {quality}": ours(quality, n, seed) for quality in ("fast", "balanced", "best")}
+    made = {f"--quality {quality}": ours(quality, n, seed) for quality in qualities.split(",")}
     # An engine changes only the rounding, so one of them is judged.
     made["DPM-Solver++ on OpenVINO"] = sample_by_hand(model, engines["OpenVINO"], PEER, peer_n, seed)[0], {}
     rows = {}

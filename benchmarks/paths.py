@@ -66,7 +66,13 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
 
     def sampling(title: str, counts: list[int], **options: Any) -> Iterator[Job]:
         for count in counts:
-            yield Job(f"sample {count}, {title}", "sample", [], options | {"n": count}, as_command=count == 4)
+            yield Job(
+                f"sample {count}, {title}",
+                "sample",
+                [],
+                options | {"n": count},
+                as_command=count == 4 and "classifier" not in options,
+            )
 
     yield Job("inspect", "inspect", [images], {})
     yield Job("train, 30 steps", "train", [images], {"out": "own", "steps": 30})
@@ -87,7 +93,7 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
         yield Job(f"edit {count}", "edit", photos[:count], edit, as_command=count == 1)
     yield from sampling("a feature head", [1, 4, 16], model="head", classes="horse")
     ordinary = {"model": "cifar10", "classifier": "microsoft/resnet-50", "classes": "tabby"}
-    yield from sampling("resnet-50", [1, 6], **ordinary)
+    yield from sampling("resnet-50", [1, 4], **ordinary)
     yield from sampling("a model that train made", [1, 4, 200], model="own", classes="horse")
     yield from sampling("256 pixels", [1], model=large)
 

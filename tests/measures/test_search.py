@@ -44,7 +44,7 @@ def test_tune_stores_three_qualities_which_an_edited_recommendation_overrides(cl
     for name, settings in result["qualities"].items():
         used = model.sample("all", 2, quality=name).manifest["settings"]
         assert {key: used[key] for key in settings} == settings
-    assert (result["qualities"]["fast"]["steps"], result["qualities"]["best"]["steps"]) == (3, 19)
+    assert (result["qualities"]["fast"]["steps"], result["qualities"]["best"]["steps"]) == (3, 28)
     assert model.resolve_settings({}).scale == 30
 
     assert cli("tune", "tuned", *options, "--steps", 7, "--save", "tuned", "--json").json["qualities"] is None

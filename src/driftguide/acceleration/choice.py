@@ -42,11 +42,15 @@ def candidates(device: torch.device) -> list[Precision]:
     return [*whole, "bfloat16"] if found.get("avx512_bf16") else whole
 
 
+def allows_bfloat16(precision: str, device: torch.device) -> bool:
+    """For a network beside a denoiser in that precision: if that is lossy, and bfloat16 is fast."""
+    return precision != "float32" and "bfloat16" in candidates(device)
+
+
 def autocast_like(precision: str, device: torch.device) -> AbstractContextManager[object]:
-    """For a network beside a denoiser in that precision: bfloat16, if that is lossy and this is fast."""
-    if precision == "float32" or "bfloat16" not in candidates(device):
-        return nullcontext()
-    return torch.autocast(device.type, torch.bfloat16)
+    return (
+        torch.autocast(device.type, torch.bfloat16) if allows_bfloat16(precision, device) else nullcontext()
+    )
 
 
 def _runs_int8(device: torch.device) -> bool:

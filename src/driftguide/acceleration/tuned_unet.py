@@ -103,10 +103,10 @@ class TunedUNet(nn.Module):
                 unet.set_submodule(name, InPlaceBlock(part))
 
 
-def wide_layers(unet: UNet) -> dict[str, nn.Module]:
+def wide_layers(network: nn.Module) -> dict[str, nn.Module]:
     return {
         name: layer
-        for name, layer in unet.named_modules()
+        for name, layer in network.named_modules()
         if (isinstance(layer, nn.Conv2d) or (isinstance(layer, nn.Linear) and ".attention." in name))
         and _width(layer) >= MIN_WIDTH
     }

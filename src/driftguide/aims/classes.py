@@ -1,13 +1,14 @@
 """Steering towards classes: by a classifier's gradient, and by the label of a conditional network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from driftguide.aims.aim import Aim, Effect
-from driftguide.aims.classifiers import GuidingClassifier, Running
+from driftguide.aims.classifiers import GuidingClassifier
 from driftguide.backbones.backbone import Backbone
-from driftguide.guidance.guides import Goal
+from driftguide.guidance.clean import CleanGuide
+from driftguide.guidance.guides import Goal, Guide
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name
 
@@ -27,7 +28,8 @@ class ClassifierAim(Aim):
     labels: Sequence[int]
     blend: Mapping[int, float]
     avoid: Sequence[int]
-    running: Running
+    guide_to: Callable[[Goal], Guide | CleanGuide]
+    """The classifier's `guides`."""
 
     def __post_init__(self) -> None:
         if both := [label for label in self.avoid if label in self.labels or label in self.blend]:
@@ -39,7 +41,7 @@ class ClassifierAim(Aim):
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
         labels = take_turns(self.labels, indices)
         goal = Goal(labels or None, self.blend, self.avoid)
-        guide = self.classifier.guide(goal, backbone, self.running)
+        guide = self.guide_to(goal)
         return Effect(guide, key=tuple(labels) if self.classifier.noise_aware else None)
 
 

@@ -1,18 +1,21 @@
 """The kinds of classifier behind one interface: those that saw noise, and one that never did."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
-from driftguide.acceleration.choice import autocast_like
+from driftguide.acceleration.choice import allows_bfloat16, autocast_like
+from driftguide.acceleration.tuned_classifier import in_bfloat16
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.clean import CleanClassifier, CleanGuide
-from driftguide.guidance.guides import Goal, Guide
+from driftguide.guidance.guides import Classifier, Goal, Guide
+from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.feature_head import FeatureClassifier
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
@@ -40,8 +43,8 @@ class GuidingClassifier(ABC):
     max_batch: ClassVar[int | None] = None
 
     @abstractmethod
-    def guide(self, goal: Goal, backbone: Backbone, running: Running) -> Guide | CleanGuide:
-        """The log-probability of the goal."""
+    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide | CleanGuide]:
+        """For one run: from a goal to its log-probability."""
 
 
 @dataclass
@@ -52,19 +55,19 @@ class NoiseAwareClassifier(GuidingClassifier):
     profiles: Tensors | None = None
     spectrum: Spectrum | None = None
 
-    def guide(self, goal: Goal, backbone: Backbone, running: Running) -> Guide:
-        return lambda x, level: goal(self.noise_aware(x, level))
+    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide]:
+        classifier = self._fastest(backbone, running.precision)
+        return lambda goal: lambda x, level: goal(classifier(x, level))
 
-
-class FeatureHeadClassifier(NoiseAwareClassifier):
-    """It reads the fast copy of the denoiser's network, and only as far as it needs."""
-
-    noise_aware: FeatureClassifier
-
-    def guide(self, goal: Goal, backbone: Backbone, running: Running) -> Guide:
-        assert isinstance(backbone, UNetBackbone)
-        classifier = backbone.tuned(running.precision).classifier(self.noise_aware.head)
-        return lambda x, level: goal(classifier(x, level))
+    def _fastest(self, backbone: Backbone, precision: str) -> Classifier:
+        network = self.noise_aware
+        if isinstance(network, FeatureClassifier):
+            assert isinstance(backbone, UNetBackbone)
+            return backbone.tuned(precision).classifier(network.head)
+        lossy = backbone.device.type == "cpu" and allows_bfloat16(
+            backbone.precision(precision), backbone.device
+        )
+        return in_bfloat16(network) if lossy and isinstance(network, ConvClassifier) else network
 
 
 class OrdinaryClassifier(GuidingClassifier):
@@ -78,14 +81,14 @@ class OrdinaryClassifier(GuidingClassifier):
         self.classes = clean.classes
         self.exclusive = not clean.uses_sigmoid
 
-    def guide(self, goal: Goal, backbone: Backbone, running: Running) -> CleanGuide:
+    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], CleanGuide]:
         precision = backbone.precision(running.precision)
 
-        def score(x0: Tensor) -> Tensor:
+        def score(goal: Goal, x0: Tensor) -> Tensor:
             with autocast_like(precision, x0.device):
                 return self.clean.score(x0, goal)
 
-        return CleanGuide(score, running.through_denoiser)
+        return lambda goal: CleanGuide(partial(score, goal), running.through_denoiser)
 
     def fitted_to(self, backbone: Backbone) -> Self:
         self.clean.prepare(backbone.device)

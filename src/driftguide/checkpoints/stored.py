@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from driftguide.aims.classifiers import FeatureHeadClassifier, NoiseAwareClassifier
+from driftguide.aims.classifiers import NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
@@ -172,8 +172,9 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
             ignores_qualities=isinstance(network, FeatureClassifier),
         )
         fits = self.spec.directions_for and self.spec.directions_for == network_digest(backbone.network)
-        kind = FeatureHeadClassifier if isinstance(network, FeatureClassifier) else NoiseAwareClassifier
-        return kind(self.spec.classes, defaults, network, self.profiles if fits else None, self.spec.spectrum)
+        return NoiseAwareClassifier(
+            self.spec.classes, defaults, network, self.profiles if fits else None, self.spec.spectrum
+        )
 
     def facts(self) -> Facts:
         classifier = {"kind": self.spec.network.kind} | self._size_and_training()

@@ -20,11 +20,11 @@ from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.world import World
 
 SEARCHED = ("span", "sketch_steps", "autoguidance", "cap", "directions", "eta")
-DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "respacing")
+DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing")
 """The settings on which a quality has the word."""
 _Quality = Literal["fast", "balanced", "best"]
 # As shares of the calls that the model takes before it is tuned.
-_CALLS: dict[_Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 1.6}
+_CALLS: dict[_Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 2.4}
 
 
 class QualitySearch:
@@ -80,7 +80,13 @@ class QualitySearch:
 
     def _used(self, trial: Trial) -> Trial:
         guiding = self.model.guiding
-        idle = {"cap", "directions"} if not guiding else set() if guiding.profiles else {"directions"}
+        idle = (
+            {"cap", "directions", "interval"}
+            if not guiding
+            else set()
+            if guiding.profiles
+            else {"directions"}
+        )
         return {name: value for name, value in trial.items() if name not in idle and value is not None}
 
     def _measure(self, trial: Trial, noise: int) -> Scores | None:

@@ -148,8 +148,8 @@ def plan_guidance(
     precision = asked.get("precision", "auto")
     aims = list(own_aims)
     if classifier and wanted.of_classifier:
-        running = Running(settings.through_denoiser, precision)
-        aims.append(ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, running))
+        guide_to = classifier.guides(backbone, Running(settings.through_denoiser, precision))
+        aims.append(ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, guide_to))
     if wanted.names and backbone.classes:
         aims.append(Conditioning(wanted.names))
     directions = _directions(backbone, classifier, examples, wanted, settings, asked)

@@ -20,10 +20,11 @@ class _Recipe(NamedTuple):
     directions: float
 
 
+_SETTLED = 3.0
 _RECIPES = (
-    _Recipe(3, (4.1, -1.05), 3, 1, eta=0.0, autoguidance=1.7, cap=0.14, directions=0.1),
+    _Recipe(3, (5.9, -1.2), 3, 2, eta=0.0, autoguidance=1.5, cap=0.14, directions=0.12),
     _Recipe(7, (6.3, -2.5), 0, 1, eta=0.4, autoguidance=0.3, cap=0.26, directions=0.57),
-    _Recipe(math.inf, (7.5, -3.5), 0, 1, eta=0.6, autoguidance=0.25, cap=0.2, directions=0.52),
+    _Recipe(math.inf, (7.5, -3.5), 0, 1, eta=0.6, autoguidance=0.25, cap=0.2, directions=0.58),
 )
 
 
@@ -41,4 +42,7 @@ def few_steps(calls: int, schedule: Schedule, shape: tuple[int, ...]) -> dict[st
     span = [int(schedule.nearest(torch.tensor(lowest))), timestep_at(highest, schedule, shape)]
     # So few levels must reach faint noise quickly, as a polish step is of use only there.
     grid = "log-snr" if calls <= _RECIPES[0].max_calls else "quadratic"
+    # With two calls, the polish steps' gradients would be a twentieth of the time, and change no class.
+    lowest_guided = int(schedule.nearest(torch.tensor(_SETTLED))) if settings["polish_steps"] > 1 else 0
+    settings["interval"] = [lowest_guided, len(schedule) - 1]
     return {"steps": calls, "grid": grid, "span": span, **settings}
