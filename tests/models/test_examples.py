@@ -119,3 +119,11 @@ def test_a_trained_classifier_brings_directions_that_the_published_samplers_do_w
     )
     alone = model.sample("all", 40, scale=1e-6, directions=4)
     assert (standing(alone) == torch.arange(40) % 2).float().mean() > 0.7
+
+
+def test_single_files_leave_nothing_in_the_cache(model, bars, monkeypatch, tmp_path):
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path / "cache"))
+    model.sample(n=1, steps=1, like=[bars / "down/0.png"])
+    assert not (tmp_path / "cache/examples").exists()
+    model.sample(n=1, steps=1, like=bars / "down")
+    assert (tmp_path / "cache/examples").exists()

@@ -83,6 +83,9 @@ class Stored(Generic[S, N]):
         if exists(folder / f"{self.PART}.json"):
             earlier = type(self.spec).read(folder / f"{self.PART}.json")
             kept = earlier.model_dump(include={"recommended", "sampler", "qualities"})
+            # The qualities need the spectrum that was stored with them.
+            if spectrum := dict(self.spec).get("spectrum") or dict(earlier).get("spectrum"):
+                kept["spectrum"] = spectrum
         self.described(**kept).write(folder)
 
     def _size_and_training(self) -> Json:

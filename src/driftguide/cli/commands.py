@@ -96,7 +96,7 @@ def likelihood(model: ModelName, data: _Data, **asked: Unpack[options.Likelihood
 
 
 def tune(model: ModelName, reference: _Reference, **asked: Unpack[options.Tune]) -> results.Tuning:
-    """Sweep the guidance scale on the same noise, and recommend one."""
+    """Recommend a guidance scale. With --save, also find the three qualities."""
     with _report_folder(asked.get("out"), "tune") as asked["out"]:
         return driftguide.tune(model, reference, **asked)
 

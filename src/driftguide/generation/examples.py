@@ -21,6 +21,7 @@ from driftguide.aims.directions import (
     variations,
 )
 from driftguide.backbones.backbone import Backbone
+from driftguide.data.decoding import is_image
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
 from driftguide.generation.baseline import Baseline
@@ -89,7 +90,9 @@ class Examples:
             for images in map(self._images, distinct):
                 described = "-".join(map(str, (*images.shape, min(kept, len(images)))))
                 key = f"{baseline.key}-{described}-{digest({'images': images})}"
-                found = cached("examples", key, partial(mean_activations, baseline.backbone, images, kept))
+                look = partial(mean_activations, baseline.backbone, images, kept)
+                # Single files are quick to look at, and an upload must leave nothing behind.
+                found = look() if any(map(is_image, self.sources)) else cached("examples", key, look)
                 profiles.append(profile(images, found, baseline.activations, baseline.spectrum))
                 varied += [variations(found, baseline.activations, len(images))] if kept else []
                 advance(1)

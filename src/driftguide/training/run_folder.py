@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from driftguide.checkpoints.stored import DIRECTIONS
 from driftguide.options import Source
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, locked, read_json, remove_partial_files, user_path, writing_to
@@ -113,7 +114,9 @@ class RunFolder:
             with writing_to(self.out):
                 kept = self.path / "replaced" / name
                 kept.mkdir(parents=True, exist_ok=True)
-                for path in filter(exists, [*self._model_files, self._checkpoint, self._recipe]):
+                for path in filter(
+                    exists, [*self._model_files, self.out / DIRECTIONS, self._checkpoint, self._recipe]
+                ):
                     shutil.move(path, kept / path.name)
 
         self.world.on_leader(move)
