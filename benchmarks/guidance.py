@@ -56,7 +56,8 @@ def draw(rows: dict[str, dict[str, Any]], path: Path) -> None:
             marker = "o" if name.startswith("--quality") else "s"
             label = name if measure == "class_rate" else None
             axes.plot(row["seconds_an_image"], row[measure], marker, color=f"C{number}", label=label)
-        axes.set(xscale="log", xlabel="seconds an image", title=title)
+        axes.set(xlabel="seconds an image", title=title)
+        axes.set_xlim(0)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
         axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")

@@ -83,15 +83,15 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     yield Job("convert", "convert", ["cifar10"], {"out": "converted"})
     yield Job("likelihood of 8", "likelihood", ["cifar10", images], {"n": 8})
     yield Job("eval of 20", "evaluate", [f"{images}/horse"], {"reference": f"{images}/ship"})
-    yield Job("tune, 10 a scale", "tune", ["own"], {"reference": images, "n": 10})
+    yield Job("tune, 10 a scale", "tune", ["own"], {"reference": images, "n": 10}, as_command=False)
     yield Job("explain, 200 steps", "explain", [], {"out": "explained", "steps": 200})
     yield from sampling("cifar10", [1, 4, 200], model="cifar10", classes="horse")
     yield from sampling("fast", [1, 4, 200], model="cifar10", classes="horse", quality="fast")
     yield from sampling("smc", [2], model="cifar10", classes="horse", sampler="smc")
-    for count in (1, 4, 16):
+    for count in (1, 8):
         edit = {"model": "cifar10", "classes": "dog"}
         yield Job(f"edit {count}", "edit", photos[:count], edit, as_command=count == 1)
-    yield from sampling("a feature head", [1, 4, 16], model="head", classes="horse")
+    yield from sampling("a feature head", [1, 8], model="head", classes="horse")
     ordinary = {"model": "cifar10", "classifier": "microsoft/resnet-50", "classes": "tabby"}
     yield from sampling("resnet-50", [1, 4], **ordinary)
     yield from sampling("a model that train made", [1, 4, 200], model="own", classes="horse")

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from driftguide import CleanClassifier, ImageSet, InputError
+from driftguide import CleanClassifier, ImageSet, InputError, read_images
 from driftguide.training.teaching import chosen_classes, every_class_found
+from tests.helpers import bar_logits
 
 CPU = torch.device("cpu")
 # The teacher on a cat, a car and a bird. As with a thousand classes, it is never sure of the first two.
@@ -66,3 +67,13 @@ def test_a_chosen_label_is_not_hidden_by_another_that_is_also_present():
     assert lesson.images.class_names == ["cat"] * 4 + ["any other"] * 8
     shares = tagger.pooled(chances.logit(), [0, 1]).exp()
     torch.testing.assert_close(shares[0], torch.tensor([0.91 * 0.9, 0.91 * 0.1, 0.1 * 0.9]))
+
+
+@pytest.mark.parametrize(("rest", "believed"), [(-9.0, True), (9.0, False)])
+def test_classes_that_the_teacher_hardly_finds_have_no_real_images(bars, rest, believed):
+    def network(x0):
+        return torch.cat([bar_logits(x0), torch.full((len(x0), 1), rest)], 1)
+
+    found = chosen_classes(read_images(bars), CleanClassifier(network, ["across", "down", "other"]), [0], CPU)
+    assert found.believed == believed
+    assert found.clearest.class_counts["across"] == 10

@@ -13,6 +13,8 @@ from torch import Tensor
 
 MAX_EXCESS = 0.5
 MIN_SPREAD = 0.65
+# Real classes hold many unclear images, so clear samples rightly have more contrast and likeness.
+_TOLERANCE_OF_CLARITY = 2
 _SIDE = 8
 # About two steps of 8 bits. A trait that hardly varies in the data must not make every sample an outlier.
 _MIN_DEVIATION = 0.015
@@ -56,8 +58,11 @@ class RealClasses:
         scores = (self._traits(samples, labels) - self._means[labels]) / self._deviations[labels]
         scores = scores * self._outwards[labels]
         groups = [scores[labels == label] for label in labels.unique()]
+        tolerances = torch.ones(scores.shape[1])
+        tolerances[-2:] = _TOLERANCE_OF_CLARITY
         # One class alone is judged more leniently, as chance has many of them to choose from.
-        excesses = [_mean_less_errors(scores, 1), *(_mean_less_errors(group, 2.5) for group in groups)]
+        excesses = [_mean_less_errors(scores / tolerances, 1)]
+        excesses += [_mean_less_errors(group / tolerances, 2.5) for group in groups]
         shortfall = _mean_less_errors(-scores[:, -1:], 1)
         freedom = len(scores) - len(groups)
         if freedom < 2 or not self._varies.any():

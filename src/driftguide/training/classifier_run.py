@@ -86,8 +86,9 @@ def fit_classifier(
         publisher.report,
     )
     accuracies = folder.world.on_leader(lambda: publisher.accuracies)
+    real = training if teaching is None or teaching.believed else None
     strength = folder.world.on_leader(
-        lambda: fit_strength(folder.path, backbone, publisher.recommended(), training)
+        lambda: fit_strength(folder.path, backbone, publisher.recommended(), real)
     )
     return {**result, "kind": recipe.kind, "accuracy_by_noise": accuracies, "strength": strength}
 

@@ -118,8 +118,8 @@ def denoiser_recommendations(*, clip: bool) -> Recommendations:
 
 
 def student_recommendations() -> Recommendations:
-    """A student is less sure than a classifier that saw labels, so it keeps the full scale at any quality."""
-    return {DEFAULT_SAMPLER: {"scale": SAMPLERS[DEFAULT_SAMPLER].defaults["scale"]}}
+    """A student's directions come from the model's own samples, which are more alike than real images."""
+    return {DEFAULT_SAMPLER: {"directions": 0.45}}
 
 
 def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) -> Recommendations:

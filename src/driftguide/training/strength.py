@@ -51,7 +51,9 @@ class _Fitted(Versioned):
     strength: dict[str, float | str]
 
 
-def fit_strength(run_folder: Path, backbone: Backbone, preset: Recommendations, real: ImageSet) -> Strength:
+def fit_strength(
+    run_folder: Path, backbone: Backbone, preset: Recommendations, real: ImageSet | None
+) -> Strength:
     """Store the strength in the classifier that the run has just saved. `preset` is what it started with."""
     saved = StoredClassifier.read(run_folder.parent)
     assert saved.spec.training is not None
@@ -91,7 +93,7 @@ def is_near_chance(accuracies: list[Accuracy]) -> bool:
 def _choose(
     backbone: Backbone,
     classifier: GuidingClassifier,
-    real: ImageSet,
+    real: ImageSet | None,
     accuracies: list[Accuracy],
     seconds: float,
 ) -> tuple[dict[str, float], str]:
@@ -108,6 +110,8 @@ def _choose(
         sure = accuracies[0]["images"] >= _ENOUGH_HELD_OUT
         return ladder[0] if sure else {}, "the classifier is near chance"
 
+    if real is None:
+        return _departures(ladder[-1], usual), "the teacher is sure of too few images to compare samples with"
     trials = _Trials(backbone, classifier, real, seconds)
     if not trials.labels:
         return {}, "the network has none of the classifier's classes"

@@ -28,7 +28,9 @@ class TeacherLabels(NamedTuple):
     teacher: Teacher
     """It gives a logit for each class of `images`."""
     clearest: ImageSet
-    """In each class, the images of which the teacher is surest."""
+    """Those to find directions in."""
+    believed: bool = True
+    """Whether the teacher takes them to be of their classes, and not just the nearest thing that there is."""
 
 
 def every_class_found(images: ImageSet, classifier: CleanClassifier, device: torch.device) -> TeacherLabels:
@@ -38,8 +40,7 @@ def every_class_found(images: ImageSet, classifier: CleanClassifier, device: tor
         # An image may show none of its classes, and the student must have a name for that.
         ask = _pooling(classifier, list(range(len(classes))), device)
         classes.append(OTHER)
-    best = [logits.log_softmax(1).max(1) for logits in _answers(images, ask)]
-    certainties, choices = map(torch.cat, zip(*best, strict=True))
+    choices = torch.cat([logits.argmax(1) for logits in _answers(images, ask)])
     images = _labelled(images, choices, classes)
     rare = _rare(images)
     kept = [label for label, name in enumerate(classes) if name not in rare]
@@ -48,7 +49,7 @@ def every_class_found(images: ImageSet, classifier: CleanClassifier, device: tor
     if rare:
         log.warning(f"Left out {len(rare):,} classes that hardly occur among the images: {listing(rare, 5)}.")
     images = images.with_classes([classes[label] for label in kept])
-    return TeacherLabels(images, lambda x0: ask(x0)[:, kept], _clearest(images, certainties))
+    return TeacherLabels(images, lambda x0: ask(x0)[:, kept], images)
 
 
 def chosen_classes(
@@ -63,7 +64,8 @@ def chosen_classes(
     images = _labelled(images, choices, [*(classifier.classes[at] for at in chosen), OTHER])
     if rare := [name for name in _rare(images) if name != OTHER]:
         raise _too_few(rare)
-    return TeacherLabels(images, lambda x0: pooled(x0) - prior, _clearest(images, certainties))
+    believed = all(answers[choices == label, label].exp().median() > 0.5 for label in range(len(chosen)))
+    return TeacherLabels(images, lambda x0: pooled(x0) - prior, _clearest(images, certainties), believed)
 
 
 def _asking(classifier: CleanClassifier, device: torch.device) -> Teacher:
