@@ -80,11 +80,6 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     yield Job("train-classifier, 30 steps", "train_classifier", [images], classifier)
     head = {"model": "cifar10", "out": "head", "steps": 40}
     yield Job("train-classifier, a head, 40 steps", "train_classifier", [images], head)
-    yield Job("convert", "convert", ["cifar10"], {"out": "converted"})
-    yield Job("likelihood of 8", "likelihood", ["cifar10", images], {"n": 8})
-    yield Job("eval of 20", "evaluate", [f"{images}/horse"], {"reference": f"{images}/ship"})
-    yield Job("tune, 10 a scale", "tune", ["own"], {"reference": images, "n": 10}, as_command=False)
-    yield Job("explain, 200 steps", "explain", [], {"out": "explained", "steps": 200})
     yield from sampling("cifar10", [1, 4, 200], model="cifar10", classes="horse")
     yield from sampling("fast", [1, 4, 200], model="cifar10", classes="horse", quality="fast")
     yield from sampling("smc", [2], model="cifar10", classes="horse", sampler="smc")
@@ -96,6 +91,11 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     yield from sampling("resnet-50", [1, 4], **ordinary)
     yield from sampling("a model that train made", [1, 4, 200], model="own", classes="horse")
     yield from sampling("256 pixels", [1], model=large)
+    yield Job("convert", "convert", ["cifar10"], {"out": "converted"})
+    yield Job("likelihood of 8", "likelihood", ["cifar10", images], {"n": 8})
+    yield Job("eval of 20", "evaluate", [f"{images}/horse"], {"reference": f"{images}/ship"})
+    yield Job("tune, 10 a scale", "tune", ["own"], {"reference": images, "n": 10}, as_command=False)
+    yield Job("explain, 200 steps", "explain", [], {"out": "explained", "steps": 200})
 
 
 @dataclass
@@ -176,6 +176,8 @@ def main(lossless: Path, released: str = "4f9054a", only: str = "") -> None:
             Version(folder / "src", folder / "released"),
             Version(Path(dg.__file__).parents[1], folder / "now"),
         )
+        if only in "studio":
+            compare("studio: Generate", *(version.studio() for version in versions))
         for job in jobs(str(lossless.resolve()), photos, str(folder / "large")):
             if only in job.title:
                 compare(f"Python: {job.title}", *(version.call(job) for version in versions))
@@ -183,8 +185,6 @@ def main(lossless: Path, released: str = "4f9054a", only: str = "") -> None:
                 compare(f"command: {job.title}", *(version.command(job) for version in versions))
         for version in versions:
             version.worker.communicate()
-        if only in "studio":
-            compare("studio: Generate", *(version.studio() for version in versions))
 
 
 if __name__ == "__main__":

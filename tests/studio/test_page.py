@@ -75,6 +75,10 @@ def open_page(browser, studio):
         page.goto(studio.address)
         page.get_by_label("fast").check()
         page.get_by_role("tab", name=tab).click()
+        # A tab is built when it is first opened, and a file that is set before then is lost.
+        if tab == "Edit":
+            says(page, "Upload an image of up to 20 MB.")
+            page.wait_for_timeout(300)
         return page
 
     studio.gate.set()
