@@ -1,9 +1,8 @@
-"""Everything that users wait for, beside a released commit: commands, Python calls and the studio."""
+"""Everything that users wait for, beside a released commit: commands and Python calls."""
 
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -17,7 +16,6 @@ from typing import Any, NamedTuple
 import torch
 import typer
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
-from playwright.sync_api import sync_playwright
 
 import driftguide as dg
 from benchmarks.commands import report
@@ -127,24 +125,6 @@ class Version:
         assert process.returncode == 0, job
         return time.perf_counter() - began
 
-    def studio(self) -> float:
-        """From pressing Generate until 8 guided and 8 unguided images of cifar10 are done."""
-        server = self.start("-m", "driftguide", "studio", "--no-browser", "--json")
-        try:
-            with sync_playwright() as playwright:
-                page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-                page.goto(json.loads(server.stdout.readline())["url"])
-                page.get_by_role("listbox").or_(page.get_by_role("combobox")).first.click()
-                page.get_by_role("option", name="horse").click()
-                page.get_by_role("heading", name="driftguide studio").click()
-                began = time.perf_counter()
-                page.get_by_role("button", name="Generate", exact=True).click()
-                page.get_by_text("Done.").wait_for(timeout=300_000)
-                return time.perf_counter() - began
-        finally:
-            server.terminate()
-            server.wait()
-
 
 def write_large_model(folder: Path) -> None:
     """The shape of google/ddpm-celebahq-256, with random weights."""
@@ -163,7 +143,7 @@ def compare(title: str, released: float, now: float) -> None:
     report(title, {"released": round(released, 2), "now": round(now, 2), "ratio": round(released / now, 1)})
 
 
-def main(lossless: Path, released: str = "4f9054a", only: str = "") -> None:
+def main(lossless: Path, released: str = "4f9054a", only: str = "", commands: bool = True) -> None:
     """LOSSLESS has a folder for each class of CIFAR-10. ONLY keeps the jobs whose title holds that text."""
     photos = list(map(str, sorted(lossless.resolve().glob("automobile/*.png"))))
     with TemporaryDirectory() as name:
@@ -176,12 +156,10 @@ def main(lossless: Path, released: str = "4f9054a", only: str = "") -> None:
             Version(folder / "src", folder / "released"),
             Version(Path(dg.__file__).parents[1], folder / "now"),
         )
-        if only in "studio":
-            compare("studio: Generate", *(version.studio() for version in versions))
         for job in jobs(str(lossless.resolve()), photos, str(folder / "large")):
             if only in job.title:
                 compare(f"Python: {job.title}", *(version.call(job) for version in versions))
-            if only in job.title and job.as_command:
+            if only in job.title and job.as_command and commands:
                 compare(f"command: {job.title}", *(version.command(job) for version in versions))
         for version in versions:
             version.worker.communicate()
