@@ -1,8 +1,9 @@
-"""Everything that users wait for, beside a released commit: commands and Python calls."""
+"""Everything that users wait for, beside a released commit: commands, Python calls and the studio."""
 
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import typer
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from playwright.sync_api import expect, sync_playwright
 
 import driftguide as dg
 from benchmarks.commands import report
@@ -125,6 +127,30 @@ class Version:
         assert process.returncode == 0, job
         return time.perf_counter() - began
 
+    def studio(self) -> dict[str, float]:
+        """Seconds until the server listens, and from a press of Generate to eight images on the page."""
+        began = time.perf_counter()
+        with self.start("-m", "driftguide", "studio", "--no-browser", "--json") as server:
+            try:
+                address = json.loads(server.stdout.readline())["url"]
+                return {"start": time.perf_counter() - began, "8 images": _generate_in_a_browser(address)}
+            finally:
+                server.terminate()
+
+
+def _generate_in_a_browser(address: str) -> float:
+    with sync_playwright() as playwright:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline]).new_page()
+        page.goto(address)
+        page.get_by_label("Classes", exact=True).click()
+        page.get_by_role("option", name="horse").click()
+        page.get_by_role("heading", name="driftguide studio").click()
+        began = time.perf_counter()
+        page.get_by_role("button", name="Generate", exact=True).click()
+        expect(page.locator(".status:visible")).to_contain_text("Done", timeout=30_000)
+        return time.perf_counter() - began
+
 
 def write_large_model(folder: Path) -> None:
     """The shape of google/ddpm-celebahq-256, with random weights."""
@@ -163,6 +189,10 @@ def main(lossless: Path, released: str = "4f9054a", only: str = "", commands: bo
                 compare(f"command: {job.title}", *(version.command(job) for version in versions))
         for version in versions:
             version.worker.communicate()
+        if only in "studio":
+            before, now = (version.studio() for version in versions)
+            for title in now:
+                compare(f"studio: {title}", before[title], now[title])
 
 
 if __name__ == "__main__":

@@ -2,22 +2,42 @@
 
 import json
 import math
+import statistics
 import time
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
+from driftguide.acceleration.processor import has_fast_bfloat16
+
 BATCH_SIZE = 64
 # Ten times the rate of diffusers' tutorial, which is made for runs of hours.
 LEARNING_RATE = 1e-3
 WARM_UP_STEPS = 50
+_TIMED_STEPS = 20
 
 
-def train_plain(images: torch.Tensor, minutes: float, out: Path) -> None:
+def steps_in(minutes: float, images: torch.Tensor) -> int:
+    """How many steps the loop takes in that time, at the pace that it has now."""
+    moments = [time.perf_counter() for _ in _train(_network(images), images, _TIMED_STEPS)]
+    return round(60 * minutes / statistics.median(later - earlier for earlier, later in pairwise(moments)))
+
+
+def train_plain(images: torch.Tensor, steps: int, out: Path) -> None:
     """Train on NCHW `images` in [-1, 1], and save the pipeline and `progress.json` in `out`."""
+    unet = _network(images)
+    for _ in _train(unet, images, steps):
+        pass
+    DDPMPipeline(unet.to(memory_format=torch.contiguous_format), DDPMScheduler()).save_pretrained(out)
+    (out / "progress.json").write_text(json.dumps({"steps": steps, "parameters": unet.num_parameters()}))
+
+
+def _network(images: torch.Tensor) -> UNet2DModel:
     torch.manual_seed(0)
-    unet = UNet2DModel(
+    return UNet2DModel(
         sample_size=images.shape[-1],
         in_channels=images.shape[1],
         out_channels=images.shape[1],
@@ -28,20 +48,21 @@ def train_plain(images: torch.Tensor, minutes: float, out: Path) -> None:
         down_block_types=("DownBlock2D",) * 3,
         up_block_types=("UpBlock2D",) * 3,
     )
+
+
+def _train(unet: UNet2DModel, images: torch.Tensor, steps: int) -> Iterator[None]:
     scheduler = DDPMScheduler()
     optimiser = torch.optim.AdamW(unet.parameters(), LEARNING_RATE)
-    start, steps = time.perf_counter(), 0
-    while (done := (time.perf_counter() - start) / (60 * minutes)) < 1:
-        steps += 1
-        decay = (1 + math.cos(math.pi * done)) / 2
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, steps / WARM_UP_STEPS) * decay
+    for step in range(1, steps + 1):
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / WARM_UP_STEPS) * decay
         clean = images[torch.randint(len(images), (BATCH_SIZE,))]
-        noise, t = torch.randn_like(clean), torch.randint(1000, (BATCH_SIZE,))
-        predicted = unet(scheduler.add_noise(clean, noise, t), t).sample
+        noise = torch.randn_like(clean)
+        timesteps = torch.randint(1000, (BATCH_SIZE,))
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bfloat16()):
+            predicted = unet(scheduler.add_noise(clean, noise, timesteps), timesteps).sample
         optimiser.zero_grad()
-        torch.nn.functional.mse_loss(predicted, noise).backward()
+        torch.nn.functional.mse_loss(predicted.float(), noise).backward()
         torch.nn.utils.clip_grad_norm_(unet.parameters(), 1.0)
         optimiser.step()
-    DDPMPipeline(unet, scheduler).save_pretrained(out)
-    progress = {"minutes": minutes, "steps": steps, "parameters": unet.num_parameters()}
-    (out / "progress.json").write_text(json.dumps(progress))
+        yield

@@ -36,7 +36,7 @@ def test_at_scale_0_the_input_comes_back(model, bars):
     originals = driftguide.read_images(bars).images([0, 25])
     edits = model.edit(originals, "down", scale=0)
     error = float((edits.images - originals).square().mean((1, 2, 3)).sqrt().mean() / 2)
-    assert error < 0.02
+    assert error < 1e-3
     assert edits.manifest["reconstruction_error"] == pytest.approx(error, abs=1e-4)
     assert_same(
         model.edit(originals, "down", batch_size=1).images, model.edit(originals, "down").images, atol=0.01

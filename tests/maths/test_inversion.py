@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driftguide import InputError, Noise, Schedule, ddpm, dpmpp, invert, make_grid, network_denoiser
+from driftguide.sampling.editing import RoundTrip
 from tests.helpers import assert_same, last
 
 X0 = torch.linspace(-1, 1, 8, dtype=torch.float64).reshape(2, 4)
@@ -20,6 +21,16 @@ def test_a_constant_epsilon_is_inverted_exactly(epsilon, steps, lowest):
     noisy = last(invert(constant(epsilon), X0, levels))
     assert_same(noisy, levels[0].alpha * X0 + levels[0].sigma * epsilon, atol=1e-5)
     assert_same(last(dpmpp(constant(epsilon), noisy, levels, NOISE)), X0, atol=1e-5)
+
+
+@given(st.integers(2, 8), st.floats(1, 5))
+def test_a_round_trip_is_exact_for_a_network_that_plain_inversion_misses(steps, roughness):
+    levels = make_grid(Schedule.linear(), steps, span=(0, 600))
+    denoiser = network_denoiser(lambda x, timesteps, labels: (roughness * x + 1).sin(), "epsilon")
+    trip = RoundTrip()
+    noisy = last(trip.up(denoiser, X0, levels, NOISE))
+    assert_same(last(trip.down(denoiser, noisy, levels, NOISE)), X0, atol=1e-6)
+    assert (last(dpmpp(denoiser, noisy, levels, NOISE)) - X0).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize(

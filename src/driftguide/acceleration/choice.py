@@ -70,8 +70,8 @@ class Tuner:
     def tuned(self, asked: str) -> TunedUNet:
         """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
         if asked not in self._chosen:
-            # Two at a time, as an edit needs: each may hold a gigabyte.
-            self._chosen = dict(list(self._chosen.items())[-1:]) | {asked: self._choose(asked)}
+            self._chosen.clear()  # Each may hold a gigabyte.
+            self._chosen[asked] = self._choose(asked)
         return self._chosen[asked]
 
     def _choose(self, asked: str) -> TunedUNet:

@@ -1,9 +1,25 @@
-"""A residual block for inference, whose activations and sums write over maps that are no longer needed."""
+"""Copies of networks for inference, whose activations and sums write over maps that are no longer needed."""
+
+import copy
+from typing import TypeVar
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.networks.layers import ResidualBlock
+
+N = TypeVar("N", bound=nn.Module)
+
+
+def sharing_weights(network: N) -> N:
+    """A copy whose layers can be swapped."""
+    return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+
+
+def write_in_place(network: nn.Module) -> None:
+    for name, part in list(network.named_modules()):
+        if isinstance(part, ResidualBlock):
+            network.set_submodule(name, InPlaceBlock(part))
 
 
 class InPlaceBlock(nn.Module):

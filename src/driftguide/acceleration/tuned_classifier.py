@@ -1,15 +1,12 @@
 """A copy of a convolutional classifier that multiplies in bfloat16, forwards and backwards."""
 
-import copy
-
 import torch
 from torch import nn
 
-from driftguide.acceleration.in_place import InPlaceBlock
+from driftguide.acceleration.in_place import sharing_weights, write_in_place
 from driftguide.acceleration.layer_forms import LayerForms
 from driftguide.acceleration.tuned_unet import wide_layers
 from driftguide.networks.classifier import ConvClassifier
-from driftguide.networks.layers import ResidualBlock
 
 # oneDNN only chooses the weights' layout by this.
 _USUAL_SIZE = (8, 8)
@@ -19,10 +16,8 @@ def in_bfloat16(classifier: ConvClassifier) -> nn.Module:
     """For a CPU. Its layers are too narrow for 8 bits, and autocast's casts would cost what it gains."""
     forms = LayerForms("bfloat16")
     with torch.inference_mode(False), torch.no_grad():
-        tuned = copy.deepcopy(classifier, {id(weight): weight for weight in classifier.parameters()})
+        tuned = sharing_weights(classifier)
         for name, layer in wide_layers(tuned).items():
             tuned.set_submodule(name, forms.faster(layer, _USUAL_SIZE, None, after_silu=False))
-        for name, part in list(tuned.named_modules()):
-            if isinstance(part, ResidualBlock):
-                tuned.set_submodule(name, InPlaceBlock(part))
+        write_in_place(tuned)
     return tuned

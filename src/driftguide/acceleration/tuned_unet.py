@@ -1,6 +1,5 @@
 """A copy of a U-Net that shares its weights, with each heavy layer swapped for a faster form."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -12,12 +11,11 @@ from torch import Tensor, nn
 
 from driftguide.acceleration import processor
 from driftguide.acceleration.attention import attention_in_16_bits, fold_projections
-from driftguide.acceleration.in_place import InPlaceBlock
-from driftguide.acceleration.int8 import Int8Conv
+from driftguide.acceleration.in_place import sharing_weights, write_in_place
 from driftguide.acceleration.layer_forms import LayerForms, Precision
 from driftguide.diffusion.schedule import Level
 from driftguide.networks.feature_head import FeatureHead, pooled_features
-from driftguide.networks.layers import Attention, ResidualBlock, Upsample
+from driftguide.networks.layers import Attention, Upsample
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 
@@ -41,8 +39,8 @@ class TunedUNet(nn.Module):
         peaks: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self._asked = precision
-        self.unet = copy.deepcopy(unet, {id(weight): weight for weight in unet.parameters()})
+        self.precision = precision
+        self.unet = sharing_weights(unet)
         on_cpu = next(unet.parameters()).is_cpu
         # Only beside a GPU's or AMX's products is moving the maps the greater cost.
         packs = on_cpu and processor.runs_bfloat16() and not processor.has_amx()
@@ -50,13 +48,6 @@ class TunedUNet(nn.Module):
         if on_cpu:
             with torch.inference_mode(False), torch.no_grad():
                 self._swap_layers(shape, peaks if peaks and precision == "int8" else {})
-
-    @property
-    def precision(self) -> Precision:
-        """What really runs, whatever was asked for."""
-        if any(isinstance(layer, Int8Conv) for layer in self.modules()):
-            return "int8"
-        return "bfloat16" if self._asked == "bfloat16" else "float32"
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, **options: Any) -> Tensor:
         """Takes what the U-Net takes."""
@@ -86,7 +77,7 @@ class TunedUNet(nn.Module):
 
     def _swap_layers(self, shape: tuple[int, int, int], peaks: Mapping[str, Tensor]) -> None:
         unet = self.unet
-        forms = LayerForms(self._asked)
+        forms = LayerForms(self.precision)
         for attention in [part for part in unet.modules() if isinstance(part, Attention)]:
             if attention.heads == 1 and attention.query.in_features >= MIN_WIDTH:
                 fold_projections(attention)
@@ -98,9 +89,7 @@ class TunedUNet(nn.Module):
             after_silu = name.endswith((".conv1", ".conv2"))
             faster = forms.faster(unet.get_submodule(name), size, peaks.get(name), after_silu=after_silu)
             unet.set_submodule(name, faster)
-        for name, part in reversed(list(unet.named_modules())):
-            if isinstance(part, ResidualBlock):
-                unet.set_submodule(name, InPlaceBlock(part))
+        write_in_place(unet)
 
 
 def wide_layers(network: nn.Module) -> dict[str, nn.Module]:

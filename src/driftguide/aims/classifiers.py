@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.feature_head import FeatureClassifier
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
+from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.tensors import Tensors
 
 
@@ -92,6 +93,11 @@ class OrdinaryClassifier(GuidingClassifier):
 
     def fitted_to(self, backbone: Backbone) -> Self:
         self.clean.prepare(backbone.device)
+        # Its gradient costs several calls, and under faint noise no longer changes the class.
+        quicker = {"steps": 20, "cap": 0.42, "interval": backbone.schedule.noisier_than(0.9)}
+        usual = CLEAN_GUIDE_DEFAULTS.recommended
+        recommended = usual | {DEFAULT_SAMPLER: usual[DEFAULT_SAMPLER] | quicker}
+        self.defaults = replace(CLEAN_GUIDE_DEFAULTS, recommended=recommended)
         return self
 
     @property

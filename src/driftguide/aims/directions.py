@@ -9,6 +9,7 @@ then also takes a little of what sets one example apart from its class.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 
 import torch
@@ -133,16 +134,19 @@ class Directions(Aim):
             for stage, each in self.variations[label].items():
                 directions[stage][row] += each[int(draw * len(each))]
         shifts = {stage: _for_the_network(self.weight * one, backbone) for stage, one in directions.items()}
-        prior = self._of_each_class(backbone).rows(labels)
+        prior = self._of_each_class(backbone).rows([self._distinct.index(label) for label in labels])
         return Effect(shifts=shifts, prior=prior, key=None if self.variations else tuple(labels))
+
+    @cached_property
+    def _distinct(self) -> list[int]:
+        return sorted(set(self.labels))
 
     def _of_each_class(self, backbone: Backbone) -> GaussianImages:
         """Made once, as its eigenvectors take as long as a polish step."""
         if not self._gaussians:
             overall = GaussianImages(self.spectrum, backbone.codec.image.shape, backbone.device)
-            self._gaussians.append(
-                overall.with_coarse_moments(self.profiles["mean"], self.profiles["covariance"])
-            )
+            moments = (self.profiles[name][self._distinct] for name in ("mean", "covariance"))
+            self._gaussians.append(overall.with_coarse_moments(*moments))
         return self._gaussians[0]
 
 

@@ -49,8 +49,8 @@ class ProcessSpec(Versioned):
 
     @model_validator(mode="after")
     def _fits_the_spectrum(self) -> Self:
-        if self.spectrum and not self.spectrum.fits(self.image.shape):
-            raise ValueError("the spectrum is not one of such images")
+        if self.spectrum:
+            self.spectrum.check_fits(self.image.shape)
         return self
 
     def facts(self) -> dict[str, Any]:

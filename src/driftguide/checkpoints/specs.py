@@ -67,8 +67,8 @@ class ClassifierSpec(Versioned):
     @model_validator(mode="after")
     def _fits_the_network(self) -> Self:
         _check_classes(self.classes, self.network.class_count)
-        if self.spectrum and not self.spectrum.fits(self.image.shape):
-            raise ValueError("the spectrum is not one of such images")
+        if self.spectrum:
+            self.spectrum.check_fits(self.image.shape)
         if isinstance(self.network, ConvClassifierConfig) and self.image.channels != self.network.channels:
             raise ValueError("the image and the network differ in their number of channels")
         return self

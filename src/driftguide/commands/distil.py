@@ -21,7 +21,7 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
-from driftguide.training.classifier_run import DEFAULT_MINUTES, fit_classifier, make_room
+from driftguide.training.classifier_run import fit_classifier, make_room
 from driftguide.training.loop import Budget
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import SHARE_OF_BUDGET
@@ -41,7 +41,7 @@ def distil(
     **asked: Unpack[options.Distil],
 ) -> TrainedClassifier:
     """Train a noise-aware classifier on what `classifier` says of the model's own samples, or resume it."""
-    budget = Budget(asked, DEFAULT_MINUTES["convolutional"], SHARE_OF_BUDGET)
+    budget = Budget(asked, SHARE_OF_BUDGET)
     if "data" in asked and "n" in asked:
         raise InputError("`n` counts the model's own samples, which `data` replaces. Drop one of the two.")
     device = choose_device(asked.get("device"))
@@ -87,7 +87,7 @@ def _kind_of_student(teacher: CleanClassifier) -> str:
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
     """Saved as they are made, so that a stopped run goes on from there."""
-    run = model.run("all" if model.needs_labels else None, count, {"seed": seed})
+    plan = model.run("all" if model.needs_labels else None, count, {"seed": seed}).plan
     digest = model.identity()["denoiser_digest"]
     parts = []
     with progress_bar("Sampling", count) as advance:
@@ -95,9 +95,7 @@ def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
             indices = range(start, min(start + _SAVED_TOGETHER, count))
             path = folder / f"{digest}-{seed}-{start}-{indices.stop}.safetensors"
             if not path.is_file():
-                batches = [indices[at : at + run.batch_size] for at in range(0, len(indices), run.batch_size)]
-                made = [run.finished(run.generate(batch, lambda: None)) for batch in batches]
-                write_tensors(path, {"images": torch.cat(made)})
+                write_tensors(path, {"images": plan.images(indices)})
             parts.append(read_tensors(path)["images"])
             advance(len(indices))
     return ImageSet.from_tensor(torch.cat(parts), [None] * count, model.image.peak)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.evaluation.scorer import Scores
@@ -12,7 +12,7 @@ from driftguide.generation.run import Run
 from driftguide.generation.samples import Samples
 from driftguide.model import Model
 from driftguide.options import ClassNames
-from driftguide.sampling.defaults import Qualities
+from driftguide.sampling.defaults import Qualities, Quality
 from driftguide.sampling.few_steps import few_steps
 from driftguide.sampling.registry import DEFAULT_SAMPLER, as_sampler
 from driftguide.support.console import log
@@ -22,9 +22,8 @@ from driftguide.support.world import World
 SEARCHED = ("span", "sketch_steps", "autoguidance", "cap", "directions", "eta")
 DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing")
 """The settings on which a quality has the word."""
-_Quality = Literal["fast", "balanced", "best"]
 # As shares of the calls that the model takes before it is tuned.
-_CALLS: dict[_Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 2.4}
+_CALLS: dict[Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 2.4}
 
 
 class QualitySearch:
@@ -67,7 +66,7 @@ class QualitySearch:
             log.info(f"The quality {quality} takes {found[quality]['steps']} network calls.")
         return found
 
-    def _start(self, quality: _Quality) -> Trial:
+    def _start(self, quality: Quality) -> Trial:
         backbone = self.backbone
         sampler = as_sampler(DEFAULT_SAMPLER)
         usual = {**sampler.defaults, **backbone.defaults.settings(sampler)}["steps"]
@@ -80,13 +79,8 @@ class QualitySearch:
 
     def _used(self, trial: Trial) -> Trial:
         guiding = self.model.guiding
-        idle = (
-            {"cap", "directions", "interval"}
-            if not guiding
-            else set()
-            if guiding.profiles
-            else {"directions"}
-        )
+        idle = set() if guiding else {"cap", "interval"}
+        idle |= set() if guiding and guiding.profiles else {"directions"}
         return {name: value for name, value in trial.items() if name not in idle and value is not None}
 
     def _measure(self, trial: Trial, noise: int) -> Scores | None:

@@ -19,13 +19,11 @@ from driftguide.training.loop import Budget
 from driftguide.training.recipes import AutoencoderRecipe, DenoiserRecipe
 from driftguide.training.run_folder import RunFolder
 
-DEFAULT_MINUTES = 20
-
 
 @takes_options
 def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> Trained:
     """Train a diffusion model or a VAE into the folder `out`, or resume the run that is there."""
-    budget = Budget(asked, DEFAULT_MINUTES)
+    budget = Budget(asked)
     with RunFolder.held(out, "denoiser", choose_device(asked.get("device"))) as folder:
         autoencoder_folder = replace(folder, part="autoencoder")
         earlier_vae = autoencoder_folder.earlier_recipe(AutoencoderRecipe)

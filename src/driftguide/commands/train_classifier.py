@@ -9,7 +9,7 @@ from driftguide.options import Source
 from driftguide.results import TrainedClassifier
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
-from driftguide.training.classifier_run import DEFAULT_MINUTES, fit_classifier, make_room
+from driftguide.training.classifier_run import fit_classifier, make_room
 from driftguide.training.loop import Budget
 from driftguide.training.run import with_learnable_classes
 from driftguide.training.run_folder import RunFolder
@@ -21,7 +21,7 @@ def train_classifier(
     data: Data, model: Source, out: options.ModelFolder, **asked: Unpack[options.TrainClassifier]
 ) -> TrainedClassifier:
     """Train a noise-aware classifier for `model`, or resume its run. `out` may be the model's own folder."""
-    budget = Budget(asked, DEFAULT_MINUTES["convolutional"], SHARE_OF_BUDGET)
+    budget = Budget(asked, SHARE_OF_BUDGET)
     with RunFolder.held(out, "classifier", choose_device(asked.get("device"))) as folder:
         denoiser = load_denoiser(model, asked)
         images = as_images(data, asked, size=denoiser.spec.image.shape[1:])

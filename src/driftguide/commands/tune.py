@@ -79,8 +79,14 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
         return scorer.overall(Embedded.of(real.named_alike(samples.as_data()), features, keep=False))
 
     sweep = _sweep(runs, score, folder)
-    scale = recommend(sweep)["scale"] if sweep else None
-    steers = not real.judged or _better_than_chance(sweep, 1 / len(real.judged.classes or wanted))
+    scale = None
+    steers = True
+    if real.judged:
+        best = recommend(sweep)
+        scale = best["scale"]
+        steers = _better_than_chance(best, sweep, 1 / len(real.judged.classes or wanted))
+        if folder:
+            plot_sweep(folder / _CURVE, sweep, scale)
     strength = {swept: scale} if sweep else {}
     chosen = model.resolve_settings(settings | strength)
     measured: dict[str, Any] = {}
@@ -112,7 +118,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
 def _sweep(
     runs: Mapping[float, Run], score: Callable[[Samples], Scores], folder: Path | None
 ) -> list[Scores]:
-    """The scores at each scale. `folder` gets their pictures."""
+    """The scores at each scale. `folder` gets a sheet of their images."""
     sweep = []
     rows = []
     for scale, run in runs.items():
@@ -124,12 +130,10 @@ def _sweep(
     if folder and sweep:
         headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
         write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
-        plot_sweep(folder / _CURVE, sweep, recommend(sweep)["scale"])
     return sweep
 
 
-def _better_than_chance(sweep: Sequence[Scores], chance: float) -> bool:
-    best = recommend(sweep)
+def _better_than_chance(best: Scores, sweep: Sequence[Scores], chance: float) -> bool:
     if best["class_rate"] <= chance + 2 * best["errors"]["class_rate"]:
         log.warning(
             "The class rate is no better than chance, so no scale is stored. Check the classifier with "

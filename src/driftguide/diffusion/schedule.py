@@ -106,6 +106,10 @@ class Schedule:
         index = torch.as_tensor(index).cpu()
         return Level(index, torch.where(index < 0, 1.0, self.alpha_bars[index]))
 
+    def noisier_than(self, alpha_bar: float) -> list[int]:
+        """The first and the last of the timesteps that keep at most that much of the signal."""
+        return [int((self.alpha_bars > alpha_bar).sum()), len(self) - 1]
+
     def nearest(self, log_snr: Tensor) -> Tensor:
         """The timesteps whose log signal-to-noise ratios are closest to those given."""
         table = -self.alpha_bars.logit()

@@ -49,9 +49,10 @@ class Spectrum(Record):
             mean=[round(value, 4) for value in mean.tolist()], coarse=rounded, fine=max(1e-6, float(fine))
         )
 
-    def fits(self, shape: tuple[int, int, int]) -> bool:
+    def check_fits(self, shape: tuple[int, int, int]) -> None:
         own = torch.tensor(self.coarse).shape
-        return own[0] == shape[0] and own[1] <= shape[1] and own[2] <= shape[2]
+        if own[0] != shape[0] or own[1] > shape[1] or own[2] > shape[2]:
+            raise ValueError("the spectrum is not one of such images")
 
 
 class GaussianImages:

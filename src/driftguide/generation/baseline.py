@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from functools import cached_property
 
-import torch
-
 from driftguide.aims.directions import mean_activations
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.generation.plan import Plan
 from driftguide.support.cache import cached
-from driftguide.support.console import log, progress_bar
+from driftguide.support.console import log
 from driftguide.support.devices import images_at_once
 from driftguide.support.digests import network_digest
 from driftguide.support.tensors import Tensors, digest
@@ -49,15 +47,6 @@ class Baseline:
         """The `samples`, and their mean activations. A large model makes fewer."""
         log.info("Sampling the model's usual images. This is done once.")
         backbone = self.backbone
-        plan = self._unguided()
-        size = images_at_once(backbone.activations, backbone.device, training=False)
-        count = min(_SAMPLES, 4 * size)
-        samples = []
-        with progress_bar("Sampling", count) as advance, torch.no_grad():
-            for start in range(0, count, size):
-                indices = range(start, min(start + size, count))
-                for frame in plan.frames(indices):
-                    x = frame.step.x
-                samples.append(backbone.codec.decode(x).clamp(-1, 1).cpu())
-                advance(len(indices))
-        return {"samples": torch.cat(samples)} | mean_activations(backbone, torch.cat(samples))
+        count = min(_SAMPLES, 2 * images_at_once(backbone.activations, backbone.device, training=False))
+        samples = self._unguided().images(range(count))
+        return {"samples": samples} | mean_activations(backbone, samples)

@@ -27,7 +27,7 @@ from driftguide.options import ClassNames
 from driftguide.plots.edits import EditSheet
 from driftguide.results import EditRecord, Manifest
 from driftguide.sampling.defaults import Defaults, Recommendations
-from driftguide.sampling.editing import invert
+from driftguide.sampling.editing import RoundTrip
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.registry import as_sampler
 from driftguide.support.errors import InputError
@@ -35,10 +35,7 @@ from driftguide.support.world import World
 
 EDIT_STRENGTH = 0.75
 _SAMPLERS = {"invert": "dpmpp", "noise": "dpmpp-sde"}
-_RECOMMENDED: Recommendations = {
-    "dpmpp": {"steps": 20, "scale": 60.0, "cap": 0.6},
-    "dpmpp-sde": {"steps": 20},
-}
+_STEPS = 20
 _UNUSED_SETTINGS = ("span", "respacing", "particles", "autoguidance", "sketch_steps", "polish_steps")
 # Half a step of 8 bits: below this an error does not show in a file.
 _MIN_ERROR = 1 / 510
@@ -63,9 +60,7 @@ class EditRun(Run):
         method = asked.get("method", "noise" if masked else "invert")
         strength = asked.get("strength", 1.0 if masked else EDIT_STRENGTH)
         self._inverts = method == "invert"
-        job = Defaults(
-            "an edit", {"sampler": _SAMPLERS[method], "directions": 0.0}, _RECOMMENDED, ignores_qualities=True
-        )
+        job = _defaults(method, classifier)
         request, settings = plan_guidance(backbone, classifier, classes, asked, job)
         self._steers = bool(request.plan.aims)
         self._check(request.plan.sampler.rows_per_image, settings, asked)
@@ -78,10 +73,13 @@ class EditRun(Run):
         labelled = request.manifest["classes"] and backbone.classes
         aims = [*request.plan.aims, *([] if labelled else as_they_are), *held]
         levels = _levels(schedule, settings, strength)
-        plan = replace(request.plan, stages=[Stage(levels)], aims=aims, stream=Stream.EDITING)
+        trip = RoundTrip()
+        sampler = as_sampler(trip.down) if self._inverts else request.plan.sampler
+        plan = replace(
+            request.plan, stages=[Stage(levels)], sampler=sampler, aims=aims, stream=Stream.EDITING
+        )
         self._unguided = replace(plan, aims=[*as_they_are, *held], cfg_scale=1.0)
-        upwards = as_sampler(lambda denoiser, x, levels, _: invert(denoiser, x, levels))
-        self._inversion = replace(self._unguided, aims=as_they_are, sampler=upwards)
+        self._inversion = replace(self._unguided, aims=as_they_are, sampler=as_sampler(trip.up))
 
         request = with_stages(request, plan)
         used = {
@@ -180,6 +178,17 @@ class EditRun(Run):
         for index in range(len(self._originals)):
             hashed.update(self._originals.images(range(index, index + 1)).numpy().tobytes())
         return hashed.hexdigest()[:16]
+
+
+def _defaults(method: str, classifier: GuidingClassifier | None) -> Defaults:
+    # A classifier of the noisy pixels has a smooth gradient, which needs fewer steps than any other guide's.
+    smooth = classifier is not None and not classifier.defaults.ignores_qualities
+    recommended: Recommendations = {
+        "dpmpp": {"steps": _STEPS // 2 if smooth else _STEPS, "scale": 60.0, "cap": 0.6},
+        "dpmpp-sde": {"steps": _STEPS},
+    }
+    values = {"sampler": _SAMPLERS[method], "directions": 0.0}
+    return Defaults("an edit", values, recommended, ignores_qualities=True)
 
 
 def _source_class(backbone: Backbone, asked: Mapping[str, Any]) -> str | None:

@@ -1,10 +1,12 @@
 """A checked and complete way from a start to finished samples. Every command that makes images runs one."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from driftguide.acceleration.cuda_graphs import MAX_LEVELS, Graphed
@@ -19,6 +21,8 @@ from driftguide.guidance.clean import CleanGuide
 from driftguide.guidance.compose import ClassifierFree, Guidance, Weighted, guided, weighted_guides
 from driftguide.sampling.registry import DDIM, Sampler
 from driftguide.sampling.samplers import Step
+from driftguide.support.devices import images_at_once
+from driftguide.support.errors import DivergedError
 
 Start = Callable[[Noise], Tensor]
 """From the noise of a batch, which knows its images' indices, to the state that the first step takes."""
@@ -109,6 +113,16 @@ class Plan:
                 level = step.level
             steps_before += len(stage.levels) - 1
 
+    def images(self, indices: range) -> Tensor:
+        """Those images, finished. For a user's run, with its progress and its manifest, see `Run`."""
+        backbone = self.backbone
+        size = images_at_once(backbone.activations, backbone.device, training=False)
+        batches = []
+        for start in range(0, len(indices), size):
+            (last,) = deque(self.frames(indices[start : start + size]), maxlen=1)
+            batches.append(finished(backbone.codec.decode(last.step.x)))
+        return torch.cat(batches)
+
     def _denoiser(self, stage: Stage, effects: Sequence[Effect]) -> Denoiser:
         """On CUDA, a denoiser is kept from batch to batch while it stays the same, to replay its graphs."""
         keys = tuple(effect.key for effect in effects)
@@ -165,6 +179,15 @@ class Plan:
         if not isinstance(guide, CleanGuide):
             return weighted
         return replace(guide, score=lambda x0: guide.score(self.backbone.codec.decode(x0))), weight
+
+
+def finished(images: Tensor) -> Tensor:
+    if not images.isfinite().all():
+        raise DivergedError(
+            "A sample is not finite, so it was not written. Lower `scale`, set `cap`, or check that the "
+            "model's weights are sound."
+        )
+    return images.cpu().clamp(-1, 1)
 
 
 def _labels(effects: Sequence[Effect]) -> Sequence[int] | None:

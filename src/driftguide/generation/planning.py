@@ -208,7 +208,8 @@ def _directions(
     """The examples' directions, or else the classifier's. Scale 0 is the unguided model, and has none."""
     weight = settings.directions if settings.scale else 0.0
     if examples:
-        return examples.directions(baseline_of(backbone), wanted.names, weight, asked["seed"])
+        baseline = baseline_of(backbone)
+        return examples.directions(baseline, wanted.names, weight, asked["seed"]) if weight else None
     if classifier and classifier.profiles and classifier.spectrum and wanted.labels:
         # With no cap, a sampler is the published algorithm.
         published = not settings.cap and "directions" not in asked

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from driftguide.aims.classes import take_turns
-from driftguide.generation.plan import Frame
+from driftguide.generation.plan import Frame, finished
 from driftguide.generation.planning import Request
 from driftguide.generation.samples import Samples
 from driftguide.generation.writer import Batch
@@ -18,14 +18,15 @@ from driftguide.plots.trajectory import Trajectory
 from driftguide.results import Manifest
 from driftguide.support.console import log, progress_bar
 from driftguide.support.devices import images_at_once
-from driftguide.support.errors import DivergedError, InputError, out_of_memory
+from driftguide.support.errors import InputError, out_of_memory
 from driftguide.support.version import __version__
 from driftguide.support.world import World
 
 _DEFAULT_COUNT = 16
 # A CPU takes seconds over a batch this small, so a smaller one goes first, for something to see soon.
-_SLOW_BATCH = 16
+_SLOW_BATCH = 32
 _QUICK_BATCH = 2
+_SHORT_RUN = 8
 
 
 class Run:
@@ -74,11 +75,9 @@ class Run:
         began = time.perf_counter()
         with out_of_memory(f"{self.count} images at once. Lower `n`"):
             for frame in self._reported(self.frames(range(self.count)), lambda: None):
-                finished = frame.step.level.index < 0
+                is_last = frame.step.level.index < 0
                 self._seconds = time.perf_counter() - began
-                yield self._as_samples(
-                    self.finished(self.decode(frame.step.x if finished else frame.step.x0))
-                )
+                yield self._as_samples(finished(self.decode(frame.step.x if is_last else frame.step.x0)))
 
     def batches(self, world: World, first: int = 0) -> Iterator[Batch]:
         """The images from `first` on. Processes share the work, and every one of them gets every batch."""
@@ -97,7 +96,7 @@ class Run:
                 parts, calls = zip(*filter(None, world.gather(part)), strict=True)
                 self.network_calls = calls[0]
                 self._seconds += time.perf_counter() - began
-                yield Batch(indices, self.finished(torch.cat(parts)), self.classes_of(indices))
+                yield Batch(indices, finished(torch.cat(parts)), self.classes_of(indices))
 
     def generate(self, indices: range, tick: Callable[[], None]) -> Tensor:
         """Those images, decoded. `tick` is called after each step."""
@@ -163,21 +162,15 @@ class Run:
     def _batch_sizes(self, asked: int | None, limit: int | None) -> tuple[int, int]:
         """The images in a batch, and in the first one."""
         device = self.plan.backbone.device
-        fitting = images_at_once(self.plan.backbone.activations, device, training=False)
+        # A gradient keeps the network's maps until the backward pass.
+        activations = self.plan.backbone.activations * (2 if self.plan.differentiable else 1)
+        fitting = images_at_once(activations, device, training=False)
         rows = asked or min(fitting, limit or fitting)
         size = max(1, rows // self.plan.sampler.rows_per_image)
         if not asked and device.type == "cuda" and size > len(self.classes) > 0:
             size -= size % len(self.classes)  # Equal batches can share their graphs.
-        slow = not asked and device.type == "cpu" and rows <= _SLOW_BATCH
+        slow = not asked and device.type == "cpu" and rows <= _SLOW_BATCH and self.count > _SHORT_RUN
         return size, min(size, _QUICK_BATCH) if slow else size
-
-    def finished(self, images: Tensor) -> Tensor:
-        if not images.isfinite().all():
-            raise DivergedError(
-                "A sample is not finite, so it was not written. Lower `scale`, set `cap`, or check that the "
-                "model's weights are sound."
-            )
-        return images.cpu().clamp(-1, 1)
 
     def _as_samples(self, images: Tensor) -> Samples:
         classes = self.classes_of(range(self.count))

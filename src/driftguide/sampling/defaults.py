@@ -8,7 +8,8 @@ from driftguide.sampling.registry import SAMPLERS, Sampler
 
 Recommendations = dict[str, dict[str, Any]]
 """Settings for each sampler, by its name."""
-Qualities = dict[Literal["fast", "balanced", "best"], dict[str, Any]]
+Quality = Literal["fast", "balanced", "best"]
+Qualities = dict[Quality, dict[str, Any]]
 """Settings of the default sampler that were measured on one model."""
 
 

@@ -1,7 +1,7 @@
 """Starting from real data: running the sampler backwards, and holding known parts in place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from driftguide.diffusion.prediction import Denoiser, Prediction, noise_from
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Level, broadcast
-from driftguide.sampling.samplers import Step, dpmpp
+from driftguide.sampling.samplers import Step, StepNoise, dpmpp
 
 
 def invert(denoiser: Denoiser, x0: Tensor, levels: Sequence[Level]) -> Iterator[Step]:
@@ -24,6 +24,45 @@ def invert(denoiser: Denoiser, x0: Tensor, levels: Sequence[Level]) -> Iterator[
     x = diffuse(x0, lowest, epsilon)
     yield Step(x, lowest, x0)
     yield from dpmpp(denoiser, x, rising, lambda _: torch.zeros_like(x0))
+
+
+@dataclass
+class RoundTrip:
+    """Two samplers: `up` inverts, and `down` comes back exactly, in however few steps.
+
+    Few steps down do not land where the way up passed. What they would miss by follows from the predictions
+    on the way up, with no further call, and is added back at each level (after Ju et al. 2024).
+    """
+
+    _states: dict[int, Tensor] = field(default_factory=dict)
+    _predictions: dict[int, Prediction] = field(default_factory=dict)
+
+    def up(self, denoiser: Denoiser, x0: Tensor, levels: Sequence[Level], noise: StepNoise) -> Iterator[Step]:
+        def remembering(x: Tensor, level: Level) -> Prediction:
+            self._predictions[int(level.index)] = denoiser(x, level)
+            return self._predictions[int(level.index)]
+
+        self._states[int(levels[-1].index)] = x0
+        for step in invert(remembering, x0, levels):
+            self._states[int(step.level.index)] = step.x
+            if step.level.index == levels[0].index:
+                remembering(step.x, step.level)
+            yield step
+
+    def down(
+        self, denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise
+    ) -> Iterator[Step]:
+        top = int(levels[0].index)
+        replayed = dpmpp(
+            lambda _, level: self._predictions[int(level.index)], self._states[top], levels, noise
+        )
+        misses = {int(step.level.index): self._states[int(step.level.index)] - step.x for step in replayed}
+
+        def corrected(x: Tensor, level: Level) -> Prediction:
+            return denoiser(x + misses.get(int(level.index), 0), level)
+
+        for step in dpmpp(corrected, x, levels, noise):
+            yield step._replace(x=step.x + misses[int(step.level.index)])
 
 
 def inpainting(denoiser: Denoiser, known: Tensor, mask: Tensor) -> Denoiser:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -69,7 +70,7 @@ def fit_classifier(
     clearest = teaching.clearest if teaching else training
     directions = folder.world.on_leader(lambda: _directions(baseline, clearest))
     publisher = _Publisher(folder, recipe, denoiser, backbone, held_out.resized_once(), directions)
-    budget.default_minutes = DEFAULT_MINUTES[recipe.kind]
+    budget = replace(budget, default_minutes=DEFAULT_MINUTES[recipe.kind])
     source = balanced_examples(training, recipe, teaching and teaching.teacher)
     task = (
         FeatureClassifying(source, recipe, backbone.tuned(), folder.device, folder.world)

@@ -4,6 +4,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import torch
 
@@ -18,17 +19,22 @@ from driftguide.training.run_folder import RunFolder
 _SECONDS_BETWEEN_REPORTS = 300
 
 
+@dataclass(frozen=True)
 class Budget:
     """When a run ends, and how often it saves and reports."""
 
-    def __init__(self, asked: options.Budget, default_minutes: float, spare: float = 0.0) -> None:
-        """`spare` is the share of the minutes that is kept for work after the training."""
-        if "steps" in asked and "minutes" in asked:
+    asked: options.Budget
+    spare: float = 0.0
+    """The share of the minutes that is kept for work after the training."""
+    default_minutes: float = 20
+
+    def __post_init__(self) -> None:
+        if "steps" in self.asked and "minutes" in self.asked:
             raise InputError("Give either `steps` or `minutes`, not both.")
-        self.asked = asked
-        self.spare = spare
-        self.steps = asked.get("steps")
-        self.default_minutes = default_minutes
+
+    @property
+    def steps(self) -> int | None:
+        return self.asked.get("steps")
 
     @property
     def minutes(self) -> float:

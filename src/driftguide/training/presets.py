@@ -129,15 +129,12 @@ def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) ->
     """
     schedule = backbone.schedule
 
-    def down_to(alpha_bar: float) -> list[int]:
-        return [int((schedule.alpha_bars > alpha_bar).sum()), len(schedule) - 1]
-
     recommended: Recommendations = {
         name: {
             "steps": max(kind.defaults["steps"], 24),
             "scale": 60.0,
             "cap": 0.35,
-            "interval": down_to(0.97),
+            "interval": schedule.noisier_than(0.97),
         }
         for name, kind in SAMPLERS.items()
         if not kind.needs_guide
@@ -147,7 +144,7 @@ def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) ->
         # How low sampling can start depends on the images, so only a measurement lowers it.
         high = [settings["span"][0], timestep_at(_NEARLY_NOISE, schedule, backbone.shape)]
         settings["span"] = backbone.qualities.get("best", {}).get("span", high)
-        strength = {"scale": 60.0, "directions": 0.85, "interval": down_to(0.88)}
+        strength = {"scale": 60.0, "directions": 0.85, "interval": schedule.noisier_than(0.88)}
         recommended[DEFAULT_SAMPLER] = settings | strength
     return recommended
 

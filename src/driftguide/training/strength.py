@@ -15,6 +15,7 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.checkpoints.stored import StoredClassifier
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.typicality import RealClasses
+from driftguide.generation.plan import finished
 from driftguide.generation.planning import plan_sampling
 from driftguide.generation.run import Run
 from driftguide.generation.settings import Settings, resolve
@@ -191,7 +192,7 @@ class _Trials:
             # Batches grow, so that a slow model shows its pace early and a quick one is used well.
             indices = range(made, min(made + min(max(made, _BATCH), run.batch_size), _MAX_SAMPLES))
             try:
-                batches.append(run.finished(run.generate(indices, self._check_time)))
+                batches.append(finished(run.generate(indices, self._check_time)))
             except DivergedError:
                 return False
             made = indices.stop

@@ -1,0 +1,41 @@
+"""Time and peak memory of each way to make images, from 100 images to 1,000."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import typer
+
+import driftguide as dg
+from benchmarks.commands import report, run
+
+
+def main(resnet: Path, steps: int = 2) -> None:
+    """RESNET is the folder of `clean_guidance`'s classifier. All steps cost the same, so few are taken."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        model = dg.load("fashion")
+        for count in (100, 1000):
+            model.sample("all", count, steps=2).save(folder / f"{count}")
+        dg.train_classifier(folder / "100", "fashion", folder / "head", steps=4)
+        paths = {
+            "a classifier": ("sample", "fashion", "--class", 0),
+            "examples": ("sample", "fashion", "--like", folder / "100"),
+            "a feature head": ("sample", folder / "head", "--class", 0),
+            "an ordinary classifier": ("sample", "fashion", "--classifier", resnet, "--class", 0),
+            "smc": ("sample", "fashion", "--class", 0, "--sampler", "smc", "--particles", 2),
+            "edit": ("edit", "--model", "fashion", "--class", 0),
+        }
+        for title, arguments in paths.items():
+            small, large = (
+                run(
+                    *arguments,
+                    *([folder / f"{count}"] if title == "edit" else ["-n", count]),
+                    *("--steps", steps, "--out", folder / f"{title}-{count}"),
+                )
+                for count in (100, 1000)
+            )
+            report(title, {key: round(large[key] / small[key], 2) for key in ("seconds", "peak_megabytes")})
+
+
+if __name__ == "__main__":
+    typer.run(main)
