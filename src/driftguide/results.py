@@ -1,6 +1,6 @@
 """What the public calls return. Each is a plain dictionary, and is what its command prints with `--json`."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
 EditRecord = TypedDict(
@@ -20,6 +20,7 @@ class Manifest(TypedDict, total=False):
     hub: str | None
     denoiser_digest: str
     classifier_digest: str | None
+    detail_digest: str
     family: str
     digest: str
     classes: list[str]
@@ -65,6 +66,16 @@ class Accuracy(TypedDict):
     images: int
 
 
+class HeldOut(TypedDict):
+    """The losses are of the saved weights."""
+
+    loss: float
+    seen_loss: float
+    """On training images, with the same noise."""
+    best_step: int
+    verdict: Literal["too short", "improving", "levelled", "memorising"]
+
+
 class Trained(TypedDict):
     out: str
     step: int
@@ -73,6 +84,7 @@ class Trained(TypedDict):
     minutes: float
     parameters: int
     classes: list[str] | None
+    held_out: NotRequired[HeldOut]
 
 
 class Strength(TypedDict):
@@ -111,6 +123,7 @@ class Facts(TypedDict, total=False):
     family: str
     denoiser: Json
     autoencoder: Json
+    detail: Json
     classifier: Json | None
     accuracy_by_noise: list[Accuracy]
     defaults: Json
@@ -130,6 +143,16 @@ class Scores(TypedDict):
     reference_count: int | None
 
 
+class CopyCheck(TypedDict):
+    """A ratio is an image's distance to its nearest training image, over that to its fifth nearest."""
+
+    threshold: float
+    """Below this ratio, an image is a copy."""
+    real_images: int
+    real_copies: int
+    """Of those real images, which had no part in what they were compared with."""
+
+
 class Evaluation(Scores):
     floor: Json | None
     per_class: dict[str, Scores]
@@ -142,6 +165,8 @@ class Evaluation(Scores):
     inception_score: NotRequired[float]
     inception_score_deviation: NotRequired[float]
     nearest_distance: NotRequired[dict[str, float]]
+    copies: NotRequired[int]
+    copy_check: NotRequired[CopyCheck]
     out: str | None
 
 

@@ -39,11 +39,13 @@ def bars(tmp_path):
 
 def test_an_unfinished_run_resumes(bars):
     shutil.copytree(cases.HERE / "unfinished", "run")
-    result = driftguide.train(bars, "run", steps=6, device="cpu")
+    result = driftguide.train(bars, "run", steps=6, device="cpu", precision="float32")
     assert_same(result["loss"], 0.889497, atol=1e-4)  # What the release itself reaches.
 
 
 def test_an_unfinished_classifier_resumes(bars):
     shutil.copytree(cases.HERE / "head", "run")
-    result = driftguide.train_classifier(bars, cases.HERE / "guided", "run", steps=24, device="cpu")
+    result = driftguide.train_classifier(
+        bars, cases.HERE / "guided", "run", steps=24, device="cpu", precision="float32"
+    )
     assert_same(result["loss"], 0.680939, atol=1e-4)

@@ -40,7 +40,7 @@ def test_micro_batches_give_the_one_batch_gradient(bars, recipe):
     recipe, network, gradients = changed(recipe, batch_size=5), randomised(UNet(recipe.network)), []
     for micro_batch in (5, 2):
         task = Denoising(driftguide.read_images(bars), recipe, CPU)
-        Learner(network, task, recipe, CPU, World(), micro_batch=micro_batch).backward()
+        Learner(network, task, recipe, CPU, World(), micro_batch=micro_batch, precision="float32").backward()
         gradients.append([weight.grad.clone() for weight in network.parameters()])
     assert_same(*gradients, atol=1e-5)
     assert gradients[0][0].abs().max() > 1e-3
@@ -129,6 +129,7 @@ def test_in_the_hybrid_loss_the_bound_moves_only_the_variance(bars, recipe):
         {"objective": "bound", "prediction": "v", "schedule": "cosine", "timesteps": 50},
         {"prediction": "x0"},
         {"precision": "bfloat16"},
+        {"precision": "float32"},
         {"precision": "float16"},
     ],
     ids=str,

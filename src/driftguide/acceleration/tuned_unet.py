@@ -84,7 +84,7 @@ class TunedUNet(nn.Module):
             if forms.products_in_16_bits:
                 attention_in_16_bits(attention)
         # The largest maps gain most, so they get the room first.
-        sizes = {name: _output_size(unet.config, name, shape) for name in wide_layers(unet)}
+        sizes = {name: output_size(unet.config, name, shape) for name in wide_layers(unet)}
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
             after_silu = name.endswith((".conv1", ".conv2"))
             faster = forms.faster(unet.get_submodule(name), size, peaks.get(name), after_silu=after_silu)
@@ -115,11 +115,12 @@ def _width(layer: nn.Module) -> int:
     return min(layer.get_parameter("weight").shape[:2])
 
 
-def _output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> tuple[int, int]:
+def output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> tuple[int, int]:
     """The height and width of the map that the layer of that name gives."""
     part, _, rest = name.partition(".")
     last = len(config.widths) - 1
-    number = int(rest.partition(".")[0] or 0)
+    place = rest.partition(".")[0]
+    number = int(place) if place.isdecimal() else 0
     level = {
         "down": number // config.blocks,
         "downsample": number + 1,

@@ -15,6 +15,15 @@ _MEASURES = {
     "recall": ("recall", ".2f"),
     "class_rate": ("class rate", ".0%"),
 }
+_VERDICTS = {
+    "too short": "The run was too short to learn much. The same command with more --minutes goes on.",
+    "improving": "It is still improving. The same command with more --minutes goes on.",
+    "levelled": "It has levelled off, so more minutes will gain little.",
+    "memorising": (
+        "It has begun to memorise its images, and did best on others at step {best_step:,}. Add images or "
+        "--flip, and look for copies with driftguide eval."
+    ),
+}
 
 
 def samples(result: Result) -> None:
@@ -40,6 +49,13 @@ def training(result: Result) -> None:
             f"--{name.replace('_', '-')} {value:g}" for name, value in strength.items() if name != "reason"
         ]
         say(f"The default is {' '.join(flags)}: {strength['reason']}.")
+    if held_out := result.get("held_out"):
+        say(
+            "The loss is {loss:.4f} on held-out images, and {seen_loss:.4f} on training images.".format(
+                **held_out
+            )
+        )
+        say(_VERDICTS[held_out["verdict"]].format(**held_out))
     say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
     classes = " --class all" if result["classes"] else ""
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
@@ -68,8 +84,10 @@ def evaluation(result: Result) -> None:
     if result["stored_statistics"]:
         say("The Fréchet distance is against the reference's stored mu and sigma.")
     say("Features: {features}. {comparability}".format(**result))
-    if "nearest_distance" in result:
-        say(f"To check for copies, see {Path(result['out']) / 'nearest.png'}")
+    if "copies" in result:
+        real = "{real_copies:,} of {real_images:,} real images".format(**result["copy_check"])
+        say(f"{result['copies']:,} of {result['count']:,} samples copy a training image, as do {real}.")
+        say(f"See {Path(result['out']) / 'nearest.png'}")
 
 
 def bound(result: Result) -> None:

@@ -21,8 +21,8 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
+from driftguide.training.budget import Budget
 from driftguide.training.classifier_run import fit_classifier, make_room
-from driftguide.training.loop import Budget
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import SHARE_OF_BUDGET
 from driftguide.training.teaching import chosen_classes, every_class_found

@@ -9,8 +9,8 @@ from driftguide import options
 from driftguide.commands.inputs import Data, as_images
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import to_pil
+from driftguide.evaluation.copies import Copies, find_copies
 from driftguide.evaluation.features import FeatureNetwork, feature_network
-from driftguide.evaluation.nearest import nearest_images
 from driftguide.evaluation.reference import Reference
 from driftguide.evaluation.scorer import Embedded, frechet_alone
 from driftguide.evaluation.statistics import Statistics
@@ -86,12 +86,14 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
         obstacle = "the reference's mu and sigma are of images of another size"
     result |= _comparability(features, len(made), obstacle)
     result |= {"stored_statistics": stored is not None, "seed": seed, "split": split}
+    # A model copies from what it was trained on, whichever split it is scored against.
+    training = whole.split("train").as_format(made.format) if "train" in whole.splits else real.images
+    copies = find_copies(made, training, whole.spare_split() if "train" in whole.splits else None)
+    least = copies.nearest.distances[:, 0]
+    result["nearest_distance"] = {"least": float(least.min()), "median": float(least.median())}
+    result |= {"copies": int(copies.found.sum()), "copy_check": copies.check}
     if folder:
-        # A model copies from what it was trained on, whichever split it is scored against.
-        training = (
-            whole.split("train").as_format(real.images.format) if "train" in whole.splits else real.images
-        )
-        result["nearest_distance"] = _write_nearest(folder, made, training)
+        _write_nearest(folder, made, training, copies)
         write_json(folder / _RESULT, result)
     return cast(Evaluation, result | {"out": folder and str(folder)})
 
@@ -135,12 +137,14 @@ def _cell(images: ImageSet, index: int) -> Image.Image:
     return picture
 
 
-def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet) -> dict[str, float]:
-    distances, indices = nearest_images(samples, training)
-    order = distances[:, 0].argsort(stable=True).tolist()
+def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet, copies: Copies) -> None:
+    """Copies come first, and then the closest of the others."""
+    distances, indices = copies.nearest
+    found = copies.found.tolist()
+    order = sorted(range(len(samples)), key=lambda row: (not found[row], float(distances[row, 0])))
     rows = [
         (
-            f"{samples.name(row)[-18:]}  {distances[row, 0]:.1%}",
+            f"{samples.name(row)[-18:]}  {distances[row, 0]:.1%}{'  copy' if found[row] else ''}",
             [_cell(samples, row), *(_cell(training, index) for index in indices[row].tolist())],
         )
         for row in order[:_SHEET_ROWS]
@@ -149,10 +153,11 @@ def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet) -> dict[
     pairs = [
         {
             "sample": samples.name(row),
+            "copy": found[row],
+            "ratio": round(float(copies.ratios[row]), 3),
             "nearest": [training.name(index) for index in indices[row].tolist()],
             "distances": [round(distance, 4) for distance in distances[row].tolist()],
         }
         for row in order
     ]
     write_json(folder / _NEAREST, pairs)
-    return {"least": float(distances[:, 0].min()), "median": float(distances[:, 0].median())}

@@ -180,6 +180,11 @@ class ImageSet:
             )
         return self
 
+    def spare_split(self) -> "ImageSet | None":
+        """The validation or test split, unless that is all there is to train on."""
+        names = [name for name in ("validation", "test") if name in self.splits]
+        return self.split(names[0]) if names and len(self.training_images()) < len(self) else None
+
     def as_format(self, target: ImageFormat) -> "ImageSet":
         """The same images at a model's size and channel count, and deep ones on a deep model's scale."""
         return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))

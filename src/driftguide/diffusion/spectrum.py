@@ -40,7 +40,7 @@ class Spectrum(Record):
     @classmethod
     def fit(cls, images: Tensor) -> Self:
         mean = images.mean((0, 2, 3))
-        bases = [_cosines(size) for size in images.shape[1:]]
+        bases = [cosines(size) for size in images.shape[1:]]
         variances = _transform(images - mean[:, None, None], bases).square().mean(0) + 1e-6
         coarse = variances[:, :_COARSE_FREQUENCIES, :_COARSE_FREQUENCIES]
         fine = (variances.sum() - coarse.sum()) / max(1, variances.numel() - coarse.numel())
@@ -48,6 +48,11 @@ class Spectrum(Record):
         return cls(
             mean=[round(value, 4) for value in mean.tolist()], coarse=rounded, fine=max(1e-6, float(fine))
         )
+
+    @property
+    def coarse_variance(self) -> float:
+        """It says how much noise hides an image's layout."""
+        return float(torch.tensor(self.coarse).sum())
 
     def check_fits(self, shape: tuple[int, int, int]) -> None:
         own = torch.tensor(self.coarse).shape
@@ -64,7 +69,7 @@ class GaussianImages:
         variances[:, : coarse.shape[1], : coarse.shape[2]] = coarse
         self.variances = variances.to(device)
         self.mean = torch.tensor(spectrum.mean)[:, None, None].to(device)
-        self._bases = [_cosines(size).to(device) for size in shape]
+        self._bases = [cosines(size).to(device) for size in shape]
         self._coarse = ..., slice(coarse.shape[1]), slice(coarse.shape[2])
         self._eigen: tuple[Tensor, Tensor] | None = None
 
@@ -123,7 +128,7 @@ def _noisy(variances: Tensor, level: Level) -> Tensor:
     return level.alpha_bar * variances + (1 - level.alpha_bar)
 
 
-def _cosines(size: int) -> Tensor:
+def cosines(size: int) -> Tensor:
     """The orthonormal DCT-II."""
     basis = torch.cos(torch.arange(size).double().outer(torch.arange(size) + 0.5) * math.pi / size)
     return (basis / basis.norm(dim=1, keepdim=True)).float()

@@ -34,7 +34,8 @@ class FeatureHeadConfig(Record):
 
 def pooled_features(unet: UNet, taps: int, x: Tensor, level: Level) -> Tensor:
     """The U-Net's feature maps, each normalised at every position and averaged over the image."""
-    maps = islice(unet.features(x, unet.embed(onto(level.index, x.device).expand(len(x)))), taps)
+    timesteps = onto(level.index, x.device).expand(len(x))
+    maps = islice(unet.features(unet.inputs(x, timesteps), unet.embed(timesteps)), taps)
     tokens = (feature.flatten(2).transpose(1, 2).float() for feature in maps)
     return torch.cat([F.layer_norm(token, token.shape[2:]).mean(1) for token in tokens], dim=1)
 

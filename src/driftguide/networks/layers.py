@@ -41,12 +41,16 @@ def attend(
 
 
 class GroupNorm(nn.GroupNorm):
-    """On a CPU, torch's channels-last kernel for small maps is several times slower in 16 bits than in 32."""
+    """On a CPU, torch's channels-last kernels are several times slower in 16 bits than in 32.
+
+    The one exception is the forward pass on a large map.
+    """
 
     LARGE_MAP = 1024
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.dtype == torch.bfloat16 and input.is_cpu and input[0, 0].numel() < self.LARGE_MAP:
+        slow = input.requires_grad or input[0, 0].numel() < self.LARGE_MAP
+        if input.dtype == torch.bfloat16 and input.is_cpu and slow:
             return super().forward(input.float()).bfloat16()
         return super().forward(input)
 

@@ -1,6 +1,7 @@
 """Starting a U-Net from another that differs only at its ends: in channels, classes or learned variance."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.networks.unet import UNet, UNetConfig
@@ -18,7 +19,14 @@ def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> 
         gray = tensor.unflatten(dim, (old.channels, folded)).mean(dim)
         return torch.cat([gray] * config.channels, dim)
 
-    weights["stem.weight"] = recolour(weights["stem.weight"], 1) * (old.channels / config.channels)
+    network = UNet(config)
+    if old.filter_levels and old.channels != config.channels:
+        # Bands of colour mean nothing in gray, so what reads or makes them starts afresh.
+        fresh = network.state_dict()
+        weights |= {name: fresh[name] for name in fresh if name.startswith(("filters.linear", "filters.out"))}
+        weights["stem.weight"] = weights["stem.weight"][:, : old.channels * folded]
+    stem = recolour(weights["stem.weight"], 1) * (old.channels / config.channels)
+    weights["stem.weight"] = F.pad(stem, (0, 0, 0, 0, 0, network.stem.in_channels - stem.shape[1]))
     for name in ("out.weight", "out.bias"):
         halves = [recolour(half, 0) for half in weights[name].chunk(2 if old.learned_variance else 1)]
         weights[name] = torch.cat(
@@ -33,6 +41,5 @@ def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> 
         weights["label.weight"] = labels[[-1 if row is None else row for row in [*label_rows, None]]]
     else:
         weights["time2.bias"] = weights["time2.bias"] + labels[-1]
-    network = UNet(config)
     network.load_state_dict(weights)
     return network

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from driftguide.diffusion.schedule import MAX_TIMESTEPS
+from driftguide.networks.filters import INPUTS_A_CHANNEL, NoiseFilters
 from driftguide.networks.layers import (
     Attention,
     Downsample,
@@ -24,6 +26,8 @@ from driftguide.support.records import Record
 
 Tap = Callable[[str, Tensor], Tensor]
 """Sees each stage's name and output, such as "middle" or "up.2", and returns the output to go on with."""
+
+_TIME_A_LOG_SNR = 6
 
 
 def _untouched(stage: str, output: Tensor) -> Tensor:
@@ -64,6 +68,8 @@ class UNetConfig(Record):
 
     Norms hide the mean colour from a small network. Without this, each sample keeps a cast from its noise.
     """
+    filter_levels: Annotated[int, Field(ge=0, le=MAX_TIMESTEPS)] = 0
+    """If it has `NoiseFilters`, the length of its schedule. It must then predict v."""
     learned_variance: bool = False
     class_count: Annotated[int, Field(ge=0)] = 0
     null_label: bool = True
@@ -154,7 +160,8 @@ class Encoder(nn.Module):
         self.time1 = nn.Linear(config.time_width or widths[0], config.embedding)
         self.time2 = nn.Linear(config.embedding, config.embedding)
         self.label = nn.Embedding(config.label_rows, config.embedding) if config.class_count else None
-        self.stem = nn.Conv2d(config.channels * config.patch**2, widths[0], 3, padding=1)
+        inputs = config.channels * (INPUTS_A_CHANNEL if config.filter_levels else 1)
+        self.stem = nn.Conv2d(inputs * config.patch**2, widths[0], 3, padding=1)
 
         self.down = nn.ModuleList()
         self.downsample = nn.ModuleList()
@@ -182,7 +189,7 @@ class Encoder(nn.Module):
     def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
         config = self.config
         encoding = sinusoids(
-            timesteps * config.time_scale,
+            self.times(timesteps),
             self.time1.in_features,
             cosines_first=config.cosines_first,
             shift=config.frequency_shift,
@@ -199,12 +206,16 @@ class Encoder(nn.Module):
             embedding = embedding + F.embedding(labels, table)
         return F.silu(embedding)
 
-    def enter(self, x: Tensor) -> Tensor:
+    def times(self, timesteps: Tensor) -> Tensor:
+        return timesteps * self.config.time_scale
+
+    def fold(self, x: Tensor) -> Tensor:
         multiple = self.config.patch * 2 ** (len(self.config.widths) - 1)
         x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
-        return self.stem(F.pixel_unshuffle(x, self.config.patch)).contiguous(
-            memory_format=torch.channels_last
-        )
+        return F.pixel_unshuffle(x, self.config.patch)
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self.stem(self.fold(x)).contiguous(memory_format=torch.channels_last)
 
     def descend(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> tuple[Tensor, list[Tensor]]:
         """The middle's output, and the maps that skip across."""
@@ -256,10 +267,23 @@ class UNet(Encoder):
                     else Upsample(width)
                 )
 
-        outputs = self.stem.in_channels * (2 if config.learned_variance else 1)
+        outputs = config.channels * config.patch**2 * (2 if config.learned_variance else 1)
         self.out_norm = GroupNorm(config.groups, current, config.norm_eps)
         self.out = zeroed(nn.Conv2d(current, outputs, 3, padding=1))
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
+        self.filters = None
+        if config.filter_levels:
+            self.filters = NoiseFilters(config.channels, current, config.patch, config.filter_levels)
+
+    def times(self, timesteps: Tensor) -> Tensor:
+        """The first ten timesteps span two octaves of noise, which the log-SNR tells apart better."""
+        return (
+            -_TIME_A_LOG_SNR * self.filters.log_snrs[timesteps] if self.filters else super().times(timesteps)
+        )
+
+    def inputs(self, x: Tensor, timesteps: Tensor) -> Tensor:
+        """What `features` takes."""
+        return self.filters.with_bands(x, timesteps) if self.filters else x
 
     def forward(
         self,
@@ -270,21 +294,27 @@ class UNet(Encoder):
         tap: Tap = _untouched,
     ) -> Tensor:
         embedding = self.embed(timesteps, labels)
+        inputs = self.inputs(x, timesteps)
         if cache and cache.reuse and cache.features is not None:
-            first = self.enter(x)
+            first = self.enter(inputs)
             skips = [first, self.down[0](first, embedding)]
             *_, last = self._ascend(cache.features, skips, embedding, len(self.up) - 2, tap)
         else:
-            deep, _, last = deque(self.features(x, embedding, tap), maxlen=3)
+            deep, _, last = deque(self.features(inputs, embedding, tap), maxlen=3)
             if cache:
                 cache.features = deep
-        out = F.pixel_shuffle(self.out(F.silu(self.out_norm(last))), self.config.patch)
+        last = F.silu(self.out_norm(last))
+        out = F.pixel_shuffle(self.out(last), self.config.patch)
         out = out[..., : x.shape[2], : x.shape[3]].contiguous()
-        if self.skip_weights is None:
-            return out
-        of_pixels, of_mean = self.skip_weights(embedding)[..., None, None].chunk(2, dim=1)
-        skip = of_pixels * x + of_mean * x.mean((2, 3), keepdim=True)
-        return out + F.pad(skip, (0, 0, 0, 0, 0, out.shape[1] - x.shape[1]))
+        predicted, variance = out.split([x.shape[1], out.shape[1] - x.shape[1]], 1)
+        if self.skip_weights:
+            of_pixels, of_mean = self.skip_weights(embedding)[..., None, None].chunk(2, dim=1)
+            predicted = predicted + (of_pixels * x + of_mean * x.mean((2, 3), keepdim=True))
+        if self.filters:
+            folded = self.fold(inputs).contiguous(memory_format=torch.channels_last)
+            predicted = predicted + self.filters(x, folded, last, timesteps)
+            predicted = self.filters.within_range(predicted, x, timesteps)
+        return torch.cat([predicted, variance], 1)
 
     def features(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""

@@ -18,9 +18,14 @@ def plot_loss(path: Path, journal: Rows) -> None:
     with _chart(path) as axes:
         losses = [entry["loss"] for entry in journal]
         axes.plot([entry["step"] for entry in journal], losses, marker="." if len(journal) < 30 else "")
-        axes.set(
-            xlabel="step", ylabel="training loss", yscale="log" if min(losses, default=0) > 0 else "linear"
-        )
+        measured = [entry for entry in journal if "held_out_loss" in entry]
+        for name, label in (("held_out_loss", "held-out"), ("seen_loss", "training")) if measured else ():
+            steps = [entry["step"] for entry in measured]
+            axes.plot(
+                steps, [entry[name] for entry in measured], ".-", label=f"the saved model on {label} images"
+            )
+            axes.legend()
+        axes.set(xlabel="step", ylabel="loss", yscale="log" if min(losses, default=0) > 0 else "linear")
 
 
 def plot_accuracy(path: Path, accuracies: Rows) -> None:

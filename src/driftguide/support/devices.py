@@ -35,7 +35,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 def images_at_once(activations: int, device: torch.device, *, training: bool) -> int:
     """How many images to put through a network together, given the size of one's first feature map."""
-    room = 2**20 * (1 if training else 4) * (16 if device.type == "cuda" else 1)
+    room = 2**24 if device.type == "cuda" else 2**21 * (1 if training else 2)
     if device.type == "cuda" and not training:
         # A guided step holds some tens of such maps at its peak, more with a gradient through the U-Net.
         room = torch.cuda.mem_get_info(device)[0] // _BYTES_AN_ACTIVATION

@@ -11,8 +11,8 @@ from driftguide.networks.autoencoder import Autoencoder, Family, autoencoder_net
 from driftguide.results import Trained
 from driftguide.training import presets
 from driftguide.training.autoencoding import Autoencoding
+from driftguide.training.budget import Budget
 from driftguide.training.learner import Learner
-from driftguide.training.loop import Budget
 from driftguide.training.recipes import AutoencoderRecipe
 from driftguide.training.run import data_fingerprint, fit, summary, training_format, write_preview
 from driftguide.training.run_folder import RunFolder

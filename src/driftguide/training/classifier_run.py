@@ -28,9 +28,9 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import exists
 from driftguide.training import presets
 from driftguide.training.accuracy import accuracy_by_noise, hold_out, reported_levels
+from driftguide.training.budget import Budget
 from driftguide.training.classifying import FeatureClassifying, PixelClassifying, balanced_examples
 from driftguide.training.learner import Learner
-from driftguide.training.loop import Budget
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import fit, summary
 from driftguide.training.run_folder import RunFolder

@@ -16,13 +16,15 @@ from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet
 from driftguide.results import Trained
-from driftguide.sampling.registry import DEFAULT_SAMPLER
+from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name
 from driftguide.training import presets
+from driftguide.training.budget import Budget
 from driftguide.training.denoising import Denoising
+from driftguide.training.fine_tuning import fine_tuning_defaults
+from driftguide.training.held_out import count_to_set_aside, divide
 from driftguide.training.learner import Learner
-from driftguide.training.loop import Budget
 from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.run import (
     data_fingerprint,
@@ -37,6 +39,7 @@ from driftguide.training.timesteps import TimestepDensity
 
 _SPECTRUM_VALUES = 2**22
 _PREVIEW_STEPS = 10
+_SMALL_SIDE = 32
 
 
 def train_denoiser(
@@ -46,20 +49,21 @@ def train_denoiser(
     earlier = folder.earlier_recipe(DenoiserRecipe)
     if stated["conditional"]:
         inherited = (earlier.classes if earlier else base and base.spec.classes) or []
-        images = _with_classes(images, inherited).training_images()
-        stated = stated | {"data": images.fingerprint}
+        images = _with_classes(images, inherited)
+        stated = stated | {"data": images.training_images().fingerprint}
     else:
-        images = images.training_images()
-        stated = stated | {"data": data_fingerprint(images, earlier)}
+        stated = stated | {"data": data_fingerprint(images.training_images(), earlier)}
     if base:
         stated["start_from"] = base.digest
     new_recipe = partial(_new_recipe, images, base, stated, folder.device)
     recipe = folder.resume_or_start(DenoiserRecipe, stated, new_recipe, lambda: check_unused(folder.out))
+    if not earlier and folder.device.type == "cpu":
+        _suggest_a_route(recipe, min(map(max, images.stored_sizes)))
 
     classes = images.classes if recipe.conditional else None
-    images = images.as_format(recipe.image).resized_once()
-    few = images.at_random(_SPECTRUM_VALUES // math.prod(recipe.image.shape), 0)
-    spectrum = Spectrum.fit(few.images(range(len(few))))
+    training, held_out = divide(images.as_format(recipe.image), recipe.set_aside)
+    training = training.resized_once()
+    spectrum = _spectrum_of(training)
 
     def stored(learner: Learner) -> StoredDenoiser:
         assert isinstance(learner.ema.network, UNet)
@@ -70,7 +74,10 @@ def train_denoiser(
             network=recipe.network,
             classes=classes,
             spectrum=spectrum,
-            recommended=presets.denoiser_recommendations(clip=recipe.clip),
+            qualities=recipe.qualities,
+            recommended=presets.denoiser_recommendations(
+                clip=recipe.clip, has_qualities=bool(recipe.qualities)
+            ),
             training=summary(learner),
         )
         return StoredDenoiser(spec, learner.ema.network)
@@ -81,7 +88,7 @@ def train_denoiser(
         steps = min(_PREVIEW_STEPS, recipe.schedule.timesteps)
         write_preview(backbone, folder, learner, steps=steps, precision="float32")
 
-    task = Denoising(images, recipe, folder.device)
+    task = Denoising(training, recipe, folder.device, held_out.resized_once() if held_out else None)
     return fit(partial(_initial_network, recipe, base), task, recipe, folder, budget, stored, preview)
 
 
@@ -96,8 +103,9 @@ def _with_classes(images: ImageSet, inherited: list[str]) -> ImageSet:
 
 
 def _new_recipe(
-    images: ImageSet, base: StoredDenoiser | None, stated: dict[str, Any], device: torch.device
+    data: ImageSet, base: StoredDenoiser | None, stated: dict[str, Any], device: torch.device
 ) -> DenoiserRecipe:
+    images = data.training_images()
     if base:
         for name in stated.keys() & {"preset", "prediction", "schedule", "timesteps"}:
             raise InputError(f"`start_from` brings its own network, schedule and prediction. Drop `{name}`.")
@@ -116,6 +124,9 @@ def _new_recipe(
     if values["objective"] == "bound":
         values["density"] = TimestepDensity(kind="harmonic")
     values["classes"] = images.classes if values["conditional"] else None
+    values["set_aside"] = count_to_set_aside(data)
+    if values["preset"] in presets.FILTERED and values["prediction"] == "v":
+        values["network"]["filter_levels"] = values["schedule"].timesteps
     values["network"] |= {
         "channels": values["image"].channels,
         "null_label": True,
@@ -131,18 +142,37 @@ def _fine_tuning_values(
     spec = base.spec
     at_its_size = images.at_size(spec.image.height, spec.image.width).format
     image = training_format(images, stated.get("image", at_its_size), max(spec.image.shape[1:]))
-    return presets.fine_tuning_defaults(spec.network, image, on_cpu=device.type == "cpu") | {
-        "preset": None,
-        "image": image,
-        "schedule": spec.schedule,
-        "prediction": spec.prediction,
-        "objective": "hybrid" if spec.network.learned_variance else "simple",
-        "clip": spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
-    }
+    spectrum = _spectrum_of(images.as_format(image), _SPECTRUM_VALUES // 4)
+    return fine_tuning_defaults(base, image, spectrum, on_cpu=device.type == "cpu")
+
+
+def _spectrum_of(images: ImageSet, values: int = _SPECTRUM_VALUES) -> Spectrum:
+    few = images.at_random(max(2, values // math.prod(images.format.shape)), 0)
+    return Spectrum.fit(few.images(range(len(few))))
 
 
 def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None) -> UNet:
     if base is None:
-        return UNet(recipe.network)
+        return new_network(recipe)
     rows = [find_name(name, base.spec.classes or []) for name in recipe.classes or []]
     return transplant(base.network, recipe.network, rows)
+
+
+def new_network(recipe: DenoiserRecipe) -> UNet:
+    network = UNet(recipe.network)
+    if network.filters:
+        network.filters.log_snrs.copy_(recipe.schedule.build().alpha_bars.logit())
+    return network
+
+
+def _suggest_a_route(recipe: DenoiserRecipe, stored_side: int) -> None:
+    """For a CPU, whose minutes go further from a pretrained model and at a small size."""
+    image = recipe.image
+    side = max(image.height, image.width)
+    if recipe.preset == "cpu" and image.channels == 3 and side >= _SMALL_SIDE:
+        log.info("If these are photographs, `start_from` cifar10 gives much better images in the same time.")
+    if stored_side >= 2 * _SMALL_SIDE and (side >= 2 * _SMALL_SIDE or recipe.start_from):
+        log.info(
+            f"On a CPU, large images come best from a model of {_SMALL_SIDE} pixels that "
+            "`driftguide train-detail` then enlarges."
+        )

@@ -3,27 +3,73 @@
 import torch
 from torch import Tensor, nn
 
+from driftguide.acceleration.calibration import Calibration
+from driftguide.acceleration.in_place import sharing_weights
+from driftguide.acceleration.training_unet import for_training
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.bound import prior_bits, step_bits
 from driftguide.diffusion.prediction import Target, split_output, training_target, x0_from
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
+from driftguide.networks.unet import UNet
+from driftguide.support.devices import images_at_once
+from driftguide.support.tensors import Tensors
 from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
+from driftguide.training.held_out import probe_count
 from driftguide.training.recipes import DenoiserRecipe, Objective
 from driftguide.training.task import Task
 
 
 class Denoising(Task[Examples]):
-    def __init__(self, data: ImageSet, recipe: DenoiserRecipe, device: torch.device) -> None:
+    def __init__(
+        self, data: ImageSet, recipe: DenoiserRecipe, device: torch.device, held_out: ImageSet | None = None
+    ) -> None:
         self.recipe = recipe
         self.device = device
         self.activations = recipe.network.activations(recipe.image.height, recipe.image.width)
-        order = Order.shuffled(data, recipe.seed)
-        self.source = ExampleSource(
-            ImageSource(data, order, recipe, label_dropout=recipe.label_dropout), recipe
-        )
+        self.source = self._source(data, recipe.label_dropout)
+        self._peaks: Tensors = {}
+        self._probes: dict[str, ExampleSource] = {}
+        if held_out:
+            self.held_out_count = probe_count(self.activations)
+            self._probes = {"held_out_loss": self._source(held_out, 0), "seen_loss": self._source(data, 0)}
+
+    def _source(self, data: ImageSet, label_dropout: float) -> ExampleSource:
+        recipe = self.recipe
+        images = ImageSource(data, Order.shuffled(data, recipe.seed), recipe, label_dropout=label_dropout)
+        return ExampleSource(images, recipe)
 
     def batch(self, positions: range) -> Examples:
         return self.source(positions)
+
+    def fastest(self, network: nn.Module) -> nn.Module:
+        assert isinstance(network, UNet)
+        shape = self.recipe.image.shape
+
+        def peaks() -> Tensors:
+            # They are kept in the checkpoint, so that a resumed run rounds as an unbroken one does.
+            if not self._peaks:
+                unet = sharing_weights(network).eval()
+                self._peaks = Calibration.measure(
+                    unet, shape, self.source.schedule, self.recipe.prediction
+                ).peaks
+            return self._peaks
+
+        return for_training(network, shape, peaks)
+
+    def held_out_losses(self, network: nn.Module) -> dict[str, float]:
+        size = images_at_once(self.activations, self.device, training=True)
+        positions = range(self.held_out_count)
+        parts = [positions[start : start + size] for start in positions[::size]]
+        return {
+            name: float(torch.cat([self.losses(network, source(part)) for part in parts]).mean())
+            for name, source in self._probes.items()
+        }
+
+    def state(self) -> Tensors:
+        return self._peaks
+
+    def restore(self, tensors: Tensors) -> None:
+        self._peaks = {name: peaks.clone() for name, peaks in tensors.items()}
 
     def losses(self, network: nn.Module, batch: Examples) -> Tensor:
         recipe = self.recipe
@@ -36,6 +82,8 @@ class Denoising(Task[Examples]):
         simple, bits = denoising_losses(
             output, x0, noise, step, recipe.prediction, recipe.objective, recipe.image.peak + 1
         )
+        if recipe.max_loss_weight > 1:
+            simple = simple * (1 / step.noisier.alpha_bar).clamp(max=recipe.max_loss_weight).to(simple)
         if bits is None:
             return simple
         if recipe.objective == "hybrid":

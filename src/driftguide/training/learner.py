@@ -1,14 +1,16 @@
 """A network in training: one optimisation step, and the whole state as named tensors."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from driftguide.acceleration import processor
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
@@ -50,11 +52,28 @@ class Learner:
         self.world = world
         self.micro_batch = micro_batch or images_at_once(task.activations, device, training=True)
         self.dtype = _choose_dtype(precision, device)
-        self.optimiser = Optimiser(self.network, recipe)
+        for name in recipe.frozen:
+            self.network.get_submodule(name).requires_grad_(False)
+        self.optimiser = Optimiser(
+            self.network, recipe, self.dtype if self.dtype == torch.bfloat16 else torch.float32
+        )
         self.ema = EMA(self.network, recipe.most_ema_decay)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
         self.progress = Progress()
+
+    @cached_property
+    def running(self) -> nn.Module:
+        """What the steps call. It is made at the first of them, when a checkpoint has been restored."""
+        network = self.task.fastest(self.network) if self.dtype == torch.bfloat16 else self.network
+        return DistributedDataParallel(network) if self.world.size > 1 else network
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
+
+    def held_out_losses(self) -> dict[str, float]:
+        """Those of the averaged weights."""
+        with torch.no_grad(), self.autocast():
+            return self.task.held_out_losses(self.ema.network)
 
     def step(self) -> dict[str, float]:
         """Learn from the next batch. A step that is not finite raises, and changes no weight."""
@@ -82,24 +101,17 @@ class Learner:
         step = self.progress.step
         size = self.recipe.batch_size
         self.task.prepare(step)
+        running = self.running
         self.network.zero_grad()
         own = self.world.share(range(step * size, (step + 1) * size))
         total = torch.zeros((), device=self.device)
         for start in range(0, len(own), self.micro_batch):
             positions = own[start : start + self.micro_batch]
             seed_torch(self.recipe.seed, positions.start + 1)
-            postpone = self.parallel is not None and positions.stop != own.stop
-            with self.parallel.no_sync() if self.parallel and postpone else nullcontext():
-                half = (
-                    torch.autocast(self.device.type, self.dtype)
-                    if self.dtype != torch.float32
-                    else nullcontext()
-                )
-                with half:
-                    loss = (
-                        self.task.losses(self.parallel or self.network, self.task.batch(positions)).sum()
-                        / size
-                    )
+            postpone = isinstance(running, DistributedDataParallel) and positions.stop != own.stop
+            with running.no_sync() if postpone else nullcontext():  # type: ignore[operator]
+                with self.autocast():
+                    loss = self.task.losses(running, self.task.batch(positions)).sum() / size
                 # DistributedDataParallel averages over the processes, and the parts must add up.
                 self.scaler.scale(loss * self.world.size).backward()
             total += loss.detach()
@@ -159,5 +171,5 @@ def _choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
     if device.type != "cuda":
-        return torch.float32
+        return torch.bfloat16 if device.type == "cpu" and processor.has_fast_bfloat16() else torch.float32
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -27,6 +27,7 @@ class TrainingLog:
         self._path = folder / "log.jsonl"
         self._pending: list[dict[str, float]] = []
         self._place: dict[str, float] = {}
+        self._measured: dict[str, float] = {}
         # Steps after the checkpoint will be taken again.
         kept = (json.dumps(entry) + "\n" for entry in read_log(folder) if entry["step"] <= resumed_at)
         write_bytes(self._path, "".join(kept).encode())
@@ -37,16 +38,19 @@ class TrainingLog:
             with writing_to(folder):
                 self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_at + 1)
 
-    def add(self, step: int, seconds: float, values: dict[str, float]) -> None:
+    def add(self, step: int, seconds: float, values: dict[str, float], measured: dict[str, float]) -> None:
+        """`measured` holds for this step alone, and ends a line."""
         self._pending.append(values)
         self._place = {"step": step, "seconds": round(seconds, 2)}
-        if step < _STEPS_A_LINE or step % _STEPS_A_LINE == 0:
+        self._measured = measured
+        if measured or step < _STEPS_A_LINE or step % _STEPS_A_LINE == 0:
             self.flush()
 
     def flush(self) -> None:
         if not self._pending:
             return
         means = {name: fmean(values[name] for values in self._pending) for name in self._pending[0]}
+        means |= self._measured
         self._pending.clear()
         with writing_to(self._path):
             with self._path.open("a", encoding="utf-8") as file:

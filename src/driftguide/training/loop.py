@@ -1,51 +1,22 @@
-"""The training loop: the budget, saving, resuming and stopping."""
+"""The training loop: saving, measuring, resuming and stopping."""
 
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import torch
 
-from driftguide import options
 from driftguide.support import signals
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import DivergedError, InputError, StoppedError
-from driftguide.training.learner import Learner, Progress
+from driftguide.training.budget import Budget, Forecast
+from driftguide.training.learner import Learner
 from driftguide.training.log import TrainingLog
 from driftguide.training.run_folder import RunFolder
 
 _SECONDS_BETWEEN_REPORTS = 300
-
-
-@dataclass(frozen=True)
-class Budget:
-    """When a run ends, and how often it saves and reports."""
-
-    asked: options.Budget
-    spare: float = 0.0
-    """The share of the minutes that is kept for work after the training."""
-    default_minutes: float = 20
-
-    def __post_init__(self) -> None:
-        if "steps" in self.asked and "minutes" in self.asked:
-            raise InputError("Give either `steps` or `minutes`, not both.")
-
-    @property
-    def steps(self) -> int | None:
-        return self.asked.get("steps")
-
-    @property
-    def minutes(self) -> float:
-        return self.asked.get("minutes") or self.default_minutes
-
-    def __str__(self) -> str:
-        return f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} minutes"
-
-    def share_done(self, progress: Progress) -> float:
-        seconds = 60 * self.minutes * (1 - self.spare)
-        return progress.step / self.steps if self.steps else progress.seconds / seconds
+_SEEN_FOR_EACH_MEASURED = 20
 
 
 class Loop:
@@ -67,6 +38,9 @@ class Loop:
         self.world = learner.world
         self.saved_step = 0
         self.training_log: TrainingLog | None = None
+        self._measured: dict[str, float] = {}
+        self._measured_at = 0
+        self._forecast = Forecast(budget, learner.recipe.batch_size)
 
     def run(self) -> None:
         """Train to the end of the budget, from the checkpoint if there is one."""
@@ -101,11 +75,12 @@ class Loop:
                 # All processes go by the leader's clock, and stop if any of them was signalled.
                 elapsed = time.monotonic() - origin if self.world.leads else 0.0
                 progress.seconds, signalled = self.world.sum([elapsed, len(received)])
-                if self.training_log:
-                    self.training_log.add(progress.step, progress.seconds, values)
                 before = done
                 done = self.budget.share_done(progress)
-                advance(done - before, f"step {progress.step:,}  loss {progress.loss:.4f}")
+                self._record(values, is_last=done >= 1)
+                advance(done - before, f"step {progress.step:,}  {self._losses()}")
+                if self.training_log and done < 1:
+                    self._forecast.add(progress)
 
                 save_is_due = progress.seconds - saved_at >= asked["save_seconds"]
                 if (
@@ -122,9 +97,7 @@ class Loop:
                     raise StoppedError(message, received[0] if received else signal.SIGTERM)
                 if save_is_due and done < 1:
                     left = progress.seconds * (1 / done - 1) / 60
-                    log.info(
-                        f"Step {progress.step:,}: loss {progress.loss:.4f}, saved, {left:.1f} minutes left."
-                    )
+                    log.info(f"Step {progress.step:,}: {self._losses()}, saved, {left:.1f} minutes left.")
                 if "preview_every" in asked:
                     report_is_due = _is_multiple(progress.step, asked["preview_every"])
                 else:
@@ -132,6 +105,23 @@ class Loop:
                 if done < 1 and report_is_due:
                     self.world.on_leader(self.report)
                     reported_at = progress.seconds
+
+    def _record(self, values: dict[str, float], *, is_last: bool) -> None:
+        """Measurements thin out as the run grows, and never take more than a few hundredths of it."""
+        if not self.training_log:
+            return
+        learner = self.learner
+        step = learner.progress.step
+        cheap = _SEEN_FOR_EACH_MEASURED * learner.task.held_out_count / learner.recipe.batch_size
+        measured = {}
+        if is_last or step - self._measured_at >= max(cheap, step / 8):
+            measured = self._measured = learner.held_out_losses()
+            self._measured_at = step
+        self.training_log.add(step, learner.progress.seconds, values, measured)
+
+    def _losses(self) -> str:
+        held_out = f", held out {self._measured['held_out_loss']:.4f}" if self._measured else ""
+        return f"loss {self.learner.progress.loss:.4f}{held_out}"
 
     def _open_log(self, stack: ExitStack) -> None:
         self.training_log = TrainingLog(self.folder.path, self.saved_step)

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,54 +13,82 @@ from driftguide.support.tensors import Tensors, under
 from driftguide.training.recipes import Recipe
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Push every singular value towards 1 with five Newton–Schulz steps (Jordan et al. 2024).
 
-    The steps act on the small Gram matrix, so a wide matrix is multiplied only twice.
+    The steps act on the small Gram matrix, so a wide matrix is multiplied only a few times. In 16 bits that
+    matrix would drift from the true one and diverge, so it is formed again halfway.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram = matrix @ matrix.T
-    product = identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    for _ in range(5):
-        factor = 3.4445 * identity + torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        product = factor @ product
-        gram = factor @ gram @ factor
-    return product @ matrix
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT, dtype).mT
+    matrices = (matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-12)).to(dtype)
+    for steps in (5,) if dtype == torch.float32 else (2, 3):
+        gram = matrices @ matrices.mT
+        product = factor = _newton_schulz_factor(gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = _newton_schulz_factor(gram)
+            product = factor @ product
+        matrices = product @ matrices
+    return matrices
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    factor = (gram @ gram).mul_(2.0315).add_(gram, alpha=-4.775)
+    factor.diagonal(dim1=-2, dim2=-1).add_(3.4445)
+    return factor
 
 
 class Muon(torch.optim.Optimizer):
     """Orthogonalised Nesterov momentum, scaled so that AdamW's learning rates apply (Liu et al. 2025).
 
-    torch's own takes no convolutions, and computes in bfloat16, which most CPUs only emulate.
+    torch's own takes no convolutions, and always computes in bfloat16, which many CPUs only emulate.
     """
 
     MOMENTUM = 0.9
+    # Small matrices of one shape are multiplied together, up to this many weights.
+    WEIGHTS_AT_ONCE = 2**20
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], weight_decay: float, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if not (state := self.state[weight]):
-                    state["momentum"] = torch.zeros_like(weight)
-                state["momentum"].lerp_(weight.grad, 1 - self.MOMENTUM)
-                direction = orthogonalise(weight.grad.lerp(state["momentum"], self.MOMENTUM).flatten(1))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(
-                    direction.reshape(weight.shape), alpha=group["lr"] * 0.2 * max(direction.shape) ** 0.5
-                )
+            for weights in self._alike(group["params"]):
+                updates = weights[0].new_empty(len(weights), *weights[0].shape)
+                for weight, update in zip(weights, updates, strict=True):
+                    if not (state := self.state[weight]):
+                        state["momentum"] = torch.zeros_like(weight)
+                    state["momentum"].lerp_(weight.grad, 1 - self.MOMENTUM)
+                    torch.lerp(weight.grad, state["momentum"], self.MOMENTUM, out=update)
+                directions = orthogonalise(updates.flatten(2), self.dtype).to(updates.dtype)
+                rate = group["lr"] * 0.2 * max(directions.shape[1:]) ** 0.5
+                for weight, direction in zip(weights, directions, strict=True):
+                    if group["weight_decay"]:
+                        weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.sub_(direction.reshape(weight.shape), alpha=rate)
+
+    def _alike(self, weights: Iterable[Any]) -> Iterator[list[Any]]:
+        by_shape = defaultdict(list)
+        for weight in weights:
+            by_shape[weight.shape].append(weight)
+        for shape, alike in by_shape.items():
+            size = max(1, self.WEIGHTS_AT_ONCE // shape.numel())
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
 class Optimiser:
     """The recipe's optimisers and learning rate, with a state that is only named tensors."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, dtype: torch.dtype = torch.float32) -> None:
         self.recipe = recipe
-        self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
+        self._names: dict[Tensor, str] = {
+            weight: name for name, weight in network.named_parameters() if weight.requires_grad
+        }
         hidden = {
             w: None for w, name in self._names.items() if recipe.optimiser == "muon" and _is_hidden(name, w)
         }
@@ -69,9 +98,9 @@ class Optimiser:
             {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         betas = (0.9, 0.99 if hidden else 0.999)
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, foreach=True)]
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=True)]
         if hidden:
-            self.parts.append(Muon(list(hidden), recipe.weight_decay))
+            self.parts.append(Muon(list(hidden), recipe.weight_decay, dtype))
 
     def set_rate(self, step: int) -> float:
         """Warm up, then fall as 1/√step. No budget enters, so a run can be extended and stay the same run."""
@@ -80,7 +109,7 @@ class Optimiser:
         rate /= math.sqrt(max(1, step / (recipe.decay_after or math.inf)))
         for part in self.parts:
             for group in part.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate if isinstance(part, Muon) else rate * recipe.adamw_rate_factor
         return rate
 
     def state(self) -> Tensors:
@@ -99,7 +128,9 @@ class Optimiser:
 
 
 def _is_hidden(name: str, weight: Tensor) -> bool:
-    inner_convolution = weight.ndim == 4 and not name.startswith(("stem.", "out."))
+    inner_convolution = weight.ndim == 4 and not name.startswith(
+        ("stem.", "out.", "filters.out", "filters.kernel")
+    )
     return inner_convolution or (weight.ndim == 2 and ".attention." in name)
 
 
@@ -119,4 +150,5 @@ class EMA:
     def update(self, network: nn.Module, step: int) -> None:
         decay = min(self.max_decay, (1 - 1 / step) ** (self.POWER + 1))
         for average, weight in zip(self.network.parameters(), network.parameters(), strict=True):
-            average.lerp_(weight, 1 - decay)
+            if weight.requires_grad:
+                average.lerp_(weight, 1 - decay)

@@ -16,6 +16,8 @@ from driftguide.training.timesteps import TimestepDensity
 
 LONGEST_SIDE = {"tiny": 32, "cpu": 64, "gpu": 128, "diffusers": 32, "ddpm-cifar10": 32}
 """The presets, and the side to which each shrinks larger images when no size is given."""
+FILTERED = ("tiny", "cpu", "gpu")
+"""The presets whose networks have `NoiseFilters`, if they predict v."""
 FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
 _HEAD_CALLS = 9
@@ -29,7 +31,8 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
     if preset == "ddpm-cifar10":
         return _ho_recipe()
     if preset == "diffusers":
-        return denoiser_defaults("cpu", image) | {"network": _exportable_network(image)}
+        plain = {"network": _exportable_network(image), "learning_rate": 4e-3, "adamw_rate_factor": 1}
+        return denoiser_defaults("cpu", image) | plain
     side = max(image.height, image.width)
     patch = 2 if side > {"tiny": 0, "cpu": 20, "gpu": 64}[preset] else 1
     levels = max(2, 1 + math.ceil(math.log2(side / patch / 8)))
@@ -46,9 +49,10 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
     return {
         "network": network | {"patch": patch, "scale_shift": True, "input_skip": True},
         "prediction": "v",
-        "density": TimestepDensity.around(-0.3, 0.75, image),
+        "density": TimestepDensity.around(-0.5, 0.85, image),
         "batch_size": {"tiny": 16, "cpu": 32, "gpu": 128}[preset],
-        "learning_rate": 1e-3 if preset == "gpu" else 4e-3,
+        "learning_rate": 1e-3 if preset == "gpu" else 5e-3,
+        "adamw_rate_factor": 1 if preset == "gpu" else 3,
         "decay_after": 2000 if preset == "gpu" else 300,
         "weight_decay": 0.05,
     }
@@ -86,15 +90,18 @@ def _ho_recipe() -> dict[str, Any]:
     }
 
 
-def fine_tuning_defaults(base: UNetConfig, image: ImageFormat, *, on_cpu: bool) -> dict[str, Any]:
-    """Small steps, which keep what the network knows. A large network on a CPU takes small batches."""
-    heavy = on_cpu and base.activations(image.height, image.width) > 2**16
-    return {
-        "network": base.model_dump(),
-        "density": TimestepDensity.around(0.0, 1.0, image),
-        "batch_size": 8 if heavy else 64,
-        "learning_rate": 1e-4 if base.widths[0] >= 128 else 5e-4,
-        "decay_after": 1000,
+def detail_defaults(tile: ImageFormat, factor: int, timesteps: int) -> dict[str, Any]:
+    """Detail is local, so the network is shallow, and has no attention. It lies under light noise."""
+    values = denoiser_defaults("cpu", tile)
+    network = {"channels": tile.channels, "widths": (48, 64), "middle_attention": False}
+    values["network"] |= network | {"filter_levels": timesteps}
+    density = TimestepDensity(kind="logistic", centre=-1.7, spread=0.65)
+    return values | {
+        "density": density,
+        "factor": factor,
+        "preset": None,
+        "objective": "simple",
+        "conditional": False,
     }
 
 
@@ -108,13 +115,15 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     }
 
 
-def denoiser_recommendations(*, clip: bool) -> Recommendations:
+def denoiser_recommendations(*, clip: bool, has_qualities: bool) -> Recommendations:
     unclipped = {} if clip else {"clip": False}
     recommended = {
         name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
         for name, kind in SAMPLERS.items()
     }
-    return recommended | {DEFAULT_SAMPLER: {**_WITH_A_SPECTRUM, **unclipped}}
+    # These would override a quality.
+    usual = {} if has_qualities else _WITH_A_SPECTRUM
+    return recommended | {DEFAULT_SAMPLER: {**usual, **unclipped}}
 
 
 def student_recommendations() -> Recommendations:

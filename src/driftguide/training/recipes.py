@@ -11,6 +11,7 @@ from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.unet import UNetConfig
+from driftguide.sampling.defaults import Qualities
 from driftguide.support.records import Versioned
 from driftguide.training.timesteps import TimestepDensity
 
@@ -23,10 +24,14 @@ class Recipe(Versioned):
     batch_size: Annotated[int, Field(ge=1, le=65536)]
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat
+    adamw_rate_factor: PositiveFloat = 1.0
+    """The learning rate of the weights that Muon does not update, as a multiple."""
     warm_up_steps: PositiveInt = 30
     decay_after: PositiveInt | None
     weight_decay: NonNegativeFloat = 0.0
     most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    frozen: tuple[str, ...] = ()
+    """The layers that keep their weights."""
 
     def settings(self) -> dict[str, Any]:
         """Its values, by the names of the options that set them."""
@@ -54,7 +59,7 @@ class NoisedRecipe(ImageRecipe):
 
 class DenoiserRecipe(NoisedRecipe):
     VERSION = 2
-    """Version 1 lacks `classes` and `clip`."""
+    """Version 1 lacks the fields from `classes` on, `frozen` and `adamw_rate_factor`."""
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
@@ -68,9 +73,23 @@ class DenoiserRecipe(NoisedRecipe):
     """Of a conditional model. Runs of 0.1.0 leave them to the data."""
     clip: bool = True
     """Whether the model that it started from clips its predictions."""
+    qualities: Qualities = Field(default_factory=dict)
+    """Those of the model that it started from, fitted to these images."""
+    max_loss_weight: Annotated[float, Field(ge=1)] = 1.0
+    """Each squared error counts 1/ᾱ times, but at most this often. That turns ε's error into v's."""
+    set_aside: Annotated[int, Field(ge=0)] = 0
+    """How many of the images are only measured on."""
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
+
+
+class DetailRecipe(DenoiserRecipe):
+    """Its `image` is one crop."""
+
+    size: tuple[int, int]
+    """Of the images that the crops are cut from."""
+    factor: PositiveInt
 
 
 class ClassifierRecipe(NoisedRecipe):

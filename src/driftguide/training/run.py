@@ -22,9 +22,11 @@ from driftguide.support.files import write_bytes
 from driftguide.support.names import listing
 from driftguide.support.tensors import parameter_count
 from driftguide.support.world import World
+from driftguide.training.budget import Budget
+from driftguide.training.held_out import standing
 from driftguide.training.learner import Learner, seeded_training
 from driftguide.training.log import read_log
-from driftguide.training.loop import Budget, Loop
+from driftguide.training.loop import Loop
 from driftguide.training.recipes import ImageRecipe, Recipe
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.task import Task
@@ -105,7 +107,8 @@ def fit(
 
         Loop(learner, folder, budget, lambda: stored(learner).republish(folder.out), report_with_loss).run()
     done = summary(learner)
-    return {
+    held_out = world.on_leader(lambda: standing(read_log(folder.path), done.images_seen))
+    result: Trained = {
         "out": str(folder.out),
         "loss": learner.progress.loss,
         "parameters": parameters,
@@ -114,3 +117,4 @@ def fit(
         "minutes": done.minutes,
         "classes": dict(stored(learner).spec).get("classes"),
     }
+    return {**result, "held_out": held_out} if held_out else result

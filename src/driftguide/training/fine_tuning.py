@@ -1,0 +1,71 @@
+"""The recipe for going on from another model, and what the new one keeps of it."""
+
+import math
+from typing import Any
+
+import torch
+
+from driftguide.acceleration.tuned_unet import output_size, quantisable_layers
+from driftguide.checkpoints.measured import with_measurements
+from driftguide.checkpoints.stored import StoredDenoiser
+from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.networks.unet import UNet
+from driftguide.sampling.defaults import Qualities
+from driftguide.sampling.registry import DEFAULT_SAMPLER
+from driftguide.training.timesteps import TimestepDensity
+
+_LARGE_WIDTH = 128
+# On a CPU, a step of a large network holds about this many values of its first feature map.
+_ACTIVATIONS_A_STEP = 2**22
+
+
+def fine_tuning_defaults(
+    base: StoredDenoiser, image: ImageFormat, spectrum: Spectrum, *, on_cpu: bool
+) -> dict[str, Any]:
+    """`spectrum` is that of the new images."""
+    spec = base.spec
+    large = spec.network.widths[0] >= _LARGE_WIDTH
+    fitting = _ACTIVATIONS_A_STEP // spec.network.activations(image.height, image.width)
+    return {
+        "preset": None,
+        "image": image,
+        "schedule": spec.schedule,
+        "prediction": spec.prediction,
+        "objective": "hybrid" if spec.network.learned_variance else "simple",
+        "clip": spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
+        "qualities": _refitted_qualities(base, spectrum),
+        "network": spec.network.model_dump(),
+        "frozen": _finest_convolutions(base.network, image) if on_cpu else (),
+        # What is new in the images shows under medium noise, where ε's own error counts for little.
+        "density": TimestepDensity.around(0.0, 0.75, image),
+        "max_loss_weight": 5 if spec.prediction == "epsilon" else 1,
+        "batch_size": min(max(fitting, 4), 32) if on_cpu else 64,
+        "learning_rate": 5e-4 if large else 2e-3,
+        "warm_up_steps": 10,
+        "decay_after": 100 if on_cpu else 1000,
+    }
+
+
+def _finest_convolutions(unet: UNet, image: ImageFormat) -> list[str]:
+    """They hold much of the arithmetic and few of the weights. Frozen, they run in 8 bits."""
+    heights = {name: output_size(unet.config, name, image.shape)[0] for name in quantisable_layers(unet)}
+    finest = output_size(unet.config, "stem", image.shape)[0]
+    coarsest = output_size(unet.config, "middle", image.shape)[0]
+    return [name for name, height in heights.items() if height == finest > coarsest]
+
+
+def _refitted_qualities(base: StoredDenoiser, spectrum: Spectrum) -> Qualities:
+    """Each starts where the noise hides as much of the new images' layout as it did of the old ones'."""
+    spec, _, _ = with_measurements(base.spec, base.network)
+    if not spec.spectrum:
+        return {}
+    schedule = spec.schedule.build()
+    more_noise = torch.tensor(math.log(spectrum.coarse_variance / spec.spectrum.coarse_variance))
+    refitted: Qualities = {}
+    for quality, settings in spec.qualities.items():
+        refitted[quality] = dict(settings)
+        if span := settings.get("span"):
+            top = int(schedule.nearest(schedule.level(span[1]).log_snr - more_noise.clamp(min=0)))
+            refitted[quality]["span"] = [span[0], top]
+    return refitted
