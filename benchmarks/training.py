@@ -9,11 +9,11 @@ import typer
 import driftguide as dg
 from benchmarks.commands import report, run
 from benchmarks.judge import Judge
-from benchmarks.plain_loop import train_plain
+from benchmarks.plain_loop import steps_in, train_plain
 
 CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle-boot"
 MINUTES = 20
-SHARES = (10, 3, 1)
+SHARES = (10, 1)
 REAL_IMAGES = 500
 
 
@@ -25,13 +25,15 @@ def main(fashion: Path, work: Path = Path("runs/training-benchmark"), n: int = 2
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
     data, naming = dg.read_images(fashion, class_names=CLASSES.split(",")), ("--class-names", CLASSES)
     if not (work / "plain/progress.json").exists():
-        train_plain(data.split("train").images(range(data.splits["train"])), MINUTES, work / "plain")
+        images = data.split("train").images(range(data.splits["train"]))
+        train_plain(images, steps_in(MINUTES, images), work / "plain")
     snapshots = [work / f"ours-1-in-{share}" for share in SHARES]
     for share, snapshot in zip(SHARES, snapshots, strict=True):
         if not snapshot.exists():
             run("train", fashion, "--out", work / "ours", "--minutes", MINUTES / share, *naming)
             shutil.copytree(work / "ours", snapshot)
-    run("train-classifier", fashion, "--model", snapshots[-1], "--out", work / "guided", *naming)
+    if not (work / "guided").exists():
+        run("train-classifier", fashion, "--model", snapshots[-1], "--out", work / "guided", *naming)
 
     judge = fashion_judge(data)
     report("judge on the real images", {"accuracy": judge.real_accuracy})

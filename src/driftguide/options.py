@@ -136,6 +136,10 @@ class SamplingSettings(StepSettings, total=False):
         float | None,
         _sampler("Stress what the network adds to a Gaussian's guess. 0 is none.", min=0, max=10),
     ]
+    snapshot_guidance: Annotated[
+        float | None,
+        _sampler("Stress what training added to the model's snapshot. It doubles the calls.", min=0, max=10),
+    ]
     span: Annotated[tuple[int, int] | None, _sampler("The grid's end timesteps.", metavar="LOW HIGH")]
     respacing: Annotated[str | None, _sampler("OpenAI's timesteps: 250, ddim25 or 10,15,20.")]
     sketch_steps: Annotated[int | None, _sampler("Steps above the span, with no network.", min=0, max=100)]

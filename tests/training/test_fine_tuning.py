@@ -11,9 +11,10 @@ from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.unet import UNet, UNetConfig
+from driftguide.training import presets
 from driftguide.training.fine_tuning import fine_tuning_defaults
 from driftguide.training.optimiser import orthogonalise
-from tests.helpers import assert_same, checkpoint, needs_cifar10, randomised
+from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, randomised
 
 FROZEN = ("down.0.block.conv1", "up.2.block.conv2", "upsample.0")
 needs_int8 = pytest.mark.skipif(
@@ -94,3 +95,35 @@ def test_a_fine_tuned_model_samples_with_its_bases_qualities(trained, bars):
     load_denoiser(trained, {}).described(qualities={"balanced": quality}).write(Path("base"))
     driftguide.train(bars, "tuned", steps=1, start_from="base", batch_size=2)
     assert driftguide.load("tuned").sample(n=1).manifest["network_calls"] == 3
+
+
+def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(trained, bars):
+    driftguide.train(bars, "tuned", steps=2, start_from=trained, batch_size=2)
+    driftguide.train(bars, "tuned", steps=4)
+    driftguide.convert("tuned", "copy")
+    settings = {"n": 2, "steps": 1, "span": (300, 300), "autoguidance": 0, "clip": False}
+    tuned = driftguide.load("copy")
+    base = driftguide.load(trained)
+    assert_same(tuned.backbone.snapshot.network.state_dict(), base.network.state_dict())
+    level = tuned.schedule.level(300)
+    plan = tuned.run(None, 2, {"seed": 0, **settings}).plan
+    x = plan.first_state(plan.noise(range(2)))
+    strong, weak = tuned.denoiser(x, level).x0, base.denoiser(x, level).x0
+    assert (strong - weak).abs().max() > 0.01
+    samples = tuned.sample(**settings, snapshot_guidance=2)
+    assert_same(samples.images, (3 * strong - 2 * weak).clamp(-1, 1), atol=1e-4)
+    assert samples.manifest["network_calls"] == 2
+
+
+def test_a_run_from_nothing_gains_its_snapshot_across_a_resume(bars, trained, monkeypatch):
+    usual = presets.denoiser_defaults
+    monkeypatch.setattr(presets, "denoiser_defaults", lambda *asked: usual(*asked) | {"snapshot_step": 3})
+    weights = {}
+    for steps in (2, 3, 5):
+        driftguide.train(bars, "run", steps=steps, **TINY)
+        model = driftguide.load("run")
+        weights[steps] = model.network.state_dict()
+        assert model.resolve_settings({}).snapshot_guidance == (steps > 2)
+    assert_same(model.backbone.snapshot.network.state_dict(), weights[3])
+    with pytest.raises(driftguide.InputError, match="needs a snapshot"):
+        driftguide.load(trained).sample(snapshot_guidance=1)

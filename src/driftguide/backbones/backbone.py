@@ -69,6 +69,8 @@ class Backbone(ABC):
     needs_labels: bool = False
     """Whether it never learned to do without one."""
     spectrum: Spectrum | None = None
+    snapshot: "Backbone | None" = None
+    """The same network, less trained."""
     mean_maps: Tensors | None = None
     """The mean of `hidden_maps` over the images that it makes, if that is known."""
     measured = Defaults("measured on these weights")

@@ -74,6 +74,7 @@ def _wanted(form: WeightsForm) -> list[str]:
         *_DESCRIPTIONS,
         *stored.WEIGHT_FILES,
         stored.DIRECTIONS,
+        stored.SNAPSHOT,
         *form.patterns,
         *(f"unet/{name}" for name in form.patterns),
     ]

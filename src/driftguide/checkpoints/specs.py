@@ -35,8 +35,10 @@ class TrainingSummary(Record):
 
 class DenoiserSpec(ProcessSpec):
     VERSION = 2
-    """Version 1 lacks the network's `filter_levels`."""
+    """Version 1 lacks the network's `filter_levels`, and `snapshot`."""
     network: UNetConfig
+    snapshot: bool = False
+    """Whether the file beside this one holds earlier weights of the same network."""
     training: TrainingSummary | None = None
 
     @model_validator(mode="after")

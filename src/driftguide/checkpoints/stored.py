@@ -29,7 +29,8 @@ from driftguide.networks.encoder_classifier import EncoderClassifier, EncoderCla
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.unet import UNet
 from driftguide.results import Accuracy, Facts, Json, Manifest
-from driftguide.sampling.defaults import Defaults
+from driftguide.sampling.defaults import Defaults, Recommendations
+from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
@@ -43,6 +44,7 @@ DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC, DETAIL_SPEC = SPECS = tuple(
 )
 WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
 DIRECTIONS = "directions.safetensors"
+SNAPSHOT = "snapshot.safetensors"
 _CURVES = ("log.jsonl", "loss.png", "accuracy.png")
 N = TypeVar("N", bound=nn.Module)
 S = TypeVar("S", bound=Versioned)
@@ -86,6 +88,10 @@ class Stored(Generic[S, N]):
         if exists(folder / f"{self.PART}.json"):
             earlier = type(self.spec).read(folder / f"{self.PART}.json")
             kept = earlier.model_dump(include={"recommended", "sampler", "qualities"})
+            if dict(self.spec).get("snapshot") and not dict(earlier)["snapshot"]:
+                kept["recommended"] = _with_snapshot_guidance(
+                    kept["recommended"], dict(self.spec)["recommended"]
+                )
             # The qualities need the spectrum that was stored with them.
             if spectrum := dict(self.spec).get("spectrum") or dict(earlier).get("spectrum"):
                 kept["spectrum"] = spectrum
@@ -122,6 +128,7 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
     hub: HubReference | None = None
     detail: StoredDetail | None = None
     """It enlarges the samples, and goes wherever the denoiser is copied."""
+    snapshot: UNet | None = None
 
     def __post_init__(self) -> None:
         image = self.spec.image
@@ -138,12 +145,19 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
     def write(self, folder: Path) -> None:
         if self.detail:
             self.detail.write(folder)
+        if self.snapshot:
+            write_tensors(folder / SNAPSHOT, self.snapshot.state_dict())
         super().write(folder)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         detail = StoredDetail.read(folder) if exists(folder / DETAIL_SPEC) else None
-        return replace(cls._read(folder, DenoiserSpec, UNet), detail=detail)
+        stored = cls._read(folder, DenoiserSpec, UNet)
+        snapshot = None
+        if stored.spec.snapshot:
+            path = folder / SNAPSHOT
+            snapshot = with_weights(lambda: UNet(stored.spec.network), read_tensors(path), path)
+        return replace(stored, detail=detail, snapshot=snapshot)
 
     def as_denoiser(self) -> Self:
         return self
@@ -153,6 +167,7 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.measured = replace(backbone.measured, recommended=recommended)
         backbone.mean_maps = mean_maps
+        backbone.snapshot = self.snapshot and UNetBackbone(self.snapshot, spec, device, name)
         return backbone
 
     def identity(self) -> Manifest:
@@ -241,6 +256,12 @@ class StoredAutoencoder(Stored[AutoencoderSpec, Autoencoder]):
     def facts(self) -> Facts:
         autoencoder = {"latents": self.spec.network.latents} | self._size_and_training()
         return {"family": self.spec.network.family, "autoencoder": autoencoder}
+
+
+def _with_snapshot_guidance(stored: Recommendations, new: Recommendations) -> Recommendations:
+    """A run is first published before it has its snapshot."""
+    weight = {"snapshot_guidance": new[DEFAULT_SAMPLER]["snapshot_guidance"]}
+    return stored | {DEFAULT_SAMPLER: weight | stored.get(DEFAULT_SAMPLER, {})}
 
 
 def classifier_network(config: ClassifierConfig) -> nn.Module:

@@ -109,7 +109,7 @@ def sweep(result: Result) -> None:
         say(f"Recommended: --{result['setting'].replace('_', '-')} {result['recommended_scale']:g}")
     if result["qualities"]:
         calls = ", ".join(f"{name} {settings['steps']}" for name, settings in result["qualities"].items())
-        say(f"Network calls for each --quality: {calls}")
+        say(f"Steps for each --quality: {calls}")
     if result["better_than_chance"]:
         say(
             f"These are now the defaults of {result['saved']}" if result["saved"] else "--save DIR stores it."

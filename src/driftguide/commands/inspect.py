@@ -67,6 +67,7 @@ def _describe_model(model: Model) -> Facts:
         facts.update({"classifier": None, "accuracy_by_noise": []})
         facts.update(model.stored_classifier.facts() if model.stored_classifier else {})
         idle = set() if model.guiding and model.guiding.profiles else {"directions"}
+        idle |= set() if model.backbone.snapshot else {"snapshot_guidance"}
         facts.update({"defaults": settings.model_dump(mode="json", exclude=idle), "origins": origins})
     return facts
 

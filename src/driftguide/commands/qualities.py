@@ -19,7 +19,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.world import World
 
-SEARCHED = ("span", "sketch_steps", "autoguidance", "cap", "directions", "eta")
+SEARCHED = ("span", "sketch_steps", "autoguidance", "snapshot_guidance", "cap", "directions", "eta")
 DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing")
 """The settings on which a quality has the word."""
 # As shares of the calls that the model takes before it is tuned.
@@ -63,7 +63,7 @@ class QualitySearch:
             if quality == "balanced" and present["steps"] > start["steps"] and not present.get("respacing"):
                 # Tuning must not make the default clearly worse.
                 found[quality] = confirmed([found[quality], present], self._measure, usual_kid)
-            log.info(f"The quality {quality} takes {found[quality]['steps']} network calls.")
+            log.info(f"The quality {quality} takes {found[quality]['steps']} steps.")
         return found
 
     def _start(self, quality: Quality) -> Trial:
@@ -72,6 +72,7 @@ class QualitySearch:
         usual = {**sampler.defaults, **backbone.defaults.settings(sampler)}["steps"]
         calls = self.model.backbone.qualities.get(quality, {}).get("steps", int(usual * _CALLS[quality]))
         start = few_steps(max(2, calls), backbone.schedule, backbone.shape)
+        start["snapshot_guidance"] = self.model.resolve_settings({}).snapshot_guidance
         # A strength that was fitted to the data is not exceeded at the start.
         fitted = self.model.guiding.defaults.settings(sampler) if self.model.guiding else {}
         start |= {name: min(start[name], fitted[name]) for name in ("cap", "directions") if name in fitted}
@@ -81,6 +82,7 @@ class QualitySearch:
         guiding = self.model.guiding
         idle = set() if guiding else {"cap", "interval"}
         idle |= set() if guiding and guiding.profiles else {"directions"}
+        idle |= set() if self.backbone.snapshot else {"snapshot_guidance"}
         return {name: value for name, value in trial.items() if name not in idle and value is not None}
 
     def _measure(self, trial: Trial, noise: int) -> Scores | None:

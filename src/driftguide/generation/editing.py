@@ -36,7 +36,15 @@ from driftguide.support.world import World
 EDIT_STRENGTH = 0.75
 _SAMPLERS = {"invert": "dpmpp", "noise": "dpmpp-sde"}
 _STEPS = 20
-_UNUSED_SETTINGS = ("span", "respacing", "particles", "autoguidance", "sketch_steps", "polish_steps")
+_UNUSED_SETTINGS = (
+    "span",
+    "respacing",
+    "particles",
+    "autoguidance",
+    "snapshot_guidance",
+    "sketch_steps",
+    "polish_steps",
+)
 # Half a step of 8 bits: below this an error does not show in a file.
 _MIN_ERROR = 1 / 510
 

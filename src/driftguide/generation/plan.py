@@ -63,6 +63,7 @@ class Plan:
     """The scale, cap and interval of the guides that have none of their own."""
     cfg_scale: float = 1.0
     autoguidance: Autoguidance | None = None
+    snapshot_guidance: float = 0.0
     clip: bool = False
     precision: str = "auto"
     stream: Stream = Stream.SAMPLING
@@ -142,6 +143,10 @@ class Plan:
             shifts = [effect.shifts for effect in effects if effect.shifts]
             call = Call(labels, self.precision, self.differentiable, stage.polish_below, shifts)
             denoiser = self.backbone.denoiser(call)
+            if self.snapshot_guidance and (snapshot := self.backbone.snapshot):
+                denoiser = Autoguidance(snapshot.denoiser(call), self.snapshot_guidance, fades=False)(
+                    denoiser
+                )
             return self.autoguidance(denoiser) if self.autoguidance else denoiser
 
         labels = _labels(effects)
@@ -157,8 +162,9 @@ class Plan:
         return next((effect.prior for effect in effects if effect.prior), self.prior)
 
     def _branches(self, effects: Sequence[Effect]) -> int:
-        """Classifier-free guidance calls the network with the label and without."""
-        return 2 if _labels(effects) and self.cfg_scale not in (0, 1) else 1
+        """Classifier-free guidance calls the network with the label and without. A snapshot doubles each."""
+        labels = 2 if _labels(effects) and self.cfg_scale not in (0, 1) else 1
+        return labels * (2 if self.snapshot_guidance else 1)
 
     def _guidances(self, effects: Sequence[Effect]) -> list[Guidance]:
         shared: list[Weighted] = []

@@ -106,6 +106,9 @@ def plan_sampling(
     levels = settings.levels(backbone.schedule)
     polish_below = int(levels[settings.steps - 1].index) if settings.polish_steps else 0
     plan = replace(request.plan, stages=[Stage(levels, polish_below=polish_below)])
+    if settings.snapshot_guidance and not backbone.snapshot:
+        raise InputError(f"`snapshot_guidance` needs a snapshot, and {backbone.name} has none. Drop it.")
+    plan = replace(plan, snapshot_guidance=settings.snapshot_guidance)
     if not request.spectrum:
         for name in filter(dict(settings).get, ("sketch_steps", "autoguidance")):
             raise InputError(
@@ -171,6 +174,7 @@ def plan_guidance(
     _refuse_idle_options(plan, asked, ordinary=ordinary)
 
     unused = set() if plan.guidances else {"scale", "cap", "interval"}
+    unused |= set() if backbone.snapshot else {"snapshot_guidance"}
     unused |= set() if backbone.classes else {"cfg_scale"}
     unused |= set() if ordinary and wanted.of_classifier else {"through_denoiser"}
     unused |= {"steps", "grid", "span"} if settings.respacing else set()

@@ -42,6 +42,7 @@ class Settings(Record):
     clip: bool
     respacing: str | None = None
     autoguidance: float = 0.0
+    snapshot_guidance: float = 0.0
     sketch_steps: int = 0
     polish_steps: int = 0
     particles: int = 1

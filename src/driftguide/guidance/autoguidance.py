@@ -1,4 +1,4 @@
-"""Autoguidance (Karras et al. 2024), with a Gaussian model of the images as the weaker denoiser."""
+"""Autoguidance (Karras et al. 2024): moving a prediction away from that of a weaker denoiser."""
 
 from dataclasses import dataclass, replace
 
@@ -10,19 +10,21 @@ from driftguide.diffusion.schedule import Level, broadcast
 
 @dataclass(frozen=True)
 class Autoguidance:
-    """x_0 + w·σ²·(x_0 − x_0′), where x_0′ is the weak prediction.
+    """x_0 + w·(x_0 − x_0′), where x_0′ is the weak prediction.
 
-    What a network adds to a Gaussian's guess is the shape of things, and a long step averages some of that
-    away. This puts it back. It fades with the noise, so that grain is left alone.
+    What a network adds to a weaker guess is the shape of things. A long step averages some of that away, and
+    short training learns only part of it. This puts it back.
     """
 
     weak: Denoiser
     weight: float
+    fades: bool = True
+    """Multiply w by σ². Against a Gaussian, the full weight would sharpen grain."""
 
     def __call__(self, denoiser: Denoiser) -> Denoiser:
         def denoise(x: Tensor, level: Level) -> Prediction:
             prediction = denoiser(x, level)
-            gain = broadcast(self.weight * level.sigma.square(), x)
+            gain = broadcast(self.weight * level.sigma.square(), x) if self.fades else self.weight
             return replace(prediction, x0=prediction.x0 + gain * (prediction.x0 - self.weak(x, level).x0))
 
         return denoise

@@ -9,7 +9,7 @@ import torch
 
 from driftguide.checkpoints.saving import check_unused
 from driftguide.checkpoints.specs import DenoiserSpec
-from driftguide.checkpoints.stored import StoredDenoiser
+from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
@@ -19,6 +19,7 @@ from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name
+from driftguide.support.tensors import Tensors
 from driftguide.training import presets
 from driftguide.training.budget import Budget
 from driftguide.training.denoising import Denoising
@@ -75,12 +76,22 @@ def train_denoiser(
             classes=classes,
             spectrum=spectrum,
             qualities=recipe.qualities,
+            snapshot=bool(learner.snapshot),
             recommended=presets.denoiser_recommendations(
-                clip=recipe.clip, has_qualities=bool(recipe.qualities)
+                clip=recipe.clip, has_qualities=bool(recipe.qualities), has_snapshot=bool(learner.snapshot)
             ),
             training=summary(learner),
         )
-        return StoredDenoiser(spec, learner.ema.network)
+        earlier = (
+            with_weights(lambda: UNet(recipe.network), learner.snapshot, folder.path)
+            if spec.snapshot
+            else None
+        )
+        return StoredDenoiser(spec, learner.ema.network, snapshot=earlier)
+
+    def bases_snapshot() -> Tensors:
+        """What fine-tuning adds shows against the base, or against the snapshot that the base has."""
+        return _transplanted(base.snapshot or base.network, base, recipe).state_dict() if base else {}
 
     def preview(learner: Learner) -> None:
         # A backbone changes its network's memory layout, which would change the rounding of later averages.
@@ -89,7 +100,9 @@ def train_denoiser(
         write_preview(backbone, folder, learner, steps=steps, precision="float32")
 
     task = Denoising(training, recipe, folder.device, held_out.resized_once() if held_out else None)
-    return fit(partial(_initial_network, recipe, base), task, recipe, folder, budget, stored, preview)
+    return fit(
+        partial(_initial_network, recipe, base), task, recipe, folder, budget, stored, preview, bases_snapshot
+    )
 
 
 def _with_classes(images: ImageSet, inherited: list[str]) -> ImageSet:
@@ -152,10 +165,12 @@ def _spectrum_of(images: ImageSet, values: int = _SPECTRUM_VALUES) -> Spectrum:
 
 
 def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None) -> UNet:
-    if base is None:
-        return new_network(recipe)
+    return _transplanted(base.network, base, recipe) if base else new_network(recipe)
+
+
+def _transplanted(network: UNet, base: StoredDenoiser, recipe: DenoiserRecipe) -> UNet:
     rows = [find_name(name, base.spec.classes or []) for name in recipe.classes or []]
-    return transplant(base.network, recipe.network, rows)
+    return transplant(network, recipe.network, rows)
 
 
 def new_network(recipe: DenoiserRecipe) -> UNet:

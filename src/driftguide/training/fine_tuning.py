@@ -64,7 +64,7 @@ def _refitted_qualities(base: StoredDenoiser, spectrum: Spectrum) -> Qualities:
     more_noise = torch.tensor(math.log(spectrum.coarse_variance / spec.spectrum.coarse_variance))
     refitted: Qualities = {}
     for quality, settings in spec.qualities.items():
-        refitted[quality] = dict(settings)
+        refitted[quality] = {name: value for name, value in settings.items() if name != "snapshot_guidance"}
         if span := settings.get("span"):
             top = int(schedule.nearest(schedule.level(span[1]).log_snr - more_noise.clamp(min=0)))
             refitted[quality]["span"] = [span[0], top]

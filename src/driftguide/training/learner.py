@@ -60,6 +60,7 @@ class Learner:
         self.ema = EMA(self.network, recipe.most_ema_decay)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.progress = Progress()
+        self.snapshot: Tensors = {}
 
     @cached_property
     def running(self) -> nn.Module:
@@ -92,6 +93,8 @@ class Learner:
             part.step()
         self.scaler.update()
         self.ema.update(self.network, step)
+        if step == self.recipe.snapshot_step:
+            self.snapshot = {name: value.clone() for name, value in self.ema.network.state_dict().items()}
         progress.step = step
         progress.loss += (loss - progress.loss) / min(step, _LOSS_WINDOW)
         return {"loss": loss, "learning_rate": rate, "gradient_norm": float(norm.nan_to_num(0, 0))}
@@ -122,6 +125,7 @@ class Learner:
         return {
             **prefixed("network", self.network.state_dict()),
             **prefixed("average", self.ema.network.state_dict()),
+            **prefixed("snapshot", self.snapshot),
             **prefixed("optimiser", self.optimiser.state()),
             **prefixed("task", self.task.state()),
             **{
@@ -139,6 +143,7 @@ class Learner:
             self.optimiser.restore(
                 {name: value.clone() for name, value in under("optimiser", tensors).items()}
             )
+            self.snapshot = {name: value.clone() for name, value in under("snapshot", tensors).items()}
             self.task.restore(under("task", tensors))
             numbers: dict[str, Any] = {
                 name: value.item() for name, value in under("progress", tensors).items()

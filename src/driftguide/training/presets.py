@@ -24,7 +24,8 @@ _HEAD_CALLS = 9
 _NEARLY_NOISE = -6.5
 SAMPLING_STEPS = 20
 """The fewest steps that a model trained here recommends for the other samplers."""
-_WITH_A_SPECTRUM = {"steps": 12, "autoguidance": 0.25}
+SNAPSHOT_GUIDANCE = 1.0
+_WITH_A_SPECTRUM: dict[str, Any] = {"steps": 12, "autoguidance": 0.25}
 
 
 def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
         "adamw_rate_factor": 1 if preset == "gpu" else 3,
         "decay_after": 2000 if preset == "gpu" else 300,
         "weight_decay": 0.05,
+        "snapshot_step": 4000 if preset == "gpu" else 400,
     }
 
 
@@ -97,6 +99,7 @@ def detail_defaults(tile: ImageFormat, factor: int, timesteps: int) -> dict[str,
     values["network"] |= network | {"filter_levels": timesteps}
     density = TimestepDensity(kind="logistic", centre=-1.7, spread=0.65)
     return values | {
+        "snapshot_step": None,
         "density": density,
         "factor": factor,
         "preset": None,
@@ -115,7 +118,7 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     }
 
 
-def denoiser_recommendations(*, clip: bool, has_qualities: bool) -> Recommendations:
+def denoiser_recommendations(*, clip: bool, has_qualities: bool, has_snapshot: bool) -> Recommendations:
     unclipped = {} if clip else {"clip": False}
     recommended = {
         name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
@@ -123,6 +126,7 @@ def denoiser_recommendations(*, clip: bool, has_qualities: bool) -> Recommendati
     }
     # These would override a quality.
     usual = {} if has_qualities else _WITH_A_SPECTRUM
+    usual = usual | ({"snapshot_guidance": SNAPSHOT_GUIDANCE} if has_snapshot else {})
     return recommended | {DEFAULT_SAMPLER: {**usual, **unclipped}}
 
 

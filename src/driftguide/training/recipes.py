@@ -32,6 +32,8 @@ class Recipe(Versioned):
     most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     frozen: tuple[str, ...] = ()
     """The layers that keep their weights."""
+    snapshot_step: PositiveInt | None = None
+    """The averaged weights of this step are kept."""
 
     def settings(self) -> dict[str, Any]:
         """Its values, by the names of the options that set them."""
@@ -59,7 +61,7 @@ class NoisedRecipe(ImageRecipe):
 
 class DenoiserRecipe(NoisedRecipe):
     VERSION = 2
-    """Version 1 lacks the fields from `classes` on, `frozen` and `adamw_rate_factor`."""
+    """Version 1 lacks the fields from `classes` on, `frozen`, `snapshot_step` and `adamw_rate_factor`."""
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""

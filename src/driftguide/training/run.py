@@ -20,7 +20,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError, out_of_memory
 from driftguide.support.files import write_bytes
 from driftguide.support.names import listing
-from driftguide.support.tensors import parameter_count
+from driftguide.support.tensors import Tensors, parameter_count
 from driftguide.support.world import World
 from driftguide.training.budget import Budget
 from driftguide.training.held_out import standing
@@ -87,8 +87,12 @@ def fit(
     budget: Budget,
     stored: Callable[[Learner], Stored[Any, Any]],
     report: Callable[[Learner], None],
+    snapshot: Callable[[], Tensors] = dict,
 ) -> Trained:
-    """Train to the end of the budget. `stored` gives the model to save, and `report` looks at it."""
+    """Train to the end of the budget. `stored` gives the model to save, and `report` looks at it.
+
+    `snapshot` gives the weights to keep as one from the start.
+    """
     world = folder.world
     remedy = "this training step. Lower `micro_batch`, or use smaller images"
     with seeded_training(recipe.seed, folder.device), out_of_memory(remedy):
@@ -97,6 +101,7 @@ def fit(
         learner = Learner(
             build(), task, recipe, folder.device, world, micro_batch=micro_batch, precision=precision
         )
+        learner.snapshot = snapshot()
         parameters = parameter_count(learner.network)
         where = f"{folder.device} in {world.size} processes" if world.size > 1 else folder.device
         log.info(f"Training {parameters:,} parameters for {budget} on {where}. Ctrl-C saves and stops.")
