@@ -53,7 +53,8 @@ class Model:
         self.has_classifier = self.guiding is not None
         self.needs_labels = self.backbone.needs_labels
         self._detail = stored.detail if isinstance(stored, StoredDenoiser) else None
-        self._enlarger = self._detail and Enlarger(self._detail.backbone(device), self._detail.spec.factor)
+        detail = self._detail
+        self._enlarger = Enlarger(detail.backbone(device), detail.spec.factor) if detail else None
 
     def __repr__(self) -> str:
         return (

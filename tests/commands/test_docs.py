@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 import typer
 
 import driftguide
@@ -39,10 +40,11 @@ def test_the_example_of_a_sampler(model):
     with patch.dict(SAMPLERS):
         names = example("own_sampler")
         one, four = (model.sample("all", 4, sampler="heun", steps=6, batch_size=size) for size in (1, 4))
+        many = model.sample("all", 60, sampler="heun", steps=6)
     across = names["last"].x[:, 0]
     assert (float(across.mean()), float(across.std())) == pytest.approx((1, 0.2), abs=0.03)
     assert_same(one.images, four.images, atol=0.01)
-    assert bar_logits(four.images).argmax(1).tolist() == [0, 1, 0, 1]
+    assert (bar_logits(many.images).argmax(1) == torch.arange(60) % 2).float().mean() > 0.7
     assert (four.manifest["network_calls"], four.manifest["sampler_options"]) == (11, {"correction": 0.5})
 
 

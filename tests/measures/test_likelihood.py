@@ -76,7 +76,7 @@ def test_the_command_splits_the_bound(cli, trained, bars):
 
 def test_deeper_data_pays_for_its_finer_bins(model):
     shallow = np.full((4, 8, 8), 128, dtype=np.uint8)
-    shallow[:, 3:5] = 250
+    shallow[:, 3:5] = 254
     np.save("shallow.npy", shallow)
     np.save("deep.npy", shallow.astype(np.uint16) * 257)
     eight, sixteen = (driftguide.likelihood(model, name, terms=1) for name in ("shallow.npy", "deep.npy"))

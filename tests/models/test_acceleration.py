@@ -162,7 +162,7 @@ def test_a_tuned_unet_is_the_same_function(options, amx, monkeypatch, either_lib
             layer.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out.shape[2:]}))
     assert_same(tuned(x, t), unet(x, t), atol=1e-4)
     assert 0 < (half(x, t) - unet(x, t)).norm() < 0.05 * unet(x, t).norm()
-    assert seen == {name: tuned_unet._output_size(config, name, (1, 30, 37)) for name in seen}
+    assert seen == {name: tuned_unet.output_size(config, name, (1, 30, 37)) for name in seen}
     assert sum(isinstance(layer, WinogradConv) for layer in tuned.modules()) > 20
 
 

@@ -24,7 +24,7 @@ def test_a_model_loads_from_its_path_alone(copy, model, file):
     ("changes", "cause"),
     [
         ({"colour": 1}, "'colour' is not a known field"),
-        ({"format_version": 2}, "Upgrade driftguide"),
+        ({"format_version": 3}, "Upgrade driftguide"),
         ({"classes": ["one"]}, "distinct names"),
         ({"image": {"channels": 1, "height": 50_000, "width": 50_000}}, "limit of 1024"),
         ({"recommended": {"dpmpp-sde": {"steps": "many"}}}, "steps"),

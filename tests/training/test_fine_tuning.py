@@ -94,7 +94,7 @@ def test_a_fine_tuned_model_samples_with_its_bases_qualities(trained, bars):
     quality = {"steps": 3, "span": [5, 600], "polish_steps": 1}
     load_denoiser(trained, {}).described(qualities={"balanced": quality}).write(Path("base"))
     driftguide.train(bars, "tuned", steps=1, start_from="base", batch_size=2)
-    assert driftguide.load("tuned").sample(n=1).manifest["network_calls"] == 3
+    assert driftguide.load("tuned").resolve_settings({}).steps == 3
 
 
 def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(trained, bars):

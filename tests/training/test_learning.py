@@ -193,6 +193,8 @@ def test_fine_tuning_takes_the_new_datas_colour_and_the_bases_size(trained, tmp_
 
 @torch.no_grad()
 def test_a_transplant_predicts_as_its_base_did(recipe):
+    """Noise filters start afresh for another number of channels."""
+    recipe = changed(recipe, network=changed(recipe.network, filter_levels=0))
     base, x, timesteps = randomised(UNet(recipe.network)), torch.randn(2, 1, 8, 8), torch.tensor([5, 500])
     grown = transplant(
         base, changed(recipe.network, channels=3, learned_variance=True, class_count=2), [None, None]

@@ -167,7 +167,7 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.measured = replace(backbone.measured, recommended=recommended)
         backbone.mean_maps = mean_maps
-        backbone.snapshot = self.snapshot and UNetBackbone(self.snapshot, spec, device, name)
+        backbone.snapshot = UNetBackbone(self.snapshot, spec, device, name) if self.snapshot else None
         return backbone
 
     def identity(self) -> Manifest:

@@ -5,6 +5,8 @@ To take out noise of deviation σ, a network must pass x_t's finest differences 
 differences are taken beforehand, in units of σ, and the network only chooses how much of each to use.
 """
 
+from collections.abc import Sequence
+from functools import cache, reduce
 from itertools import product
 
 import torch
@@ -48,9 +50,8 @@ class NoiseFilters(nn.Module):
 
     def with_bands(self, x: Tensor, timesteps: Tensor) -> Tensor:
         """x_t and its two finest octaves. Those are of brightness and colour, as colour is the smoother."""
-        basis = cosines(x.shape[1]).to(x)
-        components = sum(basis[:, at, None, None] * x[:, at, None] for at in range(len(basis)))
-        assert isinstance(components, Tensor)
+        planes = x.split(1, 1)
+        components = torch.cat([_weighted_sum(planes, row) for row in _colour_basis(len(planes))], 1)
         blurred = _blurred(components, 1)
         bands = torch.cat([components - blurred, 2 * (blurred - _blurred(blurred, 2))], 1)
         limit = _LARGEST_BAND * self._sigma(timesteps, x)
@@ -84,6 +85,17 @@ class NoiseFilters(nn.Module):
         x0 = alpha * x - sigma * v
         excess = (x0 - x0.clamp(-1, 1)) / sigma
         return v + (excess.detach() if self.training else excess)
+
+
+@cache
+def _colour_basis(channels: int) -> list[list[float]]:
+    """As plain numbers, which need no copy to the device."""
+    with torch.device("cpu"):
+        return cosines(channels).tolist()
+
+
+def _weighted_sum(planes: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    return reduce(torch.add, map(torch.mul, planes, weights))
 
 
 def _blurred(x: Tensor, distance: int) -> Tensor:

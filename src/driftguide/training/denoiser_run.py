@@ -138,7 +138,8 @@ def _new_recipe(
         values["density"] = TimestepDensity(kind="harmonic")
     values["classes"] = images.classes if values["conditional"] else None
     values["set_aside"] = count_to_set_aside(data)
-    if values["preset"] in presets.FILTERED and values["prediction"] == "v":
+    # The filters' clip would hide from the bound how far a pixel overshoots, and it then diverges.
+    if values["preset"] in presets.FILTERED and values["prediction"] == "v" and values["objective"] != "bound":
         values["network"]["filter_levels"] = values["schedule"].timesteps
     values["network"] |= {
         "channels": values["image"].channels,

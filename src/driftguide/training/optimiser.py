@@ -98,7 +98,8 @@ class Optimiser:
             {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         betas = (0.9, 0.99 if hidden else 0.999)
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=True)]
+        fused = all(weight.is_cpu or weight.is_cuda for weight in rest)
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=fused)]
         if hidden:
             self.parts.append(Muon(list(hidden), recipe.weight_decay, dtype))
 
