@@ -43,16 +43,11 @@ def measure(title: str, model: dg.Model, data: dg.ImageSet, n: int, seed: int) -
     report(title, judge.score(samples.as_data()) | cost | checks)
 
 
-def enlarge(data: dg.ImageSet, work: Path, side: int, n: int, seed: int) -> None:
-    out = work / f"detail-{side}"
-    if not (out / "detail.json").exists():
-        dg.train_detail(data, work / "fine-tuned", out, size=side, flip=True)
-    model = dg.load(out)
-    small = model.sample("all", n, seed=seed, detail=False)
-    bicubic = F.interpolate(small.images, side, mode="bicubic")
-    judge = judge_at(data, side)
-    report(f"{side} pixels, bicubic", judge.score(dg.ImageSet.from_tensor(bicubic, small.classes)))
-    report(f"{side} pixels, detail model", judge.score(model.sample("all", n, seed=seed).as_data()))
+def enlarge(model: dg.Model, data: dg.ImageSet, side: int, n: int, seed: int) -> None:
+    """What a model of larger images has to beat."""
+    small = model.sample("all", n, seed=seed)
+    enlarged = dg.ImageSet.from_tensor(F.interpolate(small.images, side, mode="bicubic"), small.classes)
+    report(f"enlarged to {side} pixels", judge_at(data, side).score(enlarged))
 
 
 def plant_copies(data: dg.ImageSet) -> None:
@@ -88,7 +83,7 @@ def main(
         elif part == "planted":
             plant_copies(data)
         else:
-            enlarge(data, work, int(part), n // 3, seed)
+            enlarge(dg.load(work / "fine-tuned"), data, int(part), n // 3, seed)
 
 
 if __name__ == "__main__":

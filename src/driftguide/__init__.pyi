@@ -14,7 +14,6 @@ from .commands.load import wrap as wrap
 from .commands.sample import sample as sample
 from .commands.train import train as train
 from .commands.train_classifier import train_classifier as train_classifier
-from .commands.train_detail import train_detail as train_detail
 from .commands.tune import tune as tune
 from .data.image_set import ImageSet as ImageSet
 from .data.pixels import to_pil as to_pil

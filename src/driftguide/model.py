@@ -1,7 +1,6 @@
 """A denoiser, with or without a classifier, ready to sample."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import torch
@@ -14,7 +13,6 @@ from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, S
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Schedule
-from driftguide.generation.detail import Enlarger
 from driftguide.generation.edit_inputs import Pictures
 from driftguide.generation.editing import EditRun
 from driftguide.generation.planning import class_names, plan_sampling
@@ -24,7 +22,6 @@ from driftguide.generation.settings import Resolved, Settings, resolve
 from driftguide.generation.writer import write_run
 from driftguide.results import Manifest
 from driftguide.support.declarations import takes_options
-from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 from driftguide.support.world import World
 
@@ -52,9 +49,6 @@ class Model:
         self.classes = class_names(self.backbone, self.guiding)
         self.has_classifier = self.guiding is not None
         self.needs_labels = self.backbone.needs_labels
-        self._detail = stored.detail if isinstance(stored, StoredDenoiser) else None
-        detail = self._detail
-        self._enlarger = Enlarger(detail.backbone(device), detail.spec.factor) if detail else None
 
     def __repr__(self) -> str:
         return (
@@ -113,13 +107,7 @@ class Model:
 
     def run(self, classes: options.ClassNames, n: int | None, asked: Mapping[str, Any]) -> Run:
         """A checked request for samples, not yet carried out."""
-        request = plan_sampling(self.backbone, self.guiding, classes, asked)
-        if asked.get("detail") and not self._detail:
-            raise InputError("This model has no `detail` model. Make one with `driftguide train-detail`.")
-        if self._detail and asked.get("detail", True):
-            manifest: Manifest = {**request.manifest, "detail_digest": self._detail.digest}
-            request = replace(request, manifest=manifest, enlarger=self._enlarger)
-        return Run(request, n, self.identity(), asked)
+        return Run(plan_sampling(self.backbone, self.guiding, classes, asked), n, self.identity(), asked)
 
     def resolve(self, asked: Mapping[str, Any]) -> Resolved:
         """The settings with which these options would sample, and where each comes from."""

@@ -179,10 +179,6 @@ class Generating(Batching, Arithmetic, Reading, total=False):
 
 class Sampling(Generating, SamplingSettings, total=False):
     trajectory: Annotated[bool | None, Option("Also draw how the first images come out of noise.")]
-    detail: Annotated[
-        bool | None,
-        Option("Enlarge with the model's detail model. Default: if it has one.", flag="--detail/--no-detail"),
-    ]
 
 
 class Editing(Generating, StepSettings, total=False):
@@ -222,9 +218,7 @@ class Budget(TypedDict, total=False):
     steps: Annotated[int | None, _count("Train up to this step.")]
     minutes: Annotated[
         float | None,
-        Option(
-            "Train this long. Default: 20; 5 for a classifier or detail; 2 for a head.", above=0, max=10**7
-        ),
+        Option("Train this long. Default: 20; 5 for a classifier; 2 for a head.", above=0, max=10**7),
     ]
     micro_batch: Annotated[int | None, _run("Images in memory at once. Lower it to save memory.", min=1)]
     precision: Annotated[
@@ -279,13 +273,6 @@ class ClassifierChoices(Optimising, total=False):
 
 class TrainClassifier(Budget, ClassifierChoices, Reading, OpenAIFiles, Hardware, total=False):
     pass
-
-
-class TrainDetail(Budget, Optimising, Reading, OpenAIFiles, Hardware, total=False):
-    size: Annotated[
-        int | tuple[int, int] | None,
-        Option("2 to 8 times the model's. Default: the data's, up to 4.", flag_type=str, parse=_parse_size),
-    ]
 
 
 class Distil(TrainClassifier, total=False):

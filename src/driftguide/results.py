@@ -20,7 +20,6 @@ class Manifest(TypedDict, total=False):
     hub: str | None
     denoiser_digest: str
     classifier_digest: str | None
-    detail_digest: str
     family: str
     digest: str
     classes: list[str]
@@ -123,7 +122,6 @@ class Facts(TypedDict, total=False):
     family: str
     denoiser: Json
     autoencoder: Json
-    detail: Json
     classifier: Json | None
     accuracy_by_noise: list[Accuracy]
     defaults: Json

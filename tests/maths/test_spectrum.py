@@ -3,7 +3,6 @@ import pytest
 import scipy.fft
 import torch
 
-import driftguide
 from driftguide import InputError, Level
 from driftguide.diffusion.noise import Noise
 from driftguide.diffusion.prediction import Prediction
@@ -11,6 +10,7 @@ from driftguide.diffusion.schedule import Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
 from driftguide.guidance.autoguidance import Autoguidance
 from tests.helpers import assert_same, bar_logits
+from tests.released import cases
 
 SHAPE, LEVEL = (3, 4, 5), Level.of(0.3)
 
@@ -47,7 +47,7 @@ def test_a_trained_model_can_sketch_and_polish(model):
     with pytest.raises(InputError, match="no room"):
         model.sample(n=1, sketch_steps=2)
     with pytest.raises(InputError, match="has none"):
-        driftguide.load("fashion").sample(n=1, span=(0, 500), sketch_steps=2)
+        cases.load("guided").sample(n=1, span=(0, 500), sketch_steps=2)
 
 
 def test_the_sketch_is_guided(model):

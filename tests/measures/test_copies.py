@@ -57,3 +57,12 @@ def test_eval_counts_them(cli, dino):
     said = cli("eval", "made", "--reference", "training", "--features", dino).out
     assert "2 of 7 samples copy a training image, as do 0 of 200 real images." in said
     assert driftguide.evaluate("made", "training", features=dino)["copies"] == 2
+
+
+def test_a_neighbour_that_agrees_only_in_its_thumbnail_makes_no_copy():
+    checks = 0.8 * (torch.arange(32)[:, None] + torch.arange(32)).remainder(2).mul(2).sub(1)
+    training = torch.cat(
+        [checks.expand(1, 1, -1, -1), torch.linspace(0.1, 0.12, 8)[:, None, None, None].expand(-1, 1, 32, 32)]
+    )
+    nearest = TrainingIndex(as_set(training)).nearest(as_set(torch.zeros(1, 1, 32, 32)), 5)
+    assert 0 not in nearest.indices

@@ -189,6 +189,8 @@ def test_fine_tuning_starts_where_the_base_ended(bars, trained):
 def test_fine_tuning_takes_the_new_datas_colour_and_the_bases_size(trained, tmp_path):
     driftguide.train(write_bars(tmp_path / "data", 2, (16, 16), True), "tuned", steps=1, start_from=trained)
     assert driftguide.load("tuned").image.shape == (3, 8, 8)
+    # A base that never saw such images is no denoiser of them, so nothing may be guided against it.
+    assert driftguide.load("tuned").backbone.snapshot is None
 
 
 @torch.no_grad()

@@ -64,9 +64,9 @@ def test_the_forecast_leaves_out_the_first_step_and_comes_once(caplog):
 
 
 @pytest.mark.parametrize(
-    ("colour", "side", "advice"), [(True, 32, "--from cifar10"), (False, 64, "train-detail")]
+    ("colour", "side", "advice"), [(True, 32, "--from cifar10"), (False, 64, "--size 32")]
 )
 def test_a_better_route_is_named_where_there_is_one(cli, tmp_path, colour, side, advice):
     data = write_bars(tmp_path / "data", 2, (side, side), colour)
     said = cli("train", data, "--out", "run", "--steps", 1, "--batch-size", 2, "--device", "cpu").err
-    assert [known for known in ("--from cifar10", "train-detail") if known in said] == [advice]
+    assert [known for known in ("--from cifar10", "--size 32") if known in said] == [advice]

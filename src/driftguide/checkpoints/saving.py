@@ -37,14 +37,6 @@ def check_same_model(folder: Path, denoiser: StoredDenoiser, classifier: StoredC
         raise InputError(f"{folder} holds another model, which would be lost. Choose another folder.")
 
 
-def write_model(folder: Path, denoiser: StoredDenoiser, classifier: StoredClassifier | None) -> None:
-    """Whole or not at all, and with no reference to the hub."""
-    with staged(folder) as stage:
-        denoiser.write(stage)
-        if classifier:
-            classifier.described(denoiser=None).write(stage)
-
-
 def save_defaults(
     folder: Path,
     denoiser: StoredDenoiser,

@@ -16,7 +16,6 @@ from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.records import Record, Versioned
 
 ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
-MAX_FACTOR = 8
 
 
 class HubReference(Record):
@@ -49,18 +48,6 @@ class DenoiserSpec(ProcessSpec):
         levels = self.network.filter_levels
         if levels and (levels, "v") != (self.schedule.timesteps, self.prediction):
             raise ValueError(f"the network's filters were trained to predict v over {levels} timesteps")
-        return self
-
-
-class DetailSpec(DenoiserSpec):
-    """Its `image` is one tile."""
-
-    factor: Annotated[int, Field(ge=2, le=MAX_FACTOR)]
-
-    @model_validator(mode="after")
-    def _tiles_hold_whole_blocks(self) -> Self:
-        if self.image.height != self.image.width or self.image.height % self.factor:
-            raise ValueError("the image must be square, and a multiple of the factor")
         return self
 
 

@@ -19,7 +19,6 @@ from driftguide.checkpoints.specs import (
     ClassifierConfig,
     ClassifierSpec,
     DenoiserSpec,
-    DetailSpec,
     HubReference,
 )
 from driftguide.data.limits import check_model_size
@@ -38,10 +37,8 @@ from driftguide.support.files import exists, write_bytes
 from driftguide.support.records import Versioned
 from driftguide.support.tensors import Tensors, parameter_count, read_tensors, write_tensors
 
-PARTS = ("denoiser", "classifier", "autoencoder", "detail")
-DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC, DETAIL_SPEC = SPECS = tuple(
-    f"{part}.json" for part in PARTS
-)
+PARTS = ("denoiser", "classifier", "autoencoder")
+DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC = SPECS = tuple(f"{part}.json" for part in PARTS)
 WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
 DIRECTIONS = "directions.safetensors"
 SNAPSHOT = "snapshot.safetensors"
@@ -108,56 +105,29 @@ class Stored(Generic[S, N]):
         return cls(spec, network, folder=folder)
 
 
-class StoredDetail(Stored[DetailSpec, UNet]):
-    PART = "detail"
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        return cls._read(folder, DetailSpec, UNet)
-
-    def backbone(self, device: torch.device) -> UNetBackbone:
-        return UNetBackbone(self.network, self.spec, device, "The detail model")
-
-    def facts(self) -> Json:
-        return {"factor": self.spec.factor} | self._size_and_training()
-
-
 @dataclass(frozen=True)
 class StoredDenoiser(Stored[DenoiserSpec, UNet]):
     PART = "denoiser"
     hub: HubReference | None = None
-    detail: StoredDetail | None = None
-    """It enlarges the samples, and goes wherever the denoiser is copied."""
     snapshot: UNet | None = None
 
     def __post_init__(self) -> None:
-        image = self.spec.image
-        check_model_size(image.height, image.width)
-        if self.detail:
-            tile = self.detail.spec.image
-            if tile.channels != image.channels or tile.height > self.detail.spec.factor * min(
-                image.shape[1:]
-            ):
-                raise InputError(
-                    f"{DETAIL_SPEC} is not for {image} images. Use files that were saved together."
-                )
+        check_model_size(self.spec.image.height, self.spec.image.width)
 
     def write(self, folder: Path) -> None:
-        if self.detail:
-            self.detail.write(folder)
         if self.snapshot:
             write_tensors(folder / SNAPSHOT, self.snapshot.state_dict())
         super().write(folder)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        detail = StoredDetail.read(folder) if exists(folder / DETAIL_SPEC) else None
         stored = cls._read(folder, DenoiserSpec, UNet)
-        snapshot = None
-        if stored.spec.snapshot:
-            path = folder / SNAPSHOT
-            snapshot = with_weights(lambda: UNet(stored.spec.network), read_tensors(path), path)
-        return replace(stored, detail=detail, snapshot=snapshot)
+        if not stored.spec.snapshot:
+            return stored
+        path = folder / SNAPSHOT
+        return replace(
+            stored, snapshot=with_weights(lambda: UNet(stored.spec.network), read_tensors(path), path)
+        )
 
     def as_denoiser(self) -> Self:
         return self
@@ -175,8 +145,7 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
 
     def facts(self) -> Facts:
         own = {"hub": self.hub and str(self.hub), "learned_variance": self.spec.network.learned_variance}
-        facts: Facts = {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
-        return {**facts, "detail": self.detail.facts()} if self.detail else facts
+        return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
 
 
 @dataclass(frozen=True)

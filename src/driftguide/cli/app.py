@@ -29,7 +29,6 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Result], None]
     "Make models": {
         "train": (commands.train, summaries.training),
         "train-classifier": (commands.train_classifier, summaries.training),
-        "train-detail": (commands.train_detail, summaries.training),
         "distil": (commands.distil, summaries.training),
         "convert": (commands.convert, summaries.conversion),
     },

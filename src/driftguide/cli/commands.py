@@ -55,13 +55,6 @@ def train_classifier(
     return driftguide.train_classifier(data, model, out, **asked)
 
 
-def train_detail(
-    data: _Data, model: _ModelFlag, out: options.ModelFolder, **asked: Unpack[options.TrainDetail]
-) -> results.Trained:
-    """Train a small model that enlarges a model's samples. The same command resumes it."""
-    return driftguide.train_detail(data, model, out, **asked)
-
-
 def distil(
     model: ModelName,
     classifier: Annotated[str, Option("An image classifier's hub id or folder.")],

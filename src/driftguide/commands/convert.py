@@ -4,7 +4,7 @@ from typing import TypeVar, Unpack
 
 from driftguide import options
 from driftguide.checkpoints.diffusers_export import write_pipeline
-from driftguide.checkpoints.saving import check_unused, storable, write_model
+from driftguide.checkpoints.saving import check_unused, storable
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.results import Converted
@@ -30,15 +30,16 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
                 raise InputError(f"{model.backbone.name} has no classes to name. Drop `class_names`.")
             denoiser = _renamed(denoiser, distinct_names(class_names))
             classifier = classifier and _renamed(classifier, distinct_names(class_names))
-        if asked["to"] == "diffusers":
-            with staged(folder) as stage:
+        with staged(folder) as stage:
+            if asked["to"] == "diffusers":
                 write_pipeline(denoiser, stage, clip=model.resolve_settings({}).clip)
-            for name, part in (("classifier", classifier), ("detail model", denoiser.detail)):
-                if part:
-                    log.warning(f"A diffusers pipeline has no place for the {name}, so that is left out.")
-            labels = [*(denoiser.spec.classes or []), None][: denoiser.spec.network.label_rows]
-            return {"out": str(folder), "format": "diffusers", "classes": labels or None}
-        write_model(folder, denoiser, classifier)
+                if classifier:
+                    log.warning("A diffusers pipeline has no place for the classifier, so that is left out.")
+                labels = [*(denoiser.spec.classes or []), None][: denoiser.spec.network.label_rows]
+                return {"out": str(folder), "format": "diffusers", "classes": labels or None}
+            denoiser.write(stage)
+            if classifier:
+                classifier.described(denoiser=None).write(stage)
     return {"out": str(folder), "format": "driftguide", "classes": (classifier or denoiser).spec.classes}
 
 

@@ -55,9 +55,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     classes = (asked.get("classes") or "all") if has_sweep else None
     swept = "scale" if model.has_classifier else "cfg_scale"
     scales = _scales(model, asked.get("scales"), settings) if has_sweep else []
-    runs = {
-        scale: model.run(classes, asked["n"], shared | {swept: scale, "detail": False}) for scale in scales
-    }
+    runs = {scale: model.run(classes, asked["n"], shared | {swept: scale}) for scale in scales}
     wanted = Counter(map(str, runs[max(runs)].classes_of(range(asked["n"])) if runs else []))
     real = Reference.read(
         as_images(reference, asked, need_labels=has_sweep),

@@ -11,7 +11,7 @@ from driftguide.support.names import fold, folder_name
 
 _RUN_FILES = ("manifest.json", "grid.png", "sheet.png", "samples.npz", "trajectory.png", "trajectory.gif")
 _SAMPLE = re.compile(r"images/(?:(?P<folder>[^/]+)/)?(?P<index>0|[1-9][0-9]*)\.png")
-_TRAINING_RECORD = re.compile(r"(^|/)(denoiser|classifier|autoencoder|detail)-training/")
+_TRAINING_RECORD = re.compile(r"(^|/)(denoiser|classifier|autoencoder)-training/")
 
 
 class _Report(NamedTuple):

@@ -31,8 +31,6 @@ class Stream(IntEnum):
     EDITING = 11
     """Not SAMPLING: adding the very noise that made an image would overdo its contrast."""
     EXAMPLES = 12
-    DETAIL = 13
-    CROPS = 14
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:

@@ -15,6 +15,8 @@ from driftguide.support.console import progress_bar
 _MAX_SHIFT = 2
 # Candidates are found by thumbnails of about this many values, and then compared in full.
 _THUMBNAIL_VALUES = 200
+# Thumbnails can agree where images do not. Such a neighbour would make the nearest look like a copy.
+_CANDIDATES_EACH = 3
 _KEYS_AT_ONCE = 4096
 _QUERIES_AT_ONCE = 32
 _DECODED_VALUES = 2**23
@@ -58,10 +60,12 @@ class TrainingIndex:
         indices = []
         with progress_bar("Finding nearest images", len(images)) as advance:
             for batch in self._batches(images.as_format(self.training.format), _QUERIES_AT_ONCE):
-                for image, candidates in zip(batch, self._candidates(batch, count), strict=True):
+                for image, candidates in zip(
+                    batch, self._candidates(batch, _CANDIDATES_EACH * count), strict=True
+                ):
                     found, order = self._distances(image, candidates.tolist()).sort(stable=True)
-                    distances.append(found)
-                    indices.append(candidates[order])
+                    distances.append(found[:count])
+                    indices.append(candidates[order[:count]])
                 advance(len(batch))
         return Nearest(torch.stack(distances), torch.stack(indices))
 

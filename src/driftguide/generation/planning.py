@@ -14,7 +14,6 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.schedule import MAX_FINAL_ALPHA_BAR, Level, Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
 from driftguide.generation.baseline import Baseline
-from driftguide.generation.detail import Enlarger
 from driftguide.generation.examples import Examples, example_defaults
 from driftguide.generation.plan import Plan, Stage
 from driftguide.generation.settings import Settings, resolve
@@ -46,7 +45,6 @@ class Request:
     """False if it holds the user's own code, which a manifest cannot describe."""
     spectrum: Spectrum | None = None
     """The model's own, or else one that its classifier or its examples bring."""
-    enlarger: Enlarger | None = None
 
 
 def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> list[str]:

@@ -40,7 +40,6 @@ class Run:
         self.classes = request.manifest["classes"]
         self.known_classes = request.known_classes
         self.repeatable = request.repeatable
-        self._enlarger = request.enlarger
         self.peak = self.plan.backbone.codec.image.peak
         cycle = len(self.classes) or 1
         self.count = n or cycle * math.ceil(_DEFAULT_COUNT / cycle)
@@ -76,12 +75,9 @@ class Run:
         began = time.perf_counter()
         with out_of_memory(f"{self.count} images at once. Lower `n`"):
             for frame in self._reported(self.frames(range(self.count)), lambda: None):
-                if frame.step.level.index < 0:
-                    images = self._enlarged(self.decode(frame.step.x), range(self.count))
-                else:
-                    images = self.decode(frame.step.x0)
+                is_last = frame.step.level.index < 0
                 self._seconds = time.perf_counter() - began
-                yield self._as_samples(finished(images))
+                yield self._as_samples(finished(self.decode(frame.step.x if is_last else frame.step.x0)))
 
     def batches(self, world: World, first: int = 0) -> Iterator[Batch]:
         """The images from `first` on. Processes share the work, and every one of them gets every batch."""
@@ -109,7 +105,7 @@ class Run:
             last = frame.step
         if last is None or last.level.index >= 0:
             raise InputError("A sampler must yield a `Step` for every level, down to the last, clean data.")
-        return self._enlarged(self.decode(last.x), indices)
+        return self.decode(last.x)
 
     def frames(self, indices: range) -> Iterator[Frame]:
         sizes = []
@@ -155,11 +151,6 @@ class Run:
         if "effective_sample_size" in earlier:
             self._effective_sizes = [earlier["effective_sample_size"]] * earlier["count"]
         return earlier["count"]
-
-    def _enlarged(self, images: Tensor, indices: range) -> Tensor:
-        return (
-            self._enlarger(images, indices, self.plan.seed, self.plan.precision) if self._enlarger else images
-        )
 
     def _reported(self, frames: Iterator[Frame], tick: Callable[[], None]) -> Iterator[Frame]:
         for number, frame in enumerate(frames, 1):

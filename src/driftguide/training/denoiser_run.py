@@ -59,7 +59,7 @@ def train_denoiser(
     new_recipe = partial(_new_recipe, images, base, stated, folder.device)
     recipe = folder.resume_or_start(DenoiserRecipe, stated, new_recipe, lambda: check_unused(folder.out))
     if not earlier and folder.device.type == "cpu":
-        _suggest_a_route(recipe, min(map(max, images.stored_sizes)))
+        _suggest_a_route(recipe)
 
     classes = images.classes if recipe.conditional else None
     training, held_out = divide(images.as_format(recipe.image), recipe.set_aside)
@@ -91,7 +91,10 @@ def train_denoiser(
 
     def bases_snapshot() -> Tensors:
         """What fine-tuning adds shows against the base, or against the snapshot that the base has."""
-        return _transplanted(base.snapshot or base.network, base, recipe).state_dict() if base else {}
+        # On images of another shape the base is no denoiser, and moving away from it would add grain.
+        if base is None or base.spec.image.shape != recipe.image.shape:
+            return {}
+        return _transplanted(base.snapshot or base.network, base, recipe).state_dict()
 
     def preview(learner: Learner) -> None:
         # A backbone changes its network's memory layout, which would change the rounding of later averages.
@@ -139,7 +142,11 @@ def _new_recipe(
     values["classes"] = images.classes if values["conditional"] else None
     values["set_aside"] = count_to_set_aside(data)
     # The filters' clip would hide from the bound how far a pixel overshoots, and it then diverges.
-    if values["preset"] in presets.FILTERED and values["prediction"] == "v" and values["objective"] != "bound":
+    if (
+        values["preset"] in presets.FILTERED
+        and values["prediction"] == "v"
+        and values["objective"] != "bound"
+    ):
         values["network"]["filter_levels"] = values["schedule"].timesteps
     values["network"] |= {
         "channels": values["image"].channels,
@@ -181,14 +188,13 @@ def new_network(recipe: DenoiserRecipe) -> UNet:
     return network
 
 
-def _suggest_a_route(recipe: DenoiserRecipe, stored_side: int) -> None:
+def _suggest_a_route(recipe: DenoiserRecipe) -> None:
     """For a CPU, whose minutes go further from a pretrained model and at a small size."""
     image = recipe.image
     side = max(image.height, image.width)
     if recipe.preset == "cpu" and image.channels == 3 and side >= _SMALL_SIDE:
         log.info("If these are photographs, `start_from` cifar10 gives much better images in the same time.")
-    if stored_side >= 2 * _SMALL_SIDE and (side >= 2 * _SMALL_SIDE or recipe.start_from):
+    elif side >= 2 * _SMALL_SIDE:
         log.info(
-            f"On a CPU, large images come best from a model of {_SMALL_SIDE} pixels that "
-            "`driftguide train-detail` then enlarges."
+            f"On a CPU, `size` {_SMALL_SIDE} learns from at least four times the images in the same time."
         )

@@ -70,27 +70,18 @@ class ImageSource:
     recipe: ImageRecipe
     shift: int = 0
     label_dropout: float = 0.0
-    crop: int = 0
-    """The side of a square that is cut from a random place."""
 
     def __call__(self, positions: range) -> tuple[Tensor, Tensor]:
         indices = [self.order[position] for position in positions]
         draws = [generator(self.recipe.seed, at, Stream.TRAINING_CHOICES).random(4) for at in positions]
         flips, hides, downs, acrosses = torch.from_numpy(np.stack(draws)).T
         images = self.data.images(indices)
-        if self.crop:
-            images = torch.stack([self._cropped(*pair) for pair in zip(images, positions, strict=True)])
         if self.recipe.flip:
             images = images.where((flips >= 0.5)[:, None, None, None], images.flip(3))
         if self.shift:
             images = self._shifted(self._shifted(images, 2, downs), 3, acrosses)
         labels = torch.tensor(self.data.labels[indices].tolist())
         return images, labels.masked_fill(hides < self.label_dropout, -1)
-
-    def _cropped(self, image: Tensor, position: int) -> Tensor:
-        room = [side - self.crop + 1 for side in image.shape[1:]]
-        top, left = generator(self.recipe.seed, position, Stream.CROPS).integers(room)
-        return image[:, top : top + self.crop, left : left + self.crop]
 
     def _shifted(self, images: Tensor, axis: int, draws: Tensor) -> Tensor:
         """Each image moves along one axis, and its edge is repeated."""

@@ -92,22 +92,6 @@ def _ho_recipe() -> dict[str, Any]:
     }
 
 
-def detail_defaults(tile: ImageFormat, factor: int, timesteps: int) -> dict[str, Any]:
-    """Detail is local, so the network is shallow, and has no attention. It lies under light noise."""
-    values = denoiser_defaults("cpu", tile)
-    network = {"channels": tile.channels, "widths": (48, 64), "middle_attention": False}
-    values["network"] |= network | {"filter_levels": timesteps}
-    density = TimestepDensity(kind="logistic", centre=-1.7, spread=0.65)
-    return values | {
-        "snapshot_step": None,
-        "density": density,
-        "factor": factor,
-        "preset": None,
-        "objective": "simple",
-        "conditional": False,
-    }
-
-
 def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     return {
         "network": AutoencoderConfig.sized_for(family, image.shape),

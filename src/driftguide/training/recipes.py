@@ -20,6 +20,8 @@ ClassifierKind = Literal["convolutional", "feature-head"]
 
 
 class Recipe(Versioned):
+    VERSION = 2
+    """Version 1 lacks some of the fields that have a default."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     batch_size: Annotated[int, Field(ge=1, le=65536)]
     optimiser: Literal["muon", "adamw"] = "muon"
@@ -60,8 +62,6 @@ class NoisedRecipe(ImageRecipe):
 
 
 class DenoiserRecipe(NoisedRecipe):
-    VERSION = 2
-    """Version 1 lacks the fields from `classes` on, `frozen`, `snapshot_step` and `adamw_rate_factor`."""
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
@@ -84,14 +84,6 @@ class DenoiserRecipe(NoisedRecipe):
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
-
-
-class DetailRecipe(DenoiserRecipe):
-    """Its `image` is one crop."""
-
-    size: tuple[int, int]
-    """Of the images that the crops are cut from."""
-    factor: PositiveInt
 
 
 class ClassifierRecipe(NoisedRecipe):
