@@ -35,7 +35,7 @@ def seconds_an_image(model: dg.Model, engines: dict[str, Engine], rounds: int) -
     """Medians over rounds in which all take turns, as a machine's speed drifts."""
     times = defaultdict(list)
     for _ in range(rounds):
-        for quality, count in (("fast", 98), ("balanced", 98), ("best", 18)):
+        for quality, count in (("fast", 290), ("balanced", 98), ("best", 18)):
             seconds = model.sample("all", count, quality=quality).manifest["seconds"]
             times[f"--quality {quality}"].append(seconds / count)
         for name, engine in engines.items():

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import typer
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 import driftguide as dg
 from benchmarks.commands import report
@@ -148,7 +148,7 @@ def _generate_in_a_browser(address: str) -> float:
         page.get_by_role("heading", name="driftguide studio").click()
         began = time.perf_counter()
         page.get_by_role("button", name="Generate", exact=True).click()
-        expect(page.locator(".status:visible")).to_contain_text("Done", timeout=30_000)
+        page.locator("a[download='grid.png']").first.wait_for(state="attached")
         return time.perf_counter() - began
 
 

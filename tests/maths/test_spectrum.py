@@ -3,14 +3,13 @@ import pytest
 import scipy.fft
 import torch
 
-from driftguide import InputError, Level
+from driftguide import InputError, Level, Model
 from driftguide.diffusion.noise import Noise
 from driftguide.diffusion.prediction import Prediction
 from driftguide.diffusion.schedule import Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
 from driftguide.guidance.autoguidance import Autoguidance
 from tests.helpers import assert_same, bar_logits
-from tests.released import cases
 
 SHAPE, LEVEL = (3, 4, 5), Level.of(0.3)
 
@@ -46,8 +45,9 @@ def test_a_trained_model_can_sketch_and_polish(model):
     assert (bar_logits(samples.images).argmax(1) == torch.arange(60) % 2).float().mean() > 0.7
     with pytest.raises(InputError, match="no room"):
         model.sample(n=1, sketch_steps=2)
+    without = Model(model.stored.described(spectrum=None), None, model.device, model.names)
     with pytest.raises(InputError, match="has none"):
-        cases.load("guided").sample(n=1, span=(0, 500), sketch_steps=2)
+        without.sample(n=1, span=(0, 500), sketch_steps=2, autoguidance=0)
 
 
 def test_the_sketch_is_guided(model):

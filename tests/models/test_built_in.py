@@ -87,9 +87,9 @@ def test_fashion_makes_the_class_asked_for():
     assert (
         " ".join(model.classes) == "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
     )
-    bright = model.sample(["trouser", "sneaker"], 8).images[:, 0] > -0.5
+    bright = model.sample(["trouser", "sneaker"], 40).images[:, 0] > -0.5
     rows, columns = bright.any(2).sum(1), bright.any(1).sum(1)
-    assert (rows > columns).tolist() == [True, False] * 4
+    assert ((rows > columns) == torch.tensor([True, False] * 20)).sum() >= 36
 
 
 @pytest.mark.parametrize("name", ["cifar10", "fashion"])

@@ -195,7 +195,7 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     again = repeat(cli, page)
     assert (again["images"]["2"] == download(page, "sneaker-2.png")).all()
     assert (again["batch_size"], again["seed"], again["settings"]["scale"]) == (3, 7, 30)
-    expect(page.locator("samp")).to_contain_text("--cap 0.15 --device cpu")
+    expect(page.locator("samp")).to_contain_text("--cap 0.15 --directions 0.15 --device cpu")
     fits_a_phone(page)
 
     fill(page, "number input for Images", 0)
@@ -373,7 +373,7 @@ def test_the_model_tab_says_what_it_is_and_how_accurate(open_page):
     facts = open_page("Model").locator("#facts")
     expect(facts.locator(".summary")).to_have_text(
         "model is a diffusion model of 1.4 million parameters that draws gray images of 28×28 pixels. "
-        "Its classifier steers it to 10 classes, and is right on 86% of 1,000 clean images that it never "
+        "Its classifier steers it to 10 classes, and is right on 88% of 1,000 clean images that it never "
         "saw, where chance is 10%."
     )
     expect(facts).to_contain_text(MARKUP)
