@@ -18,12 +18,12 @@ def main(resnet: Path, steps: int = 2) -> None:
             model.sample("all", count, steps=2).save(folder / f"{count}")
         dg.train_classifier(folder / "100", "fashion", folder / "head", steps=4)
         paths = {
-            "a classifier": ("sample", "fashion", "--class", 0),
+            "a classifier": ("sample", "fashion", "--class", "bag"),
             "examples": ("sample", "fashion", "--like", folder / "100"),
-            "a feature head": ("sample", folder / "head", "--class", 0),
-            "an ordinary classifier": ("sample", "fashion", "--classifier", resnet, "--class", 0),
-            "smc": ("sample", "fashion", "--class", 0, "--sampler", "smc", "--particles", 2),
-            "edit": ("edit", "--model", "fashion", "--class", 0),
+            "a feature head": ("sample", folder / "head", "--class", "bag"),
+            "an ordinary classifier": ("sample", "fashion", "--classifier", resnet, "--class", "cat"),
+            "smc": ("sample", "fashion", "--class", "bag", "--sampler", "smc", "--particles", 2),
+            "edit": ("edit", "--model", "fashion", "--class", "bag"),
         }
         for title, arguments in paths.items():
             small, large = (
