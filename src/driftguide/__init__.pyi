@@ -5,12 +5,14 @@ from .commands.convert import convert as convert
 from .commands.distil import distil as distil
 from .commands.edit import edit as edit
 from .commands.evaluate import evaluate as evaluate
+from .commands.evaluate_maps import evaluate_maps as evaluate_maps
 from .commands.explain import explain as explain
 from .commands.inspect import draw_training as draw_training
 from .commands.inspect import inspect as inspect
 from .commands.likelihood import likelihood as likelihood
 from .commands.load import load as load
 from .commands.load import wrap as wrap
+from .commands.restore import restore as restore
 from .commands.sample import sample as sample
 from .commands.train import train as train
 from .commands.train_classifier import train_classifier as train_classifier
@@ -25,7 +27,7 @@ from .diffusion.prediction import Prediction as Prediction
 from .diffusion.prediction import network_denoiser as network_denoiser
 from .diffusion.schedule import Level as Level
 from .diffusion.schedule import Schedule as Schedule
-from .generation.editing import EDIT_STRENGTH as EDIT_STRENGTH
+from .generation.editing import edit_strength as edit_strength
 from .generation.examples import EXAMPLE_WEIGHT as EXAMPLE_WEIGHT
 from .generation.samples import Edits as Edits
 from .generation.samples import Samples as Samples

@@ -13,9 +13,10 @@ from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, S
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Schedule
-from driftguide.generation.edit_inputs import Pictures
 from driftguide.generation.editing import EditRun
+from driftguide.generation.originals import Pictures
 from driftguide.generation.planning import class_names, plan_sampling
+from driftguide.generation.restoring import RestoreRun
 from driftguide.generation.run import Run
 from driftguide.generation.samples import Edits, Samples
 from driftguide.generation.settings import Resolved, Settings, resolve
@@ -104,6 +105,18 @@ class Model:
     ) -> Edits:
         """Turn real images into other classes with the least change, or paint under a mask."""
         return EditRun(self.backbone, self.guiding, images, classes, self.identity(), asked).collect(World())
+
+    @takes_options
+    def restore(
+        self,
+        images: Pictures | Sequence[Pictures],
+        classes: options.Classes = None,
+        **asked: Unpack[options.Restoring],
+    ) -> Samples:
+        """Find clean images that agree with damaged ones, or with an `operator`'s measurements."""
+        return RestoreRun(self.backbone, self.guiding, images, classes, self.identity(), asked).collect(
+            World()
+        )
 
     def run(self, classes: options.ClassNames, n: int | None, asked: Mapping[str, Any]) -> Run:
         """A checked request for samples, not yet carried out."""

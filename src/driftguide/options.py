@@ -181,15 +181,48 @@ class Sampling(Generating, SamplingSettings, total=False):
     trajectory: Annotated[bool | None, Option("Also draw how the first images come out of noise.")]
 
 
-class Editing(Generating, StepSettings, total=False):
+class FromImages(Generating, StepSettings, total=False):
+    n: Annotated[int | None, _count("Results for each input. Default: 1.", flag="-n")]
+    size: Annotated[
+        int | tuple[int, int] | None,
+        Option(
+            "Crop and resize the inputs to a side, or HEIGHTxWIDTH, first.", flag_type=str, parse=_parse_size
+        ),
+    ]
+
+
+class Restoring(FromImages, total=False):
+    upscale: Annotated[int | None, Option("Enlarge by this factor.", min=2, max=32, metavar="K")]
+    deblur: Annotated[
+        float | None,
+        Option("Undo a Gaussian blur of this deviation, in pixels.", above=0, max=32, metavar="SIGMA"),
+    ]
+    denoise: Annotated[bool | None, Option("Remove noise.")]
+    operator: Annotated[
+        Any, Option("What made the measurements from images. It is differentiable.", python_only=True)
+    ]
+    noise: Annotated[
+        float | None,
+        Option(
+            "The noise's deviation, as a share of the range. Default: estimated; none when enlarging.",
+            min=0,
+            max=1,
+        ),
+    ]
+
+
+class Editing(FromImages, total=False):
     mask: Annotated[Any, Option("An image that is white where to paint.", metavar="FILE", flag_type=Path)]
     method: Annotated[
         Literal["invert", "noise"] | None,
-        Option("How an edit starts. Default: invert, or noise with a mask."),
+        Option("How an edit starts. Default: invert; noise with a mask or several results."),
     ]
     strength: Annotated[
         float | None,
         Option("The share of the image given up. Default: 0.75, or 1 with a mask.", above=0, max=1),
+    ]
+    keep: Annotated[
+        bool | None, Option("Leave alone what already has the class. Default: on.", flag="--keep/--no-keep")
     ]
     source_class: Annotated[
         str | int | None, Option("For a conditional model: the images' class now.", flag_type=str)
@@ -209,6 +242,10 @@ class Sample(SamplingTo, Loading, total=False):
 
 
 class Edit(Editing, Writing, Loading, total=False):
+    pass
+
+
+class Restore(Restoring, Writing, Loading, total=False):
     pass
 
 
@@ -245,6 +282,10 @@ class DenoiserChoices(TypedDict, total=False):
     start_from: Annotated[
         Source | None, _network("Fine-tune this model.", flag="--from", metavar="MODEL", flag_type=str)
     ]
+    crop: Annotated[
+        int | None,
+        _network("Learn from squares of this side, at the images' own resolution.", min=8, max=1024),
+    ]
     preset: Annotated[
         Literal["tiny", "cpu", "gpu", "diffusers", "ddpm-cifar10"] | None,
         _network("The network and its recipe. Default: by the device."),
@@ -266,8 +307,8 @@ class Train(Budget, Optimising, DenoiserChoices, Reading, Hardware, total=False)
 
 class ClassifierChoices(Optimising, total=False):
     kind: Annotated[
-        Literal["convolutional", "feature-head"] | None,
-        Option("The classifier. Default: by the number of labels, or the teacher's size."),
+        Literal["convolutional", "feature-head", "patches"] | None,
+        Option("The classifier. Default: by the model, the number of labels, or the teacher's size."),
     ]
 
 

@@ -3,11 +3,27 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
-EditRecord = TypedDict(
-    "EditRecord",
-    {"index": int, "source": str, "class": str | None, "reconstruction_error": float, "change": float},
-)
 _WithClass = TypedDict("_WithClass", {"class": str | None})
+
+
+class EditRecord(_WithClass):
+    index: int
+    source: str
+    map: str
+    """The stem of its input's files in `maps/`."""
+    before: float | None
+    """The class's probability, by the guiding classifier. None without a class or a classifier."""
+    after: float | None
+    reached: bool | None
+    change: float
+    reconstruction_error: float
+
+
+class Restoration(_WithClass):
+    index: int
+    source: str
+    noise: float
+    measurement_error: float
 
 
 class Manifest(TypedDict, total=False):
@@ -54,7 +70,12 @@ class Manifest(TypedDict, total=False):
     masked_share: float | None
     reconstruction_error: float
     reconstruction_psnr: float
+    keep: bool
+    each: int
     edits: list[EditRecord]
+    damage: Json
+    measurement_error: float
+    restorations: list[Restoration]
 
 
 class Accuracy(TypedDict):
@@ -165,6 +186,20 @@ class Evaluation(Scores):
     nearest_distance: NotRequired[dict[str, float]]
     copies: NotRequired[int]
     copy_check: NotRequired[CopyCheck]
+    out: str | None
+
+
+class MapScores(TypedDict):
+    pixel_auroc: float
+    dice: float
+    threshold: float
+    threshold_method: str
+    best_dice: float
+    """At the one threshold that suits these very masks best."""
+    image_auroc: float | None
+    """How well a map's `change` tells images with a defect from those without."""
+    count: int
+    without_mask: int
     out: str | None
 
 

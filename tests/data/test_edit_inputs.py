@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from driftguide.data.pixels import ImageFormat
-from driftguide.generation.edit_inputs import Originals, read_mask
+from driftguide.generation.masks import painted
+from driftguide.generation.originals import Originals
 from tests.helpers import flat, save_image, shared
 
 FORMAT = ImageFormat(channels=1, height=8, width=8)
@@ -32,15 +33,13 @@ def layer(colour, alpha):
     ids=["erased", "hole in black", "hole in white", "white stroke", "faint red stroke", "opaque", "0 and 1"],
 )
 def test_masks_as_people_draw_them(pixels):
-    originals = Originals(Image.fromarray(PHOTO), FORMAT)
-    assert np.array_equal(read_mask(save_image(Path("mask.png"), pixels), originals, FORMAT)[0], STROKE)
-    assert np.array_equal(read_mask(Image.fromarray(pixels), originals, FORMAT)[0], STROKE)
+    assert np.array_equal(painted(save_image(Path("mask.png"), pixels))[0], STROKE)
+    assert np.array_equal(painted(Image.fromarray(pixels))[0], STROKE)
 
 
 @pytest.mark.parametrize("name", ["erased.png", "white-on-clear.png", "lossy.jpg", "zero-one.png"])
 def test_reported_masks(name):
-    folder, target = shared("fixtures/reports/masks"), ImageFormat(channels=1, height=28, width=28)
-    assert read_mask(folder / name, Originals(folder / "in.png", target), target).sum() == 56
+    assert painted(shared("fixtures/reports/masks") / name).sum() == 56
 
 
 def test_single_files_are_read_without_listing_their_folder(monkeypatch):
@@ -48,7 +47,7 @@ def test_single_files_are_read_without_listing_their_folder(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(os, "scandir")
         originals = Originals(paths, FORMAT)
-    assert originals.images(range(2)).mean((1, 2, 3)).tolist() == [1, -1]
+    assert [originals.image(index).mean() for index in range(2)] == [1, -1]
 
 
 def test_labels_in_doubt_do_not_stop_an_edit():

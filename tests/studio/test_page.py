@@ -19,7 +19,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import driftguide
-from driftguide.plots.edits import difference_map
+from driftguide.plots.maps import difference_map
 from driftguide.studio.app import serving
 
 MARKUP = "<b>${1+1}{{cat}}</b>"
@@ -287,8 +287,7 @@ def test_an_edit_replaces_the_one_that_is_running(open_page, studio, cli):
     assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
     assert (shown(page, "Result") != original).any()
 
-    # Images run from −1 to 1, so a change of 1 is half the range.
-    ends = np.asarray(difference_map(torch.zeros(1, 1, 2), torch.tensor([[[0.0, 1.0]]])))[0]
+    ends = np.asarray(difference_map(torch.tensor([[0.0, 0.5]])))[0]
     legend = page.locator(".legend").evaluate("e => getComputedStyle(e).backgroundImage")
     colours = np.array(re.findall(r"rgb\((\d+), (\d+), (\d+)\)", legend), dtype=int)
     assert abs(colours[[0, -1]] - ends).max() <= 1
@@ -334,6 +333,27 @@ def test_just_what_is_painted_changes_and_the_mask_clears_alone(open_page, studi
     upload(page, studio.photos[1])
     expect(page.locator("#mask svg")).to_be_visible()
     expect(page.locator("#mask path")).to_have_attribute("d", "")
+
+
+def test_a_large_upload_keeps_its_size_and_gets_its_probabilities_and_overlay(open_page, studio, cli):
+    Image.open(studio.photos[0]).resize((90, 60)).save("wide.png")
+    page = open_page("Edit")
+    upload(page, "wide.png")
+    choose(page, "Turn into", "coat")
+    press(page, "Apply")
+    says(page, re.compile(r"Done. The probability of coat went from \d+% to \d+%"))
+    download(page, "original.png")
+    out = Path(repeat(cli, page)["out"])
+    assert shown(page, "Result").shape == (60, 90)
+    assert (shown(page, "Overlay") == pixels(out / "maps/original.png")).all()
+
+    page.get_by_label("Enlarge").check()
+    fill(page, "number input for Factor", 2)
+    press(page, "Apply")
+    says(page, re.compile("Done. Shrunk again"))
+    assert shown(page, "Result").shape == (120, 180)
+    download(page, "original.png")
+    assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
 
 
 def test_each_mistake_gets_one_message(open_page, studio):

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,8 +9,6 @@ import driftguide
 from driftguide.diffusion.prediction import network_denoiser
 from driftguide.diffusion.process import diffuse
 from driftguide.networks.filters import NoiseFilters
-from driftguide.training.denoiser_run import new_network
-from driftguide.training.recipes import DenoiserRecipe
 from tests.helpers import TINY, assert_same, randomised
 
 SCHEDULE = driftguide.Schedule.linear()
@@ -39,10 +39,9 @@ def test_the_clipped_v_stands_for_the_clipped_image(timestep):
 
 
 @given(st.integers(1, 12), st.integers(1, 12))
-def test_a_filtered_network_takes_any_size_and_stays_in_range(trained, height, width):
-    recipe = DenoiserRecipe.read(trained / "denoiser-training/recipe.json")
+def test_a_filtered_network_takes_any_size_and_stays_in_range(model, height, width):
     x = torch.randn(2, 1, height, width, generator=torch.Generator().manual_seed(0))
-    x0 = network_denoiser(randomised(new_network(recipe)), "v")(3 * x, SCHEDULE.level(40)).x0
+    x0 = network_denoiser(randomised(copy.deepcopy(model.network)), "v")(3 * x, SCHEDULE.level(40)).x0
     assert x0.shape == x.shape
     assert x0.abs().max() < 1.001
 

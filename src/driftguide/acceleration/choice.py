@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import get_args
 
@@ -65,14 +65,16 @@ class Tuner:
     shape: tuple[int, int, int]
     schedule: Schedule
     target: Target
-    _chosen: dict[str, TunedUNet] = field(default_factory=dict)
+    _asked: str | None = None
+    _chosen: TunedUNet | None = None
 
     def tuned(self, asked: str) -> TunedUNet:
         """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
-        if asked not in self._chosen:
-            self._chosen.clear()  # Each may hold a gigabyte.
-            self._chosen[asked] = self._choose(asked)
-        return self._chosen[asked]
+        if self._chosen is None or asked != self._asked:
+            self._chosen = None  # It may hold a gigabyte.
+            self._chosen = self._choose(asked)
+            self._asked = asked
+        return self._chosen
 
     def _choose(self, asked: str) -> TunedUNet:
         device = next(self.unet.parameters()).device

@@ -10,7 +10,7 @@ from driftguide.acceleration.attention import unfused_attention
 from driftguide.acceleration.choice import candidates
 from driftguide.acceleration.in_place import sharing_weights
 from driftguide.acceleration.layer_forms import LayerForms
-from driftguide.acceleration.tuned_unet import output_size, quantisable_layers
+from driftguide.acceleration.tuned_unet import follows_silu, output_size, quantisable_layers
 from driftguide.networks.layers import Attention
 from driftguide.networks.unet import UNet
 from driftguide.support.tensors import Tensors
@@ -37,7 +37,7 @@ def for_training(unet: UNet, shape: tuple[int, int, int], peaks: Callable[[], Te
     with torch.no_grad():
         for name, layer in frozen.items():
             size = output_size(unet.config, name, shape)
-            faster = forms.faster(layer, size, peaks_of[name], after_silu=name.endswith((".conv1", ".conv2")))
+            faster = forms.faster(layer, size, peaks_of[name], after_silu=follows_silu(name))
             fast.set_submodule(name, _OnFloat32(faster))
     return fast
 

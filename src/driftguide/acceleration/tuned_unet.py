@@ -86,8 +86,9 @@ class TunedUNet(nn.Module):
         # The largest maps gain most, so they get the room first.
         sizes = {name: output_size(unet.config, name, shape) for name in wide_layers(unet)}
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
-            after_silu = name.endswith((".conv1", ".conv2"))
-            faster = forms.faster(unet.get_submodule(name), size, peaks.get(name), after_silu=after_silu)
+            faster = forms.faster(
+                unet.get_submodule(name), size, peaks.get(name), after_silu=follows_silu(name)
+            )
             unet.set_submodule(name, faster)
         write_in_place(unet)
 
@@ -106,9 +107,12 @@ def quantisable_layers(unet: UNet) -> dict[str, nn.Module]:
     return {
         name: layer
         for name, layer in wide_layers(unet).items()
-        if (isinstance(layer, Upsample) or name.endswith((".conv1", ".conv2")))
-        and _width(layer) >= INT8_WIDTH
+        if (isinstance(layer, Upsample) or follows_silu(name)) and _width(layer) >= INT8_WIDTH
     }
+
+
+def follows_silu(name: str) -> bool:
+    return name.endswith((".conv1", ".conv2"))
 
 
 def _width(layer: nn.Module) -> int:

@@ -1,4 +1,4 @@
-"""The type of an aim, and the two simplest ones."""
+"""The type of an aim, and the simplest ones."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -11,8 +11,9 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.guidance.compose import Guidance, Guides
+from driftguide.guidance.measurement import Operator, consistent
 from driftguide.results import Json
-from driftguide.sampling.editing import inpainting
+from driftguide.sampling.editing import inpainting, restrained
 from driftguide.support.tensors import Tensors
 
 
@@ -58,11 +59,32 @@ class OwnGuides(Aim):
 
 @dataclass(frozen=True)
 class Inpainting(Aim):
-    """Keep each original where `mask` is False."""
+    """Keep one batch's `known` states where `mask` is False."""
 
-    originals: Callable[[Sequence[int]], Tensor]
+    known: Tensor
     mask: Tensor
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        known = backbone.codec.encode(self.originals(indices).to(backbone.device))
-        return Effect(project=partial(inpainting, known=known, mask=self.mask.to(backbone.device)))
+        return Effect(project=partial(inpainting, known=self.known, mask=self.mask))
+
+
+@dataclass(frozen=True)
+class Restraint(Aim):
+    """Multiply one batch's guidance by `weights`, after its cap."""
+
+    weights: Tensor
+
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        return Effect(project=partial(restrained, weights=self.weights))
+
+
+@dataclass(frozen=True)
+class Measurement(Aim):
+    """Agree with one batch's measurements, within the `deviations` of their noise."""
+
+    operator: Operator
+    measured: Tensor
+    deviations: Tensor
+
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        return Effect(project=partial(consistent, **vars(self)))

@@ -6,17 +6,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from driftguide.acceleration.choice import allows_bfloat16, autocast_like
 from driftguide.acceleration.tuned_classifier import in_bfloat16
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
+from driftguide.backbones.tiles import Tiles
+from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.clean import CleanClassifier, CleanGuide
 from driftguide.guidance.guides import Classifier, Goal, Guide
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.feature_head import FeatureClassifier
+from driftguide.networks.patch_classifier import PatchClassifier
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.registry import DEFAULT_SAMPLER
@@ -47,6 +51,14 @@ class GuidingClassifier(ABC):
     def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide | CleanGuide]:
         """For one run: from a goal to its log-probability."""
 
+    @abstractmethod
+    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
+        """Of each class, for clean images."""
+
+    def blame(self, backbone: Backbone, images: Tensor, labels: Sequence[int]) -> Tensor | None:
+        """Where it can tell: at each pixel, the log-odds against its image's label."""
+        return None
+
 
 @dataclass
 class NoiseAwareClassifier(GuidingClassifier):
@@ -57,8 +69,23 @@ class NoiseAwareClassifier(GuidingClassifier):
     spectrum: Spectrum | None = None
 
     def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide]:
-        classifier = self._fastest(backbone, running.precision)
+        classifier = self._at_any_size(backbone, self._fastest(backbone, running.precision))
         return lambda goal: lambda x, level: goal(classifier(x, level))
+
+    @torch.no_grad()
+    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
+        classifier = self._at_any_size(backbone, self._fastest(backbone, "auto"))
+        return classifier(backbone.codec.encode(images), backbone.schedule.level(0)).softmax(1)
+
+    def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
+        """An image of another size has the mean logits of its tiles."""
+
+        def classify(x: Tensor, level: Level) -> Tensor:
+            if x.shape[1:] == backbone.shape:
+                return classifier(x, level)
+            return Tiles(backbone, x.shape[2:]).run(lambda tiles, _: classifier(tiles, level), x).mean(1)
+
+        return classify
 
     def _fastest(self, backbone: Backbone, precision: str) -> Classifier:
         network = self.noise_aware
@@ -69,6 +96,19 @@ class NoiseAwareClassifier(GuidingClassifier):
             backbone.precision(precision), backbone.device
         )
         return in_bfloat16(network) if lossy and isinstance(network, ConvClassifier) else network
+
+
+class LocatingClassifier(NoiseAwareClassifier):
+    """One of patches, which takes images of any size and knows where in them a class shows."""
+
+    noise_aware: PatchClassifier
+
+    def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
+        return classifier
+
+    @torch.no_grad()
+    def blame(self, backbone: Backbone, images: Tensor, labels: Sequence[int]) -> Tensor:
+        return self.noise_aware.blame(images, backbone.schedule.level(0), labels)
 
 
 class OrdinaryClassifier(GuidingClassifier):
@@ -90,6 +130,11 @@ class OrdinaryClassifier(GuidingClassifier):
                 return self.clean.score(x0, goal)
 
         return lambda goal: CleanGuide(partial(score, goal), running.through_denoiser)
+
+    @torch.no_grad()
+    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
+        logits = self.clean(images)
+        return logits.softmax(1) if self.exclusive else logits.sigmoid()
 
     def fitted_to(self, backbone: Backbone) -> Self:
         self.clean.prepare(backbone.device)

@@ -68,6 +68,8 @@ class Backbone(ABC):
     """The labels that the network itself takes. The label after the last stands for "no class"."""
     needs_labels: bool = False
     """Whether it never learned to do without one."""
+    crops: bool = False
+    """Whether its samples are parts of images, so that it edits those at their own resolution."""
     spectrum: Spectrum | None = None
     snapshot: "Backbone | None" = None
     """The same network, less trained."""

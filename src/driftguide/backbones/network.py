@@ -41,6 +41,8 @@ class ProcessSpec(Versioned):
     prediction: Target
     classes: list[str] | None = None
     """The labels of a class-conditional network."""
+    crops: bool = False
+    """Whether it learned from crops at the images' own resolution."""
     sampler: str | None = None
     """The default sampler, if it is not the usual one."""
     recommended: Recommendations = Field(default_factory=dict)
@@ -59,6 +61,7 @@ class ProcessSpec(Versioned):
             "timesteps": self.schedule.timesteps,
             "prediction": self.prediction,
             "class_conditional": bool(self.classes),
+            "crop": self.image.height if self.crops else None,
         }
 
 
@@ -75,6 +78,7 @@ class NetworkBackbone(Backbone):
         self.codec = Pixels(spec.image)
         self.activations = _ASSUMED_WIDTH * spec.image.height * spec.image.width
         self.classes = spec.classes or []
+        self.crops = spec.crops
         self.spectrum = spec.spectrum
         self.qualities = spec.qualities
         self.defaults = Defaults("the denoiser's file", given({"sampler": spec.sampler}), spec.recommended)

@@ -11,11 +11,12 @@ from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.records import Record, Versioned
 
-ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig
+ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig | PatchClassifierConfig
 
 
 class HubReference(Record):
@@ -34,7 +35,7 @@ class TrainingSummary(Record):
 
 class DenoiserSpec(ProcessSpec):
     VERSION = 2
-    """Version 1 lacks the network's `filter_levels`, and `snapshot`."""
+    """Version 1 lacks the network's `filter_levels`, `crops` and `snapshot`."""
     network: UNetConfig
     snapshot: bool = False
     """Whether the file beside this one holds earlier weights of the same network."""
@@ -76,7 +77,7 @@ class ClassifierSpec(Versioned):
         _check_classes(self.classes, self.network.class_count)
         if self.spectrum:
             self.spectrum.check_fits(self.image.shape)
-        if isinstance(self.network, ConvClassifierConfig) and self.image.channels != self.network.channels:
+        if self.image.channels != dict(self.network).get("channels", self.image.channels):
             raise ValueError("the image and the network differ in their number of channels")
         return self
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from driftguide.aims.classifiers import NoiseAwareClassifier
+from driftguide.aims.classifiers import LocatingClassifier, NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
@@ -23,12 +23,13 @@ from driftguide.checkpoints.specs import (
 )
 from driftguide.data.limits import check_model_size
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
-from driftguide.networks.classifier import ConvClassifier, ConvClassifierConfig
-from driftguide.networks.encoder_classifier import EncoderClassifier, EncoderClassifierConfig
+from driftguide.networks.classifier import ConvClassifier
+from driftguide.networks.encoder_classifier import EncoderClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
+from driftguide.networks.patch_classifier import PatchClassifier
 from driftguide.networks.unet import UNet
 from driftguide.results import Accuracy, Facts, Json, Manifest
-from driftguide.sampling.defaults import Defaults, Recommendations
+from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
@@ -43,6 +44,12 @@ WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
 DIRECTIONS = "directions.safetensors"
 SNAPSHOT = "snapshot.safetensors"
 _CURVES = ("log.jsonl", "loss.png", "accuracy.png")
+_CLASSIFIERS: dict[str, Callable[[Any], nn.Module]] = {
+    "convolutional": ConvClassifier,
+    "encoder": EncoderClassifier,
+    "feature-head": FeatureHead,
+    "patches": PatchClassifier,
+}
 N = TypeVar("N", bound=nn.Module)
 S = TypeVar("S", bound=Versioned)
 
@@ -85,10 +92,6 @@ class Stored(Generic[S, N]):
         if exists(folder / f"{self.PART}.json"):
             earlier = type(self.spec).read(folder / f"{self.PART}.json")
             kept = earlier.model_dump(include={"recommended", "sampler", "qualities"})
-            if dict(self.spec).get("snapshot") and not dict(earlier)["snapshot"]:
-                kept["recommended"] = _with_snapshot_guidance(
-                    kept["recommended"], dict(self.spec)["recommended"]
-                )
             # The qualities need the spectrum that was stored with them.
             if spectrum := dict(self.spec).get("spectrum") or dict(earlier).get("spectrum"):
                 kept["spectrum"] = spectrum
@@ -137,7 +140,11 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.measured = replace(backbone.measured, recommended=recommended)
         backbone.mean_maps = mean_maps
-        backbone.snapshot = UNetBackbone(self.snapshot, spec, device, name) if self.snapshot else None
+        if self.snapshot:
+            backbone.snapshot = UNetBackbone(self.snapshot, spec, device, name)
+            backbone.measured = Defaults(
+                "its snapshot", recommended={DEFAULT_SAMPLER: {"snapshot_guidance": 1.0}}
+            )
         return backbone
 
     def identity(self) -> Manifest:
@@ -194,9 +201,8 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
             ignores_qualities=isinstance(network, FeatureClassifier),
         )
         fits = self.spec.directions_for and self.spec.directions_for == network_digest(backbone.network)
-        return NoiseAwareClassifier(
-            self.spec.classes, defaults, network, self.profiles if fits else None, self.spec.spectrum
-        )
+        kind = LocatingClassifier if isinstance(network, PatchClassifier) else NoiseAwareClassifier
+        return kind(self.spec.classes, defaults, network, self.profiles if fits else None, self.spec.spectrum)
 
     def facts(self) -> Facts:
         classifier = {"kind": self.spec.network.kind} | self._size_and_training()
@@ -227,16 +233,8 @@ class StoredAutoencoder(Stored[AutoencoderSpec, Autoencoder]):
         return {"family": self.spec.network.family, "autoencoder": autoencoder}
 
 
-def _with_snapshot_guidance(stored: Recommendations, new: Recommendations) -> Recommendations:
-    """A run is first published before it has its snapshot."""
-    weight = {"snapshot_guidance": new[DEFAULT_SAMPLER]["snapshot_guidance"]}
-    return stored | {DEFAULT_SAMPLER: weight | stored.get(DEFAULT_SAMPLER, {})}
-
-
 def classifier_network(config: ClassifierConfig) -> nn.Module:
-    if isinstance(config, EncoderClassifierConfig):
-        return EncoderClassifier(config)
-    return ConvClassifier(config) if isinstance(config, ConvClassifierConfig) else FeatureHead(config)
+    return _CLASSIFIERS[config.kind](config)
 
 
 def with_weights(build: Callable[[], N], tensors: Mapping[str, Tensor], origin: Path) -> N:

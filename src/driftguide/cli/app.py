@@ -24,6 +24,7 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Result], None]
     "Make images": {
         "sample": (commands.sample, summaries.samples),
         "edit": (commands.edit, summaries.edits),
+        "restore": (commands.restore, summaries.restorations),
         "studio": (studio, None),
     },
     "Make models": {

@@ -10,7 +10,7 @@ from typer import Argument
 
 import driftguide
 from driftguide import options, results
-from driftguide.support.declarations import Option
+from driftguide.support.declarations import Option, options_of
 
 _MODELS = "cifar10, fashion, a folder, a checkpoint file or a hub id."
 ModelName = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
@@ -18,6 +18,7 @@ _ModelFlag = Annotated[str, Option(_MODELS, metavar="MODEL")]
 _Data = Annotated[
     Path, Argument(metavar="DATA", help="A folder, zip, table, array, IDX, CIFAR or Parquet file.")
 ]
+_Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")]
 _Reference = Annotated[Path, Option("Real images to compare with.", metavar="DATA")]
 
 
@@ -33,7 +34,7 @@ def sample(
 
 
 def edit(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")],
+    images: _Images,
     model: _ModelFlag = "cifar10",
     classes: options.Classes = None,
     out: options.Results = None,
@@ -41,6 +42,17 @@ def edit(
 ) -> results.Manifest:
     """Turn real images into another class with the least change, or paint under a mask."""
     return driftguide.edit(images, model, out, classes, **asked)
+
+
+def restore(
+    images: _Images,
+    model: _ModelFlag = "cifar10",
+    classes: options.Classes = None,
+    out: options.Results = None,
+    **asked: Unpack[options.Restore],
+) -> results.Manifest:
+    """Denoise, deblur or enlarge images of any size."""
+    return driftguide.restore(images, model, out, classes, **asked)
 
 
 def train(data: _Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> results.Trained:
@@ -81,12 +93,22 @@ def inspect(
 
 def evaluate(
     samples: Annotated[Path, Argument(help="A folder that `sample` wrote, or any data set.")],
-    reference: _Reference,
+    reference: Annotated[Path | None, Option("Real images to compare with.", metavar="DATA")] = None,
+    masks: Annotated[Path | None, Option("True masks, to score an edit's maps by.", metavar="DIR")] = None,
     **asked: Unpack[options.Evaluate],
-) -> results.Evaluation:
-    """Measure samples against real images. The options for reading data are the reference's."""
+) -> results.Evaluation | results.MapScores:
+    """Measure samples against real images, or an edit's maps against masks."""
     with _report_folder(asked.get("out"), "eval") as asked["out"]:
-        return driftguide.evaluate(samples, reference, **asked)
+        if reference and not masks:
+            return driftguide.evaluate(samples, reference, **asked)
+        if reference or not masks:
+            raise driftguide.InputError(
+                "Give either `reference`, for samples, or `masks`, for an edit's maps."
+            )
+        defaults = {name: one.option.default for name, one in options_of(evaluate).items()}
+        for name in (name for name, value in asked.items() if name != "out" and value != defaults[name]):
+            raise driftguide.InputError(f"`{name}` is for a `reference`, not for `masks`. Drop it.")
+        return driftguide.evaluate_maps(samples, masks, out=asked["out"])
 
 
 def likelihood(model: ModelName, data: _Data, **asked: Unpack[options.Likelihood]) -> results.Likelihood:

@@ -15,6 +15,7 @@ _MEASURES = {
     "recall": ("recall", ".2f"),
     "class_rate": ("class rate", ".0%"),
 }
+_MAX_ROWS = 10
 _VERDICTS = {
     "too short": "The run was too short to learn much. The same command with more --minutes goes on.",
     "improving": "It is still improving. The same command with more --minutes goes on.",
@@ -37,8 +38,33 @@ def samples(result: Result) -> None:
 
 def edits(result: Result) -> None:
     say("Edited {count:,} images in {seconds:.1f} s.".format(**result))
-    if result["method"] == "invert" and result["masked_share"] is None:
-        say("Unguided, they come back with an error of {reconstruction_error:.1%}.".format(**result))
+    if judged := [edit for edit in result["edits"] if edit["after"] is not None]:
+        rows = [
+            (
+                edit["source"],
+                edit["class"],
+                f"{edit['before']:.0%}",
+                f"{edit['after']:.0%}",
+                f"{edit['change']:.1%}",
+                "" if edit["reached"] else "not reached",
+            )
+            for edit in judged[:_MAX_ROWS]
+        ]
+        show_table(("image", "class", "before", "after", "change", ""), rows)
+        say(
+            f"{sum(edit['reached'] for edit in judged):,} of {len(judged):,} have their class, by the "
+            "guiding classifier."
+        )
+    say(f"See sheet.png and maps/ in {result['out']}")
+
+
+def restorations(result: Result) -> None:
+    say("Restored {count:,} images in {seconds:.1f} s.".format(**result))
+    if "denoise" in result["damage"]:
+        levels = [row["noise"] for row in result["restorations"]]
+        say(f"The noise had a deviation of {sum(levels) / len(levels):.1%} of the range, on average.")
+    else:
+        say("Damaged again, they differ from their inputs by {measurement_error:.2%}.".format(**result))
     say(f"See {Path(result['out']) / 'sheet.png'}")
 
 
@@ -75,7 +101,24 @@ def facts(result: Result) -> None:
     _accuracy(result)
 
 
+def _map_scores(result: Result) -> None:
+    say(
+        "Pixel AUROC {pixel_auroc:.3f} and Dice {dice:.3f}, over all pixels of {count:,} maps.".format(
+            **result
+        )
+    )
+    say("{threshold_method} On all maps, it is {threshold:.4f} and gives {best_dice:.3f}.".format(**result))
+    if result["image_auroc"] is not None:
+        say(
+            "The size of the change tells images with a defect from others with an AUROC of "
+            "{image_auroc:.3f}.".format(**result)
+        )
+
+
 def evaluation(result: Result) -> None:
+    if "pixel_auroc" in result:
+        _map_scores(result)
+        return
     floor = result["floor"] or {}
     overall = {"samples": result, "samples, at floor's counts": floor.get("samples"), "real (floor)": floor}
     _scores("", [*((name, row) for name, row in overall.items() if row), *result["per_class"].items()])

@@ -5,8 +5,8 @@ from typing import Unpack
 
 from driftguide import options
 from driftguide.commands.load import AnyModel, as_model
-from driftguide.generation.edit_inputs import Pictures
 from driftguide.generation.editing import EditRun
+from driftguide.generation.originals import Pictures
 from driftguide.generation.writer import write_run
 from driftguide.results import Manifest
 from driftguide.support.declarations import takes_options

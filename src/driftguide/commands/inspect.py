@@ -9,6 +9,7 @@ from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import read_images
+from driftguide.generation.planning import idle_settings
 from driftguide.model import Model
 from driftguide.options import Source
 from driftguide.plots.curves import plot_accuracy, plot_loss
@@ -66,8 +67,7 @@ def _describe_model(model: Model) -> Facts:
         settings, _, origins = model.resolve({})
         facts.update({"classifier": None, "accuracy_by_noise": []})
         facts.update(model.stored_classifier.facts() if model.stored_classifier else {})
-        idle = set() if model.guiding and model.guiding.profiles else {"directions"}
-        idle |= set() if model.backbone.snapshot else {"snapshot_guidance"}
+        idle = idle_settings(model.backbone, model.guiding)
         facts.update({"defaults": settings.model_dump(mode="json", exclude=idle), "origins": origins})
     return facts
 

@@ -7,7 +7,7 @@ from typing import Any
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.evaluation.scorer import Scores
 from driftguide.evaluation.search import Trial, confirmed, search
-from driftguide.generation.planning import baseline_of, plan_sampling
+from driftguide.generation.planning import baseline_of, idle_settings, plan_sampling
 from driftguide.generation.run import Run
 from driftguide.generation.samples import Samples
 from driftguide.model import Model
@@ -80,9 +80,7 @@ class QualitySearch:
 
     def _used(self, trial: Trial) -> Trial:
         guiding = self.model.guiding
-        idle = set() if guiding else {"cap", "interval"}
-        idle |= set() if guiding and guiding.profiles else {"directions"}
-        idle |= set() if self.backbone.snapshot else {"snapshot_guidance"}
+        idle = idle_settings(self.backbone, guiding) | (set() if guiding else {"cap", "interval"})
         return {name: value for name, value in trial.items() if name not in idle and value is not None}
 
     def _measure(self, trial: Trial, noise: int) -> Scores | None:

@@ -8,6 +8,7 @@ from driftguide.checkpoints.loading import load_denoiser
 from driftguide.commands.inputs import Data, as_images
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
+from driftguide.data.reading import sides
 from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
@@ -44,7 +45,12 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
         )
         if choices["conditional"] and not earlier and "conditional" not in asked:
             log.info("The base model has classes, so labels are learned too, unless `conditional` is off.")
-        images = as_images(data, asked, size=asked.get("size"), need_labels=choices["conditional"])
+        crop = choices.get("crop", earlier and earlier.crop)
+        if crop and "size" in asked:
+            raise InputError("`crop` keeps the images' own resolution. Drop it, or drop `size`.")
+        if crop and choices["conditional"]:
+            raise InputError("An image's label may not hold for its crops. Turn `conditional` off.")
+        images = as_images(data, asked, size=crop or asked.get("size"), need_labels=choices["conditional"])
         return train_denoiser(images, base, _stated(images, asked) | choices, folder, budget)
 
 
@@ -52,7 +58,7 @@ def _stated(images: ImageSet, asked: options.Train) -> dict[str, Any]:
     """The settings that the recipes of every family have."""
     stated: dict[str, Any] = dict(only(options.Optimising, asked))
     if (size := asked.get("size")) is not None:
-        height, width = (size, size) if isinstance(size, int) else size
+        height, width = sides(size)
         stated["image"] = ImageFormat.parse(
             dict(images.format) | {"height": height, "width": width}, "`size`"
         )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from driftguide.data.decoding import Picture
 from driftguide.data.parts import ArrayImages, Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
 from driftguide.data.spool import DiskArray, Spool
@@ -72,9 +73,18 @@ class ImageSet:
         source, at, label, _ = self.rows[index].item()
         # Twice the size leaves the resize, not the JPEG decoder's coarser one, in charge of the result.
         picture = self.sources[source].picture(at, 2 * max(self.format.height, self.format.width))
+        return self._conformed(picture, self.format), None if label < 0 else label
+
+    def whole(self, index: int) -> Tensor:
+        """The image at the size at which it is stored."""
+        source, at, *_ = self.rows[index].item()
+        picture = self.sources[source].picture(at, None)
+        return self._conformed(picture, self.format.at_size(*picture.size))
+
+    def _conformed(self, picture: Picture, target: ImageFormat) -> Tensor:
         stored = self.byte_range if picture.pixels.dtype == np.uint8 else self.format.intensity
-        image = conform(picture.pixels, stored, self.format)
-        return -image if picture.white_is_zero else image, None if label < 0 else label
+        image = conform(picture.pixels, stored, target)
+        return -image if picture.white_is_zero else image
 
     def __iter__(self) -> Iterator[tuple[Tensor, int | None]]:
         return (self[index] for index in range(len(self)))
@@ -206,31 +216,40 @@ class ImageSet:
         return target.intensity
 
     def at_size(self, height: int, width: int) -> "ImageSet":
-        return self.as_format(self.format.model_copy(update={"height": height, "width": width}))
+        return self.as_format(self.format.at_size(height, width))
 
     def resized_once(self) -> "ImageSet":
         """Store the resized images in a temporary file, so that training does not resize every epoch."""
         if self.stored_sizes == {self.format.shape[1:]}:
             return self
+
+        def resized() -> Iterator[tuple[int, Tensor]]:
+            with progress_bar("Resizing", len(self)) as advance:
+                for index, (image, _) in enumerate(self):
+                    yield index, image[None]
+                    advance(1)
+
+        return self.spooled(resized())
+
+    def spooled(self, derived: Iterable[tuple[int, Tensor]]) -> "ImageSet":
+        """A set in a temporary file. `derived` gives batches, each with the index of its source here."""
         spool = Spool()
         deep = self.format.intensity != EIGHT_BIT
         low, high = self.format.intensity
-        with progress_bar("Resizing", len(self)) as advance:
-            for image, _ in self:
-                values = (
-                    ((image + 1) * (high - low) / 2 + low).permute(1, 2, 0).numpy()
-                    if deep
-                    else quantise(image)
-                )
-                spool.append(values.tobytes())
-                advance(1)
+        origins: list[int] = []
+        for index, images in derived:
+            values = (
+                ((images + 1) * (high - low) / 2 + low).movedim(1, -1).numpy() if deep else quantise(images)
+            )
+            spool.append(values.tobytes())
+            origins += [index] * len(images)
         channels, height, width = self.format.shape
         array = DiskArray(
-            spool, np.dtype(np.float32 if deep else np.uint8), (len(self), height, width, channels)
+            spool, np.dtype(np.float32 if deep else np.uint8), (len(origins), height, width, channels)
         )
-        rows = self.rows.copy()
+        rows = self.rows[origins]
         rows["source"] = 0
-        rows["index"] = np.arange(len(self))
+        rows["index"] = np.arange(len(origins))
         return replace(
             self,
             sources=[ArrayImages("resized", array)],

@@ -1,7 +1,7 @@
 """Writing samples in OpenAI's layout: `arr_0` is uint8 NHWC, and `arr_1` the labels."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ class NpzWriter:
         self._count = 0
         self._labels: list[int] = []
 
-    def add(self, images: Tensor, classes: Sequence[str | None]) -> None:
+    def add(self, images: Iterable[Tensor], classes: Sequence[str | None]) -> None:
         pixels = np.stack([quantise(image, self._peak) for image in images])
         self._spool.append(pixels.tobytes())
         self._batches = self._batches + 1

@@ -42,6 +42,7 @@ class OwnFiles:
         self.samples = dict(self._samples(runs))
         self._runs = runs
         written = {folder + name for folder in runs for name in _RUN_FILES} | {*self._reports()}
+        written |= {folder + name for folder, manifest in runs.items() for name in _maps(manifest)}
         self.names = [
             name
             for name in tree.names
@@ -88,6 +89,11 @@ class OwnFiles:
         except DAMAGE:
             return {}
         return content if isinstance(content, dict) else {}
+
+
+def _maps(manifest: dict[str, Any]) -> Iterator[str]:
+    for edit in manifest.get("edits", ()):
+        yield from (f"maps/{edit.get('map')}{suffix}" for suffix in (".png", ".npy"))
 
 
 def _is_manifest(content: dict[str, Any]) -> bool:

@@ -58,8 +58,8 @@ class Images(Protocol):
 
     def name(self, index: int) -> str: ...
 
-    def picture(self, index: int, needed: int) -> Picture:
-        """The image without opacity, and with at least `needed` pixels a side if it has that many."""
+    def picture(self, index: int, needed: int | None) -> Picture:
+        """The image without opacity, and with at least `needed` pixels a side, or else all of them."""
 
     def survey(self, survey: Survey) -> Sequence[int]:
         """Add to `survey`, and return the indices of the readable images.
@@ -96,7 +96,7 @@ class EncodedImages:
         page, file = divmod(index, len(self))
         return f"{self.names[file]}[{page}]" if index in self._pages else self.names[file]
 
-    def picture(self, index: int, needed: int) -> Picture:
+    def picture(self, index: int, needed: int | None) -> Picture:
         if index in self._pages:
             page, white_is_zero = self._pages[index]
             return Picture(page[:], (page.shape[0], page.shape[1]), white_is_zero)
@@ -181,7 +181,7 @@ class ArrayImages:
     def name(self, index: int) -> str:
         return f"{self.title}[{index}]"
 
-    def picture(self, index: int, needed: int) -> Picture:
+    def picture(self, index: int, needed: int | None) -> Picture:
         pixels = self._read(slice(index, index + 1))[0]
         return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
 

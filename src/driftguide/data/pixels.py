@@ -1,6 +1,6 @@
 """From pixels to the tensor that a model takes, and back."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,9 @@ class ImageFormat(Record):
         low, high = self.intensity
         return min(int(high - low), 65535) if high - low > 255 else 255
 
+    def at_size(self, height: int, width: int) -> Self:
+        return self.model_copy(update={"height": height, "width": width})
+
     def __str__(self) -> str:
         return f"{self.height}×{self.width} {'gray' if self.channels == 1 else 'colour'}"
 
@@ -63,6 +66,12 @@ def is_gray(pixels: Pixels) -> bool:
     return bool((pixels == pixels[..., :1]).all())
 
 
+def luma(images: Tensor) -> Tensor:
+    """ITU-R 601, arranged so that a gray pixel keeps its exact value."""
+    red, green, blue = images.split(1, -3)
+    return green + 0.299 * (red - green) + 0.114 * (blue - green)
+
+
 def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) -> Tensor:
     """A CHW tensor in [−1, 1]: crop the centre to the target's proportions, then resize."""
     height, width = pixels.shape[:2]
@@ -73,9 +82,7 @@ def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) ->
     left = (width - columns) // 2
     cropped = pixels[top : top + rows, left : left + columns].astype(np.float32).transpose(2, 0, 1)
     if len(cropped) > target.channels:
-        red, green, blue = cropped
-        # ITU-R 601 luma, arranged so that a gray pixel keeps its exact value.
-        cropped = (green + 0.299 * (red - green) + 0.114 * (blue - green))[None]
+        cropped = luma(torch.from_numpy(cropped)).numpy()
     image = torch.from_numpy((cropped - stored[0]) / ((stored[1] - stored[0]) / 2) - 1)
     if (rows, columns) != (target.height, target.width):
         image = F.interpolate(image[None], (target.height, target.width), mode="bicubic", antialias=True)[0]
@@ -83,8 +90,8 @@ def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) ->
 
 
 def quantise(image: Tensor, peak: int = 255) -> Pixels:
-    """Round a CHW tensor in [−1, 1] to whole numbers from 0 to `peak`."""
-    values = ((image.float().clamp(-1, 1) + 1) * (peak / 2)).round().permute(1, 2, 0)
+    """Round CHW images in [−1, 1] to whole numbers from 0 to `peak`, with the channels last."""
+    values = ((image.float().clamp(-1, 1) + 1) * (peak / 2)).round().movedim(-3, -1)
     return values.cpu().numpy().astype(np.uint8 if peak <= 255 else np.uint16)
 
 

@@ -23,6 +23,10 @@ from driftguide.support.names import listing
 Size = int | tuple[int, int]
 
 
+def sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
 def read_images(
     path: str | os.PathLike[str],
     *,
@@ -137,9 +141,7 @@ def _choose_format(survey: Survey, size: Size | None) -> ImageFormat:
         size = statistics.median_low(min(stored) for stored in survey.sizes.elements())
         shown = listing([f"{height}×{width}" for (height, width), _ in survey.sizes.most_common()], 5)
         log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}.")
-    height, width = (
-        (size, size) if isinstance(size, int) else next(iter(survey.sizes)) if size is None else size
-    )
+    height, width = next(iter(survey.sizes)) if size is None else sides(size)
     check_pixels("The size", height, width)
     if survey.stored_as_colour and not survey.colour:
         log.info("Every pixel is gray, so the images are read with one channel.")

@@ -31,6 +31,7 @@ class Stream(IntEnum):
     EDITING = 11
     """Not SAMPLING: adding the very noise that made an image would overdo its contrast."""
     EXAMPLES = 12
+    CROPS = 13
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:

@@ -25,7 +25,7 @@ from driftguide.data.decoding import is_image
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images
 from driftguide.generation.baseline import Baseline
-from driftguide.generation.edit_inputs import read_pictures, source_name
+from driftguide.generation.originals import read_pictures, source_name
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.few_steps import timestep_at
 from driftguide.sampling.registry import DEFAULT_SAMPLER

@@ -52,6 +52,12 @@ def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> lis
     return list((classifier or backbone).classes)
 
 
+def idle_settings(backbone: Backbone, classifier: GuidingClassifier | None) -> set[str]:
+    """Those for which the model lacks a part."""
+    parts = {"directions": classifier and classifier.profiles, "snapshot_guidance": backbone.snapshot}
+    return {name for name, part in parts.items() if not part}
+
+
 class _Wanted(NamedTuple):
     known: list[str]
     names: list[str]
@@ -171,8 +177,8 @@ def plan_guidance(
     ordinary = classifier is not None and classifier.noise_aware is None
     _refuse_idle_options(plan, asked, ordinary=ordinary)
 
-    unused = set() if plan.guidances else {"scale", "cap", "interval"}
-    unused |= set() if backbone.snapshot else {"snapshot_guidance"}
+    unused = {"directions", *idle_settings(backbone, classifier)}
+    unused |= set() if plan.guidances else {"scale", "cap", "interval"}
     unused |= set() if backbone.classes else {"cfg_scale"}
     unused |= set() if ordinary and wanted.of_classifier else {"through_denoiser"}
     unused |= {"steps", "grid", "span"} if settings.respacing else set()
@@ -183,7 +189,7 @@ def plan_guidance(
         "avoid": [known[label] for label in wanted.avoid],
         "own_guide": "guide" in asked,
         "aims": [aim.describe() for aim in asked.get("aims", ())],
-        "settings": settings.model_dump(mode="json", exclude={"directions", *unused}),
+        "settings": settings.model_dump(mode="json", exclude=unused),
     }
     if directions:
         manifest["settings"]["directions"] = directions.weight
@@ -260,7 +266,7 @@ def _sketch_levels(schedule: Schedule, steps: int, end: Level) -> list[Level]:
     """Evenly spaced levels from heavy noise down to `end`, which is the last of them."""
     if not steps:
         return [end]
-    start = max(int((schedule.alpha_bars >= _SKETCH_ALPHA_BAR).sum()) - 1, int(end.index) + steps)
+    start = max(schedule.noisier_than(_SKETCH_ALPHA_BAR)[0] - 1, int(end.index) + steps)
     if start >= len(schedule):
         raise InputError("The `span` leaves no room above it for a sketch. Lower its upper end.")
     return make_grid(schedule, steps + 1, "uniform", (int(end.index), start))[:-1]

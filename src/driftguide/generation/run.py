@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain, pairwise, starmap
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from driftguide.aims.classes import take_turns
 from driftguide.generation.plan import Frame, finished
 from driftguide.generation.planning import Request
-from driftguide.generation.samples import Samples
+from driftguide.generation.samples import Samples, stacked
 from driftguide.generation.writer import Batch
 from driftguide.plots.trajectory import Trajectory
 from driftguide.results import Manifest
@@ -68,7 +69,7 @@ class Run:
 
     def collect(self, world: World) -> Samples:
         """All the images, in memory."""
-        return self._as_samples(torch.cat([batch.images for batch in self.batches(world)]))
+        return self._as_samples(stacked([image for batch in self.batches(world) for image in batch.images]))
 
     def watch(self) -> Iterator[Samples]:
         """All the images in one batch: what each step predicts, and last the finished ones."""
@@ -81,27 +82,36 @@ class Run:
 
     def batches(self, world: World, first: int = 0) -> Iterator[Batch]:
         """The images from `first` on. Processes share the work, and every one of them gets every batch."""
-        stride = self.batch_size * world.size
-        starts = range(self._first_batch * world.size, self.count, stride)
-        later = starts[max(0, (first - starts.start) // stride + 1) :]
         with progress_bar("Sampling", self.count - first) as advance:
-            for start, stop in pairwise(chain([first], later, [self.count])):
+            for indices in self.spans(first, world.size):
                 began = time.perf_counter()
-                indices = range(start, stop)
-                part = None
-                if own := world.share(indices):
-                    with out_of_memory(f"{len(own)} images at once. Lower `batch_size`"):
-                        images = self.generate(own, lambda: advance(len(indices) / self.step_count))  # noqa: B023
-                    part = images.cpu(), self.network_calls
-                parts, calls = zip(*filter(None, world.gather(part)), strict=True)
-                self.network_calls = calls[0]
+                batch = self.batch(indices, world, partial(advance, len(indices) / self.step_count))
                 self._seconds += time.perf_counter() - began
-                yield Batch(indices, finished(torch.cat(parts)), self.classes_of(indices))
+                yield batch
+
+    def spans(self, first: int, processes: int) -> Iterator[range]:
+        stride = self.batch_size * processes
+        starts = range(self._first_batch * processes, self.count, stride)
+        later = starts[max(0, (first - starts.start) // stride + 1) :]
+        return starmap(range, pairwise(chain([first], later, [self.count])))
+
+    def batch(self, indices: range, world: World, tick: Callable[[], None]) -> Batch:
+        part = None
+        if own := world.share(indices):
+            with out_of_memory(f"{len(own)} images at once. Lower `batch_size`"):
+                part = self.generate(own, tick).cpu(), self.network_calls
+        parts, calls = zip(*filter(None, world.gather(part)), strict=True)
+        self.network_calls = calls[0]
+        return Batch(indices, finished(torch.cat(parts)), self.classes_of(indices))
 
     def generate(self, indices: range, tick: Callable[[], None]) -> Tensor:
         """Those images, decoded. `tick` is called after each step."""
+        return self.walk(self.frames(indices), tick)
+
+    def walk(self, frames: Iterator[Frame], tick: Callable[[], None]) -> Tensor:
+        """Where the frames end, decoded."""
         last = None
-        for frame in self._reported(self.frames(indices), tick):
+        for frame in self._reported(frames, tick):
             last = frame.step
         if last is None or last.level.index >= 0:
             raise InputError("A sampler must yield a `Step` for every level, down to the last, clean data.")
@@ -110,7 +120,6 @@ class Run:
     def frames(self, indices: range) -> Iterator[Frame]:
         sizes = []
         for number, frame in enumerate(self.plan.frames(indices)):
-            self.network_calls = frame.network_calls
             if self._trajectory and indices.start < self.PICTURED:
                 images = self.decode(frame.x), self.decode(frame.step.x0)
                 self._trajectory.add(number, int(frame.level.index), indices, *images)
@@ -154,6 +163,7 @@ class Run:
 
     def _reported(self, frames: Iterator[Frame], tick: Callable[[], None]) -> Iterator[Frame]:
         for number, frame in enumerate(frames, 1):
+            self.network_calls = frame.network_calls
             tick()
             if self._progress:
                 self._progress(number, self.step_count)

@@ -5,7 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -13,16 +15,17 @@ from torch import Tensor
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import to_pil
 from driftguide.generation.writer import Batch, write_run
-from driftguide.plots.edits import difference_map
 from driftguide.plots.grid import Grid, png_bytes
+from driftguide.plots.maps import difference_map, overlay
 from driftguide.results import Manifest
+from driftguide.support.errors import InputError
 from driftguide.support.world import World
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
     images: Tensor
-    """Floats in [−1, 1], as NCHW."""
+    """Floats in [−1, 1], as NCHW. Results of real images whose sizes differ are a list of CHW tensors."""
     classes: list[str | None]
     """The class that each image was steered to, or None."""
     manifest: Manifest
@@ -50,6 +53,8 @@ class Samples:
 
     def as_data(self) -> ImageSet:
         """What `read_images` would give for the saved files."""
+        if isinstance(self.images, list):
+            raise InputError("These images differ in size. Save them, and read the folder with a `size`.")
         return ImageSet.from_tensor(self.images, self.classes, self.peak)
 
     def save(self, out: str | os.PathLike[str], *, npz: bool = False) -> Path:
@@ -57,22 +62,56 @@ class Samples:
         world = World.join(torch.device("cpu"))
         return Path(write_run(_Finished(self), out, world, npz=npz)["out"])
 
+    def files(self) -> Mapping[str, bytes]:
+        """Those that belong with single images."""
+        return {}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Edits(Samples):
     originals: Tensor
+    """The input of each result."""
+    maps: Tensor
+    """For each input, H×W: how much its results differ from it, as a share of the range."""
 
     def sheet(self) -> Image.Image:
-        """The first edits, each beside its original, its reconstruction and its difference map."""
+        """The first edits, each beside its original and its overlay."""
         return Image.open(io.BytesIO(self.pictures["sheet.png"])).copy()
 
     def difference_maps(self) -> list[Image.Image]:
-        return list(map(difference_map, self.originals, self.images))
+        changes = (
+            (result - original).abs().mean(0) / 2
+            for original, result in zip(self.originals, self.images, strict=True)
+        )
+        return list(map(difference_map, changes))
+
+    def overlays(self) -> list[Image.Image]:
+        """Each input, with its map drawn over it."""
+        return list(map(overlay, self.originals[:: self.manifest["each"]], self.maps))
+
+    def files(self) -> Mapping[str, bytes]:
+        each = self.manifest["each"]
+        inputs = zip(self.manifest["edits"][::each], self.originals[::each], self.maps, strict=True)
+        return {
+            name: content for edit, *rest in inputs for name, content in map_files(edit["map"], *rest).items()
+        }
+
+
+def map_files(stem: str, original: Tensor, change: Tensor) -> dict[str, bytes]:
+    values = io.BytesIO()
+    np.save(values, change.numpy())
+    return {f"maps/{stem}.npy": values.getvalue(), f"maps/{stem}.png": png_bytes(overlay(original, change))}
+
+
+def stacked(images: Sequence[Tensor]) -> Any:
+    """One tensor, or the list if the shapes differ."""
+    return torch.stack(list(images)) if len({image.shape for image in images}) == 1 else list(images)
 
 
 class _Finished:
     """Samples in memory, in the form of a run that the writer takes."""
 
+    PICTURED: ClassVar[int] = 1
     repeatable = False
 
     def __init__(self, samples: Samples) -> None:
@@ -90,4 +129,5 @@ class _Finished:
         return 0
 
     def batches(self, world: World, first: int = 0) -> list[Batch]:
-        return [Batch(range(len(self.samples)), self.samples.images, self.samples.classes)]
+        samples = self.samples
+        return [Batch(range(len(samples)), samples.images, samples.classes, samples.files())]

@@ -2,10 +2,11 @@
 
 import json
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import ClassVar, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -34,24 +35,29 @@ from driftguide.support.world import World
 _DEFAULT_PARENT = Path("samples")
 _MANIFEST = "manifest.json"
 _NPZ = "samples.npz"
-_OWN_FILES = ("images", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
+# Drawing large images again after every batch would take longer than making them.
+_WORK_FOR_EACH_DRAWING = 20
+_OWN_FILES = ("images", "maps", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
 # The keys of a manifest in which two runs may differ and still make the same images.
 _INCIDENTAL = {
     *("model", "classifier", "hub", "images", "like", "mask", "batch_size", "device", "versions", "count"),
-    *("network_calls", "seconds", "effective_sample_size", "edits"),
+    *("network_calls", "seconds", "effective_sample_size", "edits", "restorations", "measurement_error"),
     *("reconstruction_error", "reconstruction_psnr", "trajectory"),
 }
 
 
 class Batch(NamedTuple):
     indices: range
-    images: Tensor
+    images: Tensor | Sequence[Tensor]
     classes: list[str | None]
+    files: Mapping[str, bytes] = {}
+    """What belongs with these images, by its path in the folder."""
 
 
 class Writable(Protocol):
     """See `Run`."""
 
+    PICTURED: ClassVar[int]
     known_classes: Sequence[str]
     peak: int
     repeatable: bool
@@ -95,6 +101,9 @@ class _Writer:
         self._archive = NpzWriter(run.known_classes, run.peak) if npz else None
         self._manifest = run.manifest()
         self._resumed_at = 0
+        self._drawn = 0
+        self._pictured = 0
+        self._next_drawing = 0.0
 
     def open(self, out: str | os.PathLike[str] | None, stack: ExitStack) -> tuple[Path, int, Manifest | None]:
         """Lock the folder. Return it, the first image to make, and the manifest of a run to finish."""
@@ -126,27 +135,39 @@ class _Writer:
             (self.folder / _NPZ).unlink(missing_ok=True)
         for index, image in zip(batch.indices[skipped:], batch.images[skipped:], strict=True):
             write_bytes(self._image_path(index), png_bytes(to_pil(image, self.run.peak)))
-        shown = self._grid.shown
+        for name, content in batch.files.items():
+            write_bytes(self.folder / name, content)
         self._remember(batch.images[skipped:], batch.classes[skipped:])
         self._manifest = self.run.manifest()
-        if self._grid.shown != shown:
-            write_bytes(self.folder / "grid.png", self._grid.png())
-        for name, content in self.run.pictures().items() if batch.indices.start < Grid.COLUMNS**2 else ():
-            write_bytes(self.folder / name, content)
+        # A resumed run relies on the pictures, once it has as many images as they show.
+        if time.monotonic() >= self._next_drawing or self._pictured < self.run.PICTURED <= self.count:
+            self._draw()
         if self.count < self._manifest["n"]:
             self._write_manifest()
 
     def finish(self) -> Manifest:
         if self.count > self._resumed_at:
+            self._draw()
             if self._archive:
                 self._archive.write(self.folder / _NPZ)
             self._write_manifest()
         return {**self._manifest, "count": self.count}
 
+    def _draw(self) -> None:
+        began = time.monotonic()
+        if self._drawn != self._grid.shown:
+            write_bytes(self.folder / "grid.png", self._grid.png())
+            self._drawn = self._grid.shown
+        if self._pictured < min(self.count, self.run.PICTURED):
+            for name, content in self.run.pictures().items():
+                write_bytes(self.folder / name, content)
+            self._pictured = self.count
+        self._next_drawing = began + _WORK_FOR_EACH_DRAWING * (time.monotonic() - began)
+
     def _write_manifest(self) -> None:
         write_json(self.folder / _MANIFEST, {**self._manifest, "count": self.count})
 
-    def _remember(self, images: Tensor, classes: Sequence[str | None]) -> None:
+    def _remember(self, images: Tensor | Sequence[Tensor], classes: Sequence[str | None]) -> None:
         self.count += len(images)
         self._grid.add(images, classes)
         if self._archive:

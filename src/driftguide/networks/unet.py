@@ -314,7 +314,7 @@ class UNet(Encoder):
             folded = self.fold(inputs).contiguous(memory_format=torch.channels_last)
             predicted = predicted + self.filters(x, folded, last, timesteps)
             predicted = self.filters.within_range(predicted, x, timesteps)
-        return torch.cat([predicted, variance], 1)
+        return torch.cat([predicted, variance], 1) if self.config.learned_variance else predicted
 
     def features(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> Iterator[Tensor]:
         """The middle's output, then that of each stage on the way up. Stop early to skip the rest."""

@@ -2,13 +2,13 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from PIL import Image
 from torch import Tensor
 
 from driftguide.data.pixels import to_pil
-from driftguide.plots.sheet import Row, sheet
+from driftguide.plots.sheet import Row, sheet, thumbnail
 
 
 class Grid:
@@ -20,12 +20,12 @@ class Grid:
     def __init__(self) -> None:
         self._rows: dict[str | None, list[Image.Image]] = {}
 
-    def add(self, images: Tensor, classes: Sequence[str | None]) -> "Grid":
+    def add(self, images: Iterable[Tensor], classes: Sequence[str | None]) -> "Grid":
         for image, name in zip(images, classes, strict=True):
             if name in self._rows or len(self._rows) < self.ROWS:
                 row = self._rows.setdefault(name, [])
                 if len(row) < self.COLUMNS * (self.COLUMNS if len(self._rows) == 1 else 1):
-                    row.append(to_pil(image))
+                    row.append(thumbnail(to_pil(image)))
         return self
 
     @property

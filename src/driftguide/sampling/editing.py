@@ -36,6 +36,7 @@ class RoundTrip:
 
     _states: dict[int, Tensor] = field(default_factory=dict)
     _predictions: dict[int, Prediction] = field(default_factory=dict)
+    _misses: dict[int, Tensor] = field(default_factory=dict)
 
     def up(self, denoiser: Denoiser, x0: Tensor, levels: Sequence[Level], noise: StepNoise) -> Iterator[Step]:
         def remembering(x: Tensor, level: Level) -> Prediction:
@@ -48,15 +49,14 @@ class RoundTrip:
             if step.level.index == levels[0].index:
                 remembering(step.x, step.level)
             yield step
+        top = self._states[int(levels[0].index)]
+        for step in dpmpp(lambda _, level: self._predictions.pop(int(level.index)), top, levels, noise):
+            self._misses[int(step.level.index)] = self._states.pop(int(step.level.index)) - step.x
 
     def down(
         self, denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise
     ) -> Iterator[Step]:
-        top = int(levels[0].index)
-        replayed = dpmpp(
-            lambda _, level: self._predictions[int(level.index)], self._states[top], levels, noise
-        )
-        misses = {int(step.level.index): self._states[int(step.level.index)] - step.x for step in replayed}
+        misses = self._misses
 
         def corrected(x: Tensor, level: Level) -> Prediction:
             return denoiser(x + misses.get(int(level.index), 0), level)
@@ -75,5 +75,14 @@ def inpainting(denoiser: Denoiser, known: Tensor, mask: Tensor) -> Denoiser:
         prediction = denoiser(x, level)
         gradient = None if prediction.gradient is None else prediction.gradient * mask
         return replace(prediction, x0=prediction.x0.where(mask, known), gradient=gradient)
+
+    return denoise
+
+
+def restrained(denoiser: Denoiser, weights: Tensor) -> Denoiser:
+    def denoise(x: Tensor, level: Level) -> Prediction:
+        prediction = denoiser(x, level)
+        gradient = None if prediction.gradient is None else prediction.gradient * weights
+        return replace(prediction, gradient=gradient)
 
     return denoise

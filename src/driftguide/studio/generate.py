@@ -9,7 +9,7 @@ import gradio as gr
 
 import driftguide
 from driftguide.studio.runs import Report
-from driftguide.studio.uploads import read_upload
+from driftguide.studio.uploads import read_example
 from driftguide.studio.view import Panel, View, for_screen, step_status
 from driftguide.studio.workspace import Workspace, seed_box
 
@@ -80,7 +80,7 @@ def _generate(
         "batch_size": int(count),
     }
     examples = {
-        f"example-{number}.png": driftguide.to_pil(read_upload(model, path), model.image.peak)
+        f"example-{number}.png": driftguide.to_pil(read_example(model, path), model.image.peak)
         for number, path in enumerate(uploads or [])
     }
     compared = bool(examples or (names and _off(model)))

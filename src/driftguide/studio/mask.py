@@ -1,4 +1,4 @@
-"""A box in which to paint a mask on the model's own pixels, so that what is painted is just what changes."""
+"""A box in which to paint a mask on the image's own pixels, or on a grid of cells over a large one."""
 
 from typing import Any
 
@@ -9,29 +9,27 @@ from PIL import Image
 import driftguide
 from driftguide.studio.view import asset, data_url
 
+_MAX_CELLS = 128
 
-def mask_box(rows: int, columns: int) -> gr.HTML:
-    return gr.HTML(
-        "",
-        html_template=asset("mask.html"),
-        js_on_load=asset("mask.js"),
-        elem_id="mask",
-        rows=rows,
-        columns=columns,
-        picture="",
-        stroke="",
-    )
+
+def mask_box() -> gr.HTML:
+    template = asset("mask.html")
+    empty: dict[str, Any] = {"rows": 1, "columns": 1, "picture": "", "stroke": ""}
+    return gr.HTML("", html_template=template, js_on_load=asset("mask.js"), elem_id="mask", **empty)
 
 
 def unpainted(picture: Image.Image | None) -> dict[str, Any]:
     """The update that puts a new picture in the box, or none."""
-    return gr.update(value="", picture=data_url(picture) if picture else "")
+    if picture is None:
+        return gr.update(value="", picture="")
+    columns, rows = (max(1, round(side * min(1, _MAX_CELLS / max(picture.size)))) for side in picture.size)
+    return gr.update(value="", picture=data_url(picture), rows=rows, columns=columns)
 
 
-def painted_mask(value: str | None) -> Image.Image | None:
+def painted_mask(value: str | None, size: tuple[int, int]) -> Image.Image | None:
     painted = np.array([[cell == "1" for cell in row] for row in (value or "").split()])
     if not painted.any():
         return None
     if painted.all():
         raise driftguide.InputError("The mask covers the whole image. Erase some of it, or clear it.")
-    return Image.fromarray(painted).convert("L")
+    return Image.fromarray(painted).convert("L").resize(size, Image.Resampling.NEAREST)

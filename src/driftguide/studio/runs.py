@@ -33,6 +33,8 @@ _LABELS = {
     "batch_size": "Images",
     "seed": "Seed",
     "mask": "the mask",
+    "upscale": "Factor",
+    "deblur": "Blur",
 }
 """What the page calls the options that a message may name."""
 _MAX_RUNS_AT_ONCE = 2

@@ -9,14 +9,19 @@ import driftguide
 
 
 @lru_cache(maxsize=128)
-def read_upload(model: driftguide.Model, path: str | None) -> Tensor:
+def read_example(model: driftguide.Model, path: str) -> Tensor:
     """In the model's format. Gradio names an upload's folder by its content, so a path never changes."""
+    return read_upload(model, path).as_format(model.image)[0][0]
+
+
+def read_upload(model: driftguide.Model, path: str | None) -> driftguide.ImageSet:
+    """One image, on the model's scale of values."""
     if path is None:
         raise driftguide.InputError("Upload an image first.")
     name = Path(path).name
     try:
         images = driftguide.read_images(path)
-        first = images.as_format(model.image)[0][0]
+        images = images.as_format(images.format.model_copy(update={"intensity": model.image.intensity}))
     except driftguide.InputError as error:
         # The reader's own advice is about data sets and flags.
         if "limit" in str(error).replace(path, "").replace(name, ""):
@@ -24,4 +29,4 @@ def read_upload(model: driftguide.Model, path: str | None) -> Tensor:
         raise driftguide.InputError(f"{name} cannot be read as an image. Upload a PNG or a JPEG.") from error
     if len(images) > 1:
         raise driftguide.InputError(f"{name} holds {len(images):,} images. Upload one.")
-    return first
+    return images

@@ -13,6 +13,8 @@ from torch import Tensor
 
 import driftguide
 
+_SCREEN = 1024
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -41,7 +43,13 @@ def step_status(step: int, steps: int) -> str:
 
 def for_screen(images: Tensor) -> list[Image.Image]:
     """In 8 bits, as a browser would show a 12-bit image nearly black."""
-    return [driftguide.to_pil(image) for image in images]
+    return [on_screen(driftguide.to_pil(image)) for image in images]
+
+
+def on_screen(picture: Image.Image) -> Image.Image:
+    picture = picture.copy()
+    picture.thumbnail((_SCREEN, _SCREEN))
+    return picture
 
 
 def data_url(picture: Image.Image) -> str:

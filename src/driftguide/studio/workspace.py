@@ -25,7 +25,9 @@ class Workspace:
         for name, given in {**options, **self._loaded_with}.items():
             flag = "-n" if name == "n" else f"--{name.replace('_', '-')}"
             for value in given if isinstance(given, list) else [given]:
-                if value is not None:
+                if value is True:
+                    words.append(flag)
+                elif value is not None:
                     words += [flag, f"{value:.15g}" if isinstance(value, float) else str(value)]
         return shlex.join(words)
 

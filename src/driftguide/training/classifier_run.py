@@ -1,5 +1,6 @@
 """Training a noise-aware classifier into a model folder."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,16 +30,27 @@ from driftguide.support.files import exists
 from driftguide.training import presets
 from driftguide.training.accuracy import accuracy_by_noise, hold_out, reported_levels
 from driftguide.training.budget import Budget
-from driftguide.training.classifying import FeatureClassifying, PixelClassifying, balanced_examples
+from driftguide.training.classifying import (
+    FeatureClassifying,
+    PatchClassifying,
+    PixelClassifying,
+    balanced_examples,
+)
 from driftguide.training.learner import Learner
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import fit, summary
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import fit_strength
+from driftguide.training.task import Task
 from driftguide.training.teaching import TeacherLabels
 
-DEFAULT_MINUTES = {"convolutional": 5, "feature-head": 2}
-_MAX_HELD_OUT = {"convolutional": 1000, "feature-head": 100}
+DEFAULT_MINUTES = {"convolutional": 5, "feature-head": 2, "patches": 5}
+_MAX_HELD_OUT = {"convolutional": 1000, "feature-head": 100, "patches": 100}
+_MEANINGS = {
+    "convolutional": "a convolutional network",
+    "feature-head": "a head on the denoiser's features",
+    "patches": "one of patches, at the images' own resolution",
+}
 # The examples for directions take about ten seconds of a CPU, whatever the network's size.
 _ACTIVATIONS_FOR_DIRECTIONS = 2**28
 _MIN_EXAMPLES = 5
@@ -64,19 +76,24 @@ def fit_classifier(
     log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")
     folder.world.on_leader(lambda: _place_denoiser(folder.out, denoiser))
 
-    training = training.resized_once()
+    whole = recipe.kind == "patches"
+    if not whole:
+        training = training.resized_once()
+        held_out = held_out.resized_once()
     backbone = denoiser.backbone(folder.device, "The model")
     baseline = baseline_of(backbone)
     clearest = teaching.clearest if teaching else training
-    directions = folder.world.on_leader(lambda: _directions(baseline, clearest))
-    publisher = _Publisher(folder, recipe, denoiser, backbone, held_out.resized_once(), directions)
-    budget = replace(budget, default_minutes=DEFAULT_MINUTES[recipe.kind])
+    directions = folder.world.on_leader(lambda: None if whole else _directions(baseline, clearest))
+    publisher = _Publisher(folder, recipe, denoiser, backbone, held_out, directions)
+    budget = replace(budget, default_minutes=DEFAULT_MINUTES[recipe.kind], spare=0 if whole else budget.spare)
     source = balanced_examples(training, recipe, teaching and teaching.teacher)
-    task = (
-        FeatureClassifying(source, recipe, backbone.tuned(), folder.device, folder.world)
-        if recipe.kind == "feature-head"
-        else PixelClassifying(source, recipe, folder.device)
-    )
+    task: Task[Any]
+    if recipe.kind == "feature-head":
+        task = FeatureClassifying(source, recipe, backbone.tuned(), folder.device, folder.world)
+    elif whole:
+        task = PatchClassifying(source, recipe, folder.device, max(map(math.prod, training.stored_sizes)))
+    else:
+        task = PixelClassifying(source, recipe, folder.device)
     result = fit(
         lambda: classifier_network(recipe.network),
         task,
@@ -87,7 +104,11 @@ def fit_classifier(
         publisher.report,
     )
     accuracies = folder.world.on_leader(lambda: publisher.accuracies)
-    real = training if teaching is None or teaching.believed else None
+    real: ImageSet | str = training
+    if whole:
+        real = "its samples are crops, which have no labels to compare them by"
+    elif teaching and not teaching.believed:
+        real = "the teacher is sure of too few images to compare samples with"
     strength = folder.world.on_leader(
         lambda: fit_strength(folder.path, backbone, publisher.recommended(), real)
     )
@@ -124,9 +145,17 @@ def _new_recipe(images: ImageSet, denoiser: StoredDenoiser, stated: dict[str, An
     counts = list(images.training_images().class_counts.values())
     typical = statistics.median_low(counts)
     few = typical < presets.FEW_LABELS and denoiser.spec.network.null_label
-    kind = stated.get("kind", "feature-head" if few else "convolutional")
-    meaning = "a head on the denoiser's features" if kind == "feature-head" else "a convolutional network"
-    log.info(f"A typical class has {typical:,} images. The classifier is {meaning} (`kind` {kind}).")
+    usual = "patches" if denoiser.spec.crops else "feature-head" if few else "convolutional"
+    kind = stated.get("kind", usual)
+    if denoiser.spec.crops and stated["teacher"]:
+        raise InputError(
+            "A model of crops learns its classifier from labels. Use `driftguide train-classifier`."
+        )
+    if (kind == "patches") != denoiser.spec.crops:
+        raise InputError(
+            "The `kind` patches is the one for a model that was trained with `crop`. Drop `kind`."
+        )
+    log.info(f"A typical class has {typical:,} images. The classifier is {_MEANINGS[kind]} (`kind` {kind}).")
     defaults = presets.classifier_defaults(kind, denoiser.spec.image, len(counts), denoiser.spec.network)
     tied = {"kind": kind, "denoiser": denoiser.digest if kind == "feature-head" else None}
     return ClassifierRecipe.parse(defaults | tied | stated, "Training settings")
@@ -212,5 +241,6 @@ class _Publisher:
         activations = self.denoiser.spec.network.activations(*self.recipe.image.shape[1:])
         size = images_at_once(activations, self.device, training=False)
         data = self.held_out
-        for indices, images in data.batches(size):
+        singles = ((range(index, index + 1), data.whole(index)[None]) for index in range(len(data)))
+        for indices, images in singles if self.recipe.kind == "patches" else data.batches(size):
             yield images.to(self.device), torch.tensor(data.labels[indices].tolist())

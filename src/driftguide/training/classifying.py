@@ -1,6 +1,7 @@
-"""The two ways to train a noise-aware classifier: on pixels, or on a frozen denoiser's features."""
+"""Training a noise-aware classifier: on pixels, on whole images of any size, or on a denoiser's features."""
 
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,9 @@ from driftguide.training.task import Task
 
 
 def balanced_examples(data: ImageSet, recipe: ClassifierRecipe, teacher: Teacher | None) -> ExampleSource:
-    images = ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift)
+    images = ImageSource(
+        data, Order.balanced(data, recipe.seed), recipe, recipe.shift, whole=recipe.kind == "patches"
+    )
     if teacher is None:
         return ExampleSource(images, recipe)
     partners = replace(images, order=Order.shuffled(data, recipe.seed))
@@ -44,6 +47,25 @@ class PixelClassifying(Task[Examples]):
         level = self.source.schedule.level(timesteps)
         logits = network(diffuse(x0, level, noise), level)
         return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.recipe.label_smoothing)
+
+
+class PatchClassifying(Task[list[Examples]]):
+    """Images of one size go through the network together."""
+
+    def __init__(
+        self, source: ExampleSource, recipe: ClassifierRecipe, device: torch.device, pixels: int
+    ) -> None:
+        self.source = source
+        self.same_size = PixelClassifying(source, recipe, device)
+        self.activations = 4 * pixels
+
+    def batch(self, positions: range) -> list[Examples]:
+        singles = (self.source(range(position, position + 1)) for position in positions)
+        groups = groupby(singles, key=lambda examples: examples.x0.shape)
+        return [Examples(*map(torch.cat, zip(*group, strict=True))) for _, group in groups]
+
+    def losses(self, network: nn.Module, batch: list[Examples]) -> Tensor:
+        return torch.cat([self.same_size.losses(network, examples) for examples in batch])
 
 
 class Features(NamedTuple):

@@ -10,6 +10,7 @@ import torch
 from driftguide.checkpoints.saving import check_unused
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
+from driftguide.data.crops import cropped_once
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
@@ -58,12 +59,13 @@ def train_denoiser(
         stated["start_from"] = base.digest
     new_recipe = partial(_new_recipe, images, base, stated, folder.device)
     recipe = folder.resume_or_start(DenoiserRecipe, stated, new_recipe, lambda: check_unused(folder.out))
-    if not earlier and folder.device.type == "cpu":
+    if not (earlier or recipe.crop) and folder.device.type == "cpu":
         _suggest_a_route(recipe)
 
     classes = images.classes if recipe.conditional else None
     training, held_out = divide(images.as_format(recipe.image), recipe.set_aside)
-    training = training.resized_once()
+    prepared = cropped_once if recipe.crop else ImageSet.resized_once
+    training = prepared(training)
     spectrum = _spectrum_of(training)
 
     def stored(learner: Learner) -> StoredDenoiser:
@@ -74,11 +76,12 @@ def train_denoiser(
             prediction=recipe.prediction,
             network=recipe.network,
             classes=classes,
+            crops=bool(recipe.crop),
             spectrum=spectrum,
             qualities=recipe.qualities,
             snapshot=bool(learner.snapshot),
             recommended=presets.denoiser_recommendations(
-                clip=recipe.clip, has_qualities=bool(recipe.qualities), has_snapshot=bool(learner.snapshot)
+                clip=recipe.clip, has_qualities=bool(recipe.qualities)
             ),
             training=summary(learner),
         )
@@ -102,7 +105,7 @@ def train_denoiser(
         steps = min(_PREVIEW_STEPS, recipe.schedule.timesteps)
         write_preview(backbone, folder, learner, steps=steps, precision="float32")
 
-    task = Denoising(training, recipe, folder.device, held_out.resized_once() if held_out else None)
+    task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
     return fit(
         partial(_initial_network, recipe, base), task, recipe, folder, budget, stored, preview, bases_snapshot
     )
@@ -122,6 +125,9 @@ def _new_recipe(
     data: ImageSet, base: StoredDenoiser | None, stated: dict[str, Any], device: torch.device
 ) -> DenoiserRecipe:
     images = data.training_images()
+    if crop := stated.get("crop"):
+        images = images.at_size(crop, crop)
+        stated = stated | {"image": images.format}
     if base:
         for name in stated.keys() & {"preset", "prediction", "schedule", "timesteps"}:
             raise InputError(f"`start_from` brings its own network, schedule and prediction. Drop `{name}`.")
@@ -136,6 +142,7 @@ def _new_recipe(
         values = presets.denoiser_defaults(preset, image)
         values |= {"preset": preset, "image": image, "schedule": schedule, "objective": "simple"}
 
+    values |= presets.crop_defaults(values, on_cpu=device.type == "cpu") if crop else {}
     values |= {name: value for name, value in stated.items() if name not in ("schedule", "timesteps")}
     if values["objective"] == "bound":
         values["density"] = TimestepDensity(kind="harmonic")
@@ -173,7 +180,7 @@ def _spectrum_of(images: ImageSet, values: int = _SPECTRUM_VALUES) -> Spectrum:
 
 
 def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None) -> UNet:
-    return _transplanted(base.network, base, recipe) if base else new_network(recipe)
+    return _transplanted(base.network, base, recipe) if base else _new_network(recipe)
 
 
 def _transplanted(network: UNet, base: StoredDenoiser, recipe: DenoiserRecipe) -> UNet:
@@ -181,7 +188,7 @@ def _transplanted(network: UNet, base: StoredDenoiser, recipe: DenoiserRecipe) -
     return transplant(network, recipe.network, rows)
 
 
-def new_network(recipe: DenoiserRecipe) -> UNet:
+def _new_network(recipe: DenoiserRecipe) -> UNet:
     network = UNet(recipe.network)
     if network.filters:
         network.filters.log_snrs.copy_(recipe.schedule.build().alpha_bars.logit())

@@ -70,12 +70,14 @@ class ImageSource:
     recipe: ImageRecipe
     shift: int = 0
     label_dropout: float = 0.0
+    whole: bool = False
+    """At their stored size. Sizes may differ, so ask for one position at a time."""
 
     def __call__(self, positions: range) -> tuple[Tensor, Tensor]:
         indices = [self.order[position] for position in positions]
         draws = [generator(self.recipe.seed, at, Stream.TRAINING_CHOICES).random(4) for at in positions]
         flips, hides, downs, acrosses = torch.from_numpy(np.stack(draws)).T
-        images = self.data.images(indices)
+        images = torch.stack(list(map(self.data.whole, indices))) if self.whole else self.data.images(indices)
         if self.recipe.flip:
             images = images.where((flips >= 0.5)[:, None, None, None], images.flip(3))
         if self.shift:

@@ -27,7 +27,6 @@ class TrainingLog:
         self._path = folder / "log.jsonl"
         self._pending: list[dict[str, float]] = []
         self._place: dict[str, float] = {}
-        self._measured: dict[str, float] = {}
         # Steps after the checkpoint will be taken again.
         kept = (json.dumps(entry) + "\n" for entry in read_log(folder) if entry["step"] <= resumed_at)
         write_bytes(self._path, "".join(kept).encode())
@@ -42,15 +41,14 @@ class TrainingLog:
         """`measured` holds for this step alone, and ends a line."""
         self._pending.append(values)
         self._place = {"step": step, "seconds": round(seconds, 2)}
-        self._measured = measured
         if measured or step < _STEPS_A_LINE or step % _STEPS_A_LINE == 0:
-            self.flush()
+            self.flush(measured)
 
-    def flush(self) -> None:
+    def flush(self, measured: dict[str, float] | None = None) -> None:
         if not self._pending:
             return
         means = {name: fmean(values[name] for values in self._pending) for name in self._pending[0]}
-        means |= self._measured
+        means |= measured or {}
         self._pending.clear()
         with writing_to(self._path):
             with self._path.open("a", encoding="utf-8") as file:

@@ -129,9 +129,8 @@ class Optimiser:
 
 
 def _is_hidden(name: str, weight: Tensor) -> bool:
-    inner_convolution = weight.ndim == 4 and not name.startswith(
-        ("stem.", "out.", "filters.out", "filters.kernel")
-    )
+    *_, layer, _ = ["", *name.split(".")]
+    inner_convolution = weight.ndim == 4 and layer not in ("stem", "out", "kernel")
     return inner_convolution or (weight.ndim == 2 and ".attention." in name)
 
 

@@ -8,6 +8,7 @@ from driftguide.data.pixels import ImageFormat
 from driftguide.networks.autoencoder import AutoencoderConfig, Family
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.defaults import Recommendations
 from driftguide.sampling.few_steps import few_steps, timestep_at
@@ -21,10 +22,10 @@ FILTERED = ("tiny", "cpu", "gpu")
 FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
 _HEAD_CALLS = 9
+_PIXELS_A_STEP = 2**15
 _NEARLY_NOISE = -6.5
 SAMPLING_STEPS = 20
 """The fewest steps that a model trained here recommends for the other samplers."""
-SNAPSHOT_GUIDANCE = 1.0
 _WITH_A_SPECTRUM: dict[str, Any] = {"steps": 12, "autoguidance": 0.25}
 
 
@@ -57,6 +58,15 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
         "decay_after": 2000 if preset == "gpu" else 300,
         "weight_decay": 0.05,
         "snapshot_step": 4000 if preset == "gpu" else 400,
+    }
+
+
+def crop_defaults(usual: dict[str, Any], *, on_cpu: bool) -> dict[str, Any]:
+    """Edits and restoration need faint noise more than a layout, and the more steps the better."""
+    fitting = max(4, _PIXELS_A_STEP // usual["image"].height ** 2) if on_cpu else usual["batch_size"]
+    return {
+        "density": TimestepDensity(kind="logistic", centre=-0.9, spread=0.85),
+        "batch_size": min(usual["batch_size"], fitting),
     }
 
 
@@ -102,7 +112,7 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     }
 
 
-def denoiser_recommendations(*, clip: bool, has_qualities: bool, has_snapshot: bool) -> Recommendations:
+def denoiser_recommendations(*, clip: bool, has_qualities: bool) -> Recommendations:
     unclipped = {} if clip else {"clip": False}
     recommended = {
         name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
@@ -110,7 +120,6 @@ def denoiser_recommendations(*, clip: bool, has_qualities: bool, has_snapshot: b
     }
     # These would override a quality.
     usual = {} if has_qualities else _WITH_A_SPECTRUM
-    usual = usual | ({"snapshot_guidance": SNAPSHOT_GUIDANCE} if has_snapshot else {})
     return recommended | {DEFAULT_SAMPLER: {**usual, **unclipped}}
 
 
@@ -148,6 +157,16 @@ def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) ->
 
 def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: UNetConfig) -> dict[str, Any]:
     shared = {"shift": round(min(image.height, image.width) / 16), "batch_size": 128}
+    if kind == "patches":
+        return {
+            "network": PatchClassifierConfig(channels=image.channels, class_count=class_count),
+            "density": TimestepDensity(kind="logistic", centre=-2.5, spread=0.6),
+            "shift": 4,
+            "batch_size": 16,
+            "learning_rate": 3e-3,
+            "decay_after": 300,
+            "weight_decay": 0.1,
+        }
     if kind == "feature-head":
         return shared | {
             "network": FeatureHeadConfig.sized_for(unet, class_count),

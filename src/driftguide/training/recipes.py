@@ -10,13 +10,14 @@ from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.defaults import Qualities
 from driftguide.support.records import Versioned
 from driftguide.training.timesteps import TimestepDensity
 
 Objective = Literal["simple", "hybrid", "bound"]
-ClassifierKind = Literal["convolutional", "feature-head"]
+ClassifierKind = Literal["convolutional", "feature-head", "patches"]
 
 
 class Recipe(Versioned):
@@ -65,6 +66,8 @@ class DenoiserRecipe(NoisedRecipe):
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
+    crop: PositiveInt | None = None
+    """If given, `image` is that of crops of this side."""
     objective: Objective
     prediction: Target
     conditional: bool
@@ -95,4 +98,6 @@ class ClassifierRecipe(NoisedRecipe):
     shift: Annotated[int, Field(ge=0)]
     """Examples are moved by up to this many pixels."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    network: Annotated[ConvClassifierConfig | FeatureHeadConfig, Field(discriminator="kind")]
+    network: Annotated[
+        ConvClassifierConfig | FeatureHeadConfig | PatchClassifierConfig, Field(discriminator="kind")
+    ]

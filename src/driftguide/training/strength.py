@@ -53,9 +53,12 @@ class _Fitted(Versioned):
 
 
 def fit_strength(
-    run_folder: Path, backbone: Backbone, preset: Recommendations, real: ImageSet | None
+    run_folder: Path, backbone: Backbone, preset: Recommendations, real: ImageSet | str
 ) -> Strength:
-    """Store the strength in the classifier that the run has just saved. `preset` is what it started with."""
+    """Store the strength in the classifier that the run has just saved. `preset` is what it started with.
+
+    `real` holds the images to compare samples with, or the reason why there are none.
+    """
     saved = StoredClassifier.read(run_folder.parent)
     assert saved.spec.training is not None
     path = run_folder / "strength.json"
@@ -94,7 +97,7 @@ def is_near_chance(accuracies: list[Accuracy]) -> bool:
 def _choose(
     backbone: Backbone,
     classifier: GuidingClassifier,
-    real: ImageSet | None,
+    real: ImageSet | str,
     accuracies: list[Accuracy],
     seconds: float,
 ) -> tuple[dict[str, float], str]:
@@ -111,8 +114,8 @@ def _choose(
         sure = accuracies[0]["images"] >= _ENOUGH_HELD_OUT
         return ladder[0] if sure else {}, "the classifier is near chance"
 
-    if real is None:
-        return _departures(ladder[-1], usual), "the teacher is sure of too few images to compare samples with"
+    if isinstance(real, str):
+        return _departures(ladder[-1], usual), real
     trials = _Trials(backbone, classifier, real, seconds)
     if not trials.labels:
         return {}, "the network has none of the classifier's classes"

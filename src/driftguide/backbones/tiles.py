@@ -1,0 +1,138 @@
+"""Running a network of one size on images of any other, in tiles that fade into each other."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn, Self
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from driftguide.backbones.backbone import Backbone, BoundRequest, Call
+from driftguide.backbones.codec import Pixels
+from driftguide.data.crops import mirrored
+from driftguide.diffusion.prediction import Denoiser, Prediction
+from driftguide.diffusion.schedule import Level, Schedule
+from driftguide.support.devices import images_at_once
+from driftguide.support.errors import InputError
+
+_OVERLAP = 0.25
+
+
+class _Axis(NamedTuple):
+    length: int
+    places: Tensor
+    """Tiles × their side. An image that is smaller than a tile is mirrored to fill it."""
+    weights: Tensor
+    """Those of each place add up to 1."""
+
+    @classmethod
+    def of(cls, length: int, side: int, device: torch.device) -> Self:
+        overlap = max(1, _OVERLAP * side)
+        last = max(0, length - side)
+        count = 1 + math.ceil(last / max(1, math.floor(side - overlap)))
+        places = torch.linspace(0, last, count).round().long()[:, None] + torch.arange(side)
+        # A network knows least at a tile's edge.
+        inwards = torch.arange(side) + 0.5
+        fade = (torch.minimum(inwards, side - inwards) / overlap).clamp(max=1).square()
+        weights = fade * (places < length)
+        places = mirrored(places, length)
+        totals = torch.zeros(length).index_add(0, places.flatten(), weights.flatten())
+        return cls(length, places.to(device), (weights / totals[places]).to(device))
+
+
+class Tiles:
+    """For images of `size`, and a `backbone` that takes tiles of its own."""
+
+    def __init__(self, backbone: Backbone, size: Sequence[int]) -> None:
+        self._down = _Axis.of(size[0], backbone.shape[1], backbone.device)
+        self._across = _Axis.of(size[1], backbone.shape[2], backbone.device)
+        self._at_once = images_at_once(backbone.activations, backbone.device, training=False)
+        self.count = len(self._down.places) * len(self._across.places)
+
+    def run(self, network: Callable[[Tensor, list[int]], Tensor], x: Tensor) -> Tensor:
+        """The outputs for each image's tiles. `network` also gets the image that each tile is of."""
+        tiles = x[:, :, self._down.places[:, None, :, None], self._across.places[None, :, None, :]]
+        tiles = tiles.movedim(1, 3).flatten(0, 2)
+        outputs = []
+        for part, numbers in zip(
+            *(t.split(self._at_once) for t in (tiles, torch.arange(len(tiles)))), strict=True
+        ):
+            owners = (numbers // self.count).tolist()
+            # Running a part again for its gradient keeps only one part's maps in memory.
+            recomputes = part.requires_grad and len(tiles) > self._at_once
+            outputs.append(
+                checkpoint(network, part, owners, use_reentrant=False)
+                if recomputes
+                else network(part, owners)
+            )
+        del tiles, part
+        return torch.cat(outputs).unflatten(0, (len(x), self.count))
+
+    def blended(self, outputs: Tensor) -> Tensor:
+        """Images, from what `run` gave."""
+        down = self._down
+        across = self._across
+        grid = outputs.unflatten(1, (len(down.places), -1)).permute(0, 3, 1, 4, 2, 5)
+        bands = _summed((grid * across.weights).flatten(4), across, 4)
+        return _summed((bands * down.weights[..., None]).flatten(2, 3), down, 2)
+
+
+def _summed(values: Tensor, axis: _Axis, dimension: int) -> Tensor:
+    shape = list(values.shape)
+    shape[dimension] = axis.length
+    return values.new_zeros(shape).index_add_(dimension, axis.places.flatten(), values)
+
+
+class TiledBackbone(Backbone):
+    """Every step sees the blend of the one before, so no seam can grow (Bar-Tal et al. 2023)."""
+
+    def __init__(self, base: Backbone, height: int, width: int) -> None:
+        self.base = base
+        self.name = base.name
+        self.network = base.network
+        self.device = base.device
+        self.classes = base.classes
+        self.needs_labels = base.needs_labels
+        self.crops = base.crops
+        self.codec = Pixels(base.codec.image.at_size(height, width), base.codec.bounded)
+        self.shape = self.codec.image.shape
+        self._tiles = Tiles(base, (height, width))
+        self.activations = base.activations * self._tiles.count
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.base.schedule
+
+    def precision(self, asked: str) -> str:
+        return self.base.precision(asked)
+
+    def denoiser(self, call: Call) -> Denoiser:
+        if call.shifts:
+            raise InputError(
+                f"`like` and `directions` need images of the model's own size, {self.base.codec.image}. "
+                "Drop that."
+            )
+        unlabelled = self.base.denoiser(call._replace(labels=None))
+
+        def denoise(x: Tensor, level: Level) -> Prediction:
+            def predict(tiles: Tensor, owners: list[int]) -> Tensor:
+                labels = call.labels and [call.labels[owner] for owner in owners]
+                denoiser = self.base.denoiser(call._replace(labels=labels)) if labels else unlabelled
+                found = denoiser(tiles, level)
+                return found.x0 if found.variance is None else torch.cat([found.x0, found.variance], 1)
+
+            x0, *variance = self._tiles.blended(self._tiles.run(predict, x)).split(x.shape[1], 1)
+            return Prediction(x0, *variance)
+
+        return denoise
+
+    def bound(
+        self, x0: Tensor, indices: range, labels: Sequence[int] | None, request: BoundRequest
+    ) -> NoReturn:
+        raise InputError("Blended tiles have no likelihood. Measure images of the model's own size.")
+
+
+def at_size(backbone: Backbone, size: Sequence[int]) -> Backbone:
+    own = backbone.codec.image.shape[1:]
+    return backbone if tuple(size) == own else TiledBackbone(backbone, *size)

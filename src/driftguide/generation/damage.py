@@ -1,0 +1,55 @@
+"""The kinds of damage that `restore` undoes, and the level of an image's noise."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from driftguide.data.crops import mirrored
+
+_PATCH = 4
+_MAX_PATCHES = 40_000
+_PATCHES_A_DIMENSION = 8
+
+
+def shrunk(images: Tensor, factor: int) -> Tensor:
+    """Each pixel is the mean of those that it covers."""
+    return F.avg_pool2d(images, factor)
+
+
+def blurred(images: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur, with the image mirrored at its edges."""
+    reach = math.ceil(4 * sigma)
+    taps = (-0.5 * (torch.arange(-reach, reach + 1) / sigma).square()).softmax(0).to(images)
+    channels = images.shape[1]
+    for axis, shape in ((2, (-1, 1)), (3, (1, -1))):
+        side = images.shape[axis]
+        places = mirrored(torch.arange(-reach, side + reach, device=images.device), side)
+        kernel = taps.view(shape).expand(channels, 1, -1, -1)
+        images = F.conv2d(images.index_select(axis, places), kernel, groups=channels)
+    return images
+
+
+def noise_deviation(image: Tensor) -> float:
+    """Of white noise in a CHW image, from its patches' least principal components (Chen et al. 2015).
+
+    An image's own patches fill few dimensions, and noise fills all of them alike.
+    """
+    channels, height, width = image.shape
+    if channels > 1 and (image == image[:1]).all():
+        return noise_deviation(image[:1])
+    fitting = math.isqrt(height * width // (_PATCHES_A_DIMENSION * channels))
+    side = max(1, min(_PATCH if channels > 1 else 2 * _PATCH - 1, fitting, height, width))
+    stride = max(1, math.isqrt(height * width // _MAX_PATCHES))
+    patches = F.unfold(image[None], side, stride=stride)[0].double()
+    # Pure black and white have lost their noise to clipping.
+    unclipped = (patches.abs() == 1).double().mean(0) < 0.1
+    if unclipped.sum() >= _PATCHES_A_DIMENSION * len(patches):
+        patches = patches[:, unclipped]
+    centred = patches - patches.mean(1, keepdim=True)
+    variances = torch.linalg.eigvalsh(centred @ centred.T / max(1, patches.shape[1] - 1))
+    # The largest set of them that is not skewed by a few large ones.
+    tails = (variances[:count] for count in range(len(variances), 0, -1))
+    noise = next(tail for tail in tails if tail.mean() <= tail.quantile(0.5))
+    return float(noise.mean().clamp(min=0).sqrt())

@@ -1,0 +1,84 @@
+"""Reading the mask of an edit, however it was painted."""
+
+import os
+from collections.abc import Set
+from contextlib import suppress
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from driftguide.data.decoding import BROKEN_IMAGE, decode, is_image
+from driftguide.data.pixels import Pixels
+from driftguide.data.reading import Size, sides
+from driftguide.data.tree import Tree
+from driftguide.generation.originals import Pictures, read_pictures
+from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
+from driftguide.support.names import listing
+
+_TOLERANCE = 1 / 32
+
+
+def painted(given: Pictures, size: Size | None = None) -> Tensor:
+    """1×H×W, and True where the mask is nearer white than black, or as its transparency shows."""
+    if (pixels := _with_opacity(given)) is not None:
+        given = torch.from_numpy(_painted(pixels))
+    elif isinstance(given, Image.Image) and given.mode == "L" and given.getextrema() == (0, 1):
+        given = torch.tensor(np.asarray(given))
+    if isinstance(given, Tensor):
+        given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
+    masks = read_pictures(given, 255)
+    if len(masks) != 1:
+        raise InputError(f"Give one mask, not {len(masks):,}. It is used for every image.")
+    return (masks.at_size(*sides(size)) if size else masks)[0][0].mean(0, keepdim=True) > 0
+
+
+def read_mask(given: Pictures, sizes: Set[tuple[int, ...]], size: Size | None) -> Tensor:
+    """For images of those `sizes`, which were brought to `size` if that is given."""
+    mask = painted(given, size)
+    if sizes != {mask.shape[1:]}:
+        shown = listing([f"{height}×{width}" for height, width in sorted(sizes)], 5)
+        raise InputError(
+            f"The mask is {mask.shape[1]}×{mask.shape[2]}, but the images are {shown}. "
+            "Give a mask of the images' size."
+        )
+    if mask.all() or not mask.any():
+        raise InputError(
+            f"The mask is all {'white or transparent' if mask.any() else 'black'}. "
+            "Make it white where to paint, and black where to keep."
+        )
+    return mask
+
+
+def _with_opacity(given: Pictures) -> Pixels | None:
+    """The pixels of a mask that has an alpha channel."""
+    if isinstance(given, Image.Image):
+        return np.asarray(given.convert("RGBA")) if given.has_transparency_data else None
+    if isinstance(given, str | os.PathLike) and is_image(os.fspath(given)):
+        tree = Tree.of_file(user_path(given))
+        # The ordinary reading, which comes next, says what is wrong with the file.
+        with suppress(*BROKEN_IMAGE):
+            pixels = next(decode(tree.read(tree.names[0]), tree.names[0])).pixels
+            return pixels if pixels.shape[2] in (2, 4) else None
+    return None
+
+
+def _painted(pixels: Pixels) -> NDArray[np.bool_]:
+    """The strokes on a clear layer, the hole in a picture, or all that is white or clear among black."""
+    values = pixels / np.float32(np.iinfo(pixels.dtype).max)
+    colour = values[..., :-1]
+    alpha = values[..., -1]
+    light = colour.mean(2) > 0.5
+    if alpha.min() == alpha.max():
+        return light | (alpha == 0)
+    clear = alpha < (alpha.min() + alpha.max()) / 2
+    solid = colour[alpha == alpha.max()]
+    one_colour = np.ptp(solid, axis=0).max() < _TOLERANCE
+    framed = not (clear[[0, -1]].any() or clear[:, [0, -1]].any())
+    if one_colour and solid.max() > _TOLERANCE:
+        return clear if framed else ~clear
+    black_and_white = (np.minimum(solid, 1 - solid) < _TOLERANCE).all()
+    return clear | light if black_and_white else clear

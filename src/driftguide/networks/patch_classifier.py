@@ -1,0 +1,129 @@
+"""A classifier of noisy images of any size, which learns from whole images' labels where their cause lies.
+
+Each patch gives evidence for each class, and an image's logit is the soft maximum over its patches. That is
+multiple-instance learning: one crack makes a cell defective, however large the rest of it is.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from driftguide.diffusion.schedule import Level
+from driftguide.networks.layers import NoiseEmbedding
+from driftguide.support.records import Record
+
+_EMBEDDING = 32
+_STRIDE = 8
+# A larger image runs in blocks. The margin is wider than a patch reaches, so blocks change nothing.
+_BLOCK = 512
+_MARGIN = 32
+
+
+class PatchClassifierConfig(Record):
+    kind: Literal["patches"] = "patches"
+    channels: PositiveInt
+    class_count: PositiveInt
+    width: PositiveInt = 16
+    shrinks: tuple[PositiveInt, ...] = (1, 4)
+    """The image is seen at each of these reductions, so that a large, smooth cause fits into a patch too."""
+
+
+class _Patches(nn.Module):
+    """It has no norms, as those would let a patch's evidence depend on the rest of the image."""
+
+    def __init__(self, config: PatchClassifierConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.stem = nn.Conv2d(config.channels, width, 6, stride=2)
+        self.layers = nn.ModuleList(
+            [
+                nn.Conv2d(width, 2 * width, 4, stride=2, padding=1),
+                nn.Conv2d(2 * width, 2 * width, 3, padding=1),
+                nn.Conv2d(2 * width, 4 * width, 2, stride=2),
+                nn.Conv2d(4 * width, 4 * width, 3, padding=1),
+            ]
+        )
+        self.conditions = nn.ModuleList(nn.Linear(_EMBEDDING, width * times) for times in (2, 2, 4, 4))
+        self.out = nn.Conv2d(4 * width, config.class_count, 1)
+        for layer in (self.stem, *self.layers):
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
+        # Filters that start blind to brightness see faint lines at once.
+        self.stem.weight.data -= self.stem.weight.data.mean((2, 3), keepdim=True)
+        self.stem.weight.data *= 4
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        x = F.pad(x, (2, 2 + -x.shape[3] % _STRIDE, 2, 2 + -x.shape[2] % _STRIDE), mode="replicate")
+        h = F.silu(self.stem(x).contiguous(memory_format=torch.channels_last))
+        for layer, condition in zip(self.layers, self.conditions, strict=True):
+            h = F.silu(layer(h) + condition(embedding)[:, :, None, None])
+        return self.out(h).float()
+
+    def by_blocks(self, x: Tensor, embedding: Tensor) -> Tensor:
+        """Its memory does not grow with the image, even for a gradient."""
+        height, width = x.shape[2:]
+        if max(height, width) <= _BLOCK:
+            return self(x, embedding)
+        bands = []
+        for rows, kept_rows in _blocks(height):
+            band = x[:, :, rows]
+            parts = [
+                checkpoint(self, band[..., columns], embedding, use_reentrant=False)[:, :, kept_rows, kept]
+                for columns, kept in _blocks(width)
+            ]
+            bands.append(torch.cat(parts, 3))
+        return torch.cat(bands, 2)
+
+
+def _blocks(length: int) -> list[tuple[slice, slice]]:
+    """The pixels of each block with its margins, and the patches that are its own."""
+    blocks = []
+    for start in range(0, length, _BLOCK):
+        before = min(start, _MARGIN)
+        own = slice(before // _STRIDE, (before + _BLOCK) // _STRIDE)
+        blocks.append((slice(start - before, start + _BLOCK + _MARGIN), own))
+    return blocks
+
+
+class PatchClassifier(nn.Module):
+    """(x_t, level) -> logits."""
+
+    def __init__(self, config: PatchClassifierConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embedding = NoiseEmbedding(_EMBEDDING)
+        self.scales = nn.ModuleList(_Patches(config) for _ in config.shrinks)
+
+    def evidence(self, x: Tensor, level: Level) -> list[Tensor]:
+        """For each reduction, a map of logits."""
+        embedding = self.embedding(level, x)
+        return [
+            patches.by_blocks(F.avg_pool2d(x, shrink, ceil_mode=True), embedding)  # type: ignore[operator]
+            for patches, shrink in zip(self.scales, self.config.shrinks, strict=True)
+        ]
+
+    def forward(self, x: Tensor, level: Level) -> Tensor:
+        return pooled(self.evidence(x, level))
+
+    def blame(self, x: Tensor, level: Level, labels: Sequence[int]) -> Tensor:
+        """N×1×H×W: the log-odds against each image's label, were all its patches like those at that pixel."""
+        evidence = self.evidence(x, level)
+        own = F.one_hot(torch.tensor(labels, device=x.device), self.config.class_count).bool()
+        support = pooled(evidence)[own].view(-1, 1, 1, 1)
+        maps = []
+        for patches, shrink in zip(evidence, self.config.shrinks, strict=True):
+            against = patches.masked_fill(own[..., None, None], -math.inf).logsumexp(1, keepdim=True)
+            enlarged = F.interpolate(against - support, scale_factor=_STRIDE * shrink, mode="bilinear")
+            maps.append(enlarged[..., : x.shape[2], : x.shape[3]])
+        return torch.stack(maps).amax(0)
+
+
+def pooled(evidence: list[Tensor]) -> Tensor:
+    """The log of the mean of exp(evidence), over all patches."""
+    patches = torch.cat([one.flatten(2) for one in evidence], 2)
+    return patches.logsumexp(2) - math.log(patches.shape[2])

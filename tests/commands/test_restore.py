@@ -1,0 +1,167 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import driftguide
+from driftguide.generation.damage import blurred, noise_deviation
+from driftguide.guidance.measurement import _remaining_variances, conditioned
+from tests.helpers import assert_same, bar_logits, flat, save_image
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def error(first, second):
+    return float((first - second).square().mean().sqrt() / 2)
+
+
+@pytest.fixture(scope="module")
+def fashion():
+    return driftguide.load("fashion", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def clothes(fashion):
+    return fashion.sample(["bag", "dress", "sneaker", "coat"], 4, quality="fast").images
+
+
+def test_conditioning_is_the_gaussian_formula():
+    level = driftguide.Level.of(0.6)
+    matrix = normal(5, 24, seed=1)
+    x0 = normal(2, 1, 4, 6)
+    measured = normal(2, 5, seed=2)
+    basis = torch.eye(24).view(24, 1, 4, 6)
+    covariance = torch.fft.irfft2(torch.fft.rfft2(basis) * _remaining_variances(x0, level), (4, 6)).flatten(1)
+    found = conditioned(x0, level, lambda x: x.flatten(1) @ matrix.T, measured, torch.tensor([0.1, 1.0]))
+    for row, deviation in enumerate((0.1, 1.0)):
+        gain = (
+            covariance @ matrix.T @ (matrix @ covariance @ matrix.T + deviation**2 * torch.eye(5)).inverse()
+        )
+        prior = x0[row].flatten()
+        assert_same(found[row].flatten(), prior + gain @ (measured[row] - matrix @ prior), atol=5e-3)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.floats(0.4, 5))
+def test_the_blur_is_scipys(height, width, sigma):
+    image = normal(1, 3, height, width)
+    assert np.allclose(blurred(image, sigma), gaussian_filter(image, (0, 0, sigma, sigma)), atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 64), (3, 32, 32), (3, 300, 400)])
+@pytest.mark.parametrize("deviation", [0.03, 0.2])
+def test_the_level_of_noise_is_found(shape, deviation):
+    image = blurred(normal(1, *shape), 3)[0] * 2
+    assert noise_deviation(image + deviation * normal(*shape, seed=1)) == pytest.approx(deviation, rel=0.12)
+
+
+def test_denoising_gives_the_mean_or_several_answers(fashion, clothes):
+    noisy = clothes + 0.2 * normal(*clothes.shape)
+    mean = fashion.restore(noisy, denoise=True)
+    assert error(mean.images, clothes) < 0.05
+    assert mean.manifest["network_calls"] == 1
+    assert [row["noise"] for row in mean.manifest["restorations"]] == pytest.approx([0.1] * 4, abs=0.02)
+    answers = fashion.restore(noisy, denoise=True, n=3).images.unflatten(0, (4, 3))
+    assert error(answers, clothes[:, None]) < 0.07
+    assert error(answers[:, 0], answers[:, 1]) > 0.01
+
+
+def test_a_colour_model_denoises_a_gray_image():
+    class Shrinking(torch.nn.Module):
+        def forward(self, x, timesteps):
+            seen.append(x)
+            return x / 2
+
+    seen = []
+    model = driftguide.wrap(Shrinking(), driftguide.Schedule.linear(), prediction="x0", shape=(3, 32, 32))
+    assert model.restore(0.1 * normal(1, 32, 32, seed=5), denoise=True, noise=0.05).images.shape == (
+        1,
+        1,
+        32,
+        32,
+    )
+    assert_same(seen[0].flatten(2)[0].corrcoef(), torch.eye(3), atol=0.12)
+
+
+def test_enlarging_agrees_with_its_input_whatever_the_batch(fashion, clothes):
+    small = F.avg_pool2d(clothes, 4)
+    large = fashion.restore(small, upscale=4, precision="float32")
+    assert error(F.avg_pool2d(large.images, 4), small) < 0.01
+    assert large.manifest["measurement_error"] < 0.01
+    assert error(large.images, clothes) < error(F.interpolate(small, 28, mode="bicubic"), clothes)
+    assert (
+        error(fashion.restore(small, upscale=4, batch_size=1, precision="float32").images, large.images)
+        < 0.005
+    )
+
+
+def test_deblurring_comes_closer_than_its_input(fashion, clothes):
+    soft = blurred(clothes, 1.5) + 0.01 * normal(*clothes.shape)
+    assert error(fashion.restore(soft, deblur=1.5).images, clothes) < 0.7 * error(soft, clothes)
+
+
+def test_a_class_decides_what_the_input_leaves_open(model):
+    restored = model.restore(torch.full((1, 1, 1), 0.25), "all", upscale=8, n=40)
+    assert (bar_logits(restored.images).argmax(1) == torch.arange(40) % 2).float().mean() > 0.75
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x: x.flatten(1)[:, ::3],
+        lambda x: torch.fft.fft2(x, norm="ortho")[..., :5, :],
+        lambda x: (F.avg_pool2d(x, 2) / 2).exp(),
+    ],
+    ids=["pixels", "complex", "nonlinear"],
+)
+def test_any_operator(fashion, clothes, operator):
+    measured = operator(clothes)
+    restored = fashion.restore(measured, operator=SimpleNamespace(A=operator))
+    assert (operator(restored.images) - measured).abs().mean() < 0.02
+    assert error(restored.images, clothes) < 0.12
+
+
+def test_operators_that_cannot_work(model):
+    measured = torch.zeros(2, 1, 8, 8)
+    for operator, cause in (
+        (lambda x: x + torch.randn_like(x), "add no noise"),
+        (lambda x: x.detach(), "differentiable"),
+        (lambda x: x[..., :3], r"turns \(1, 1, 8, 8\) into \(1, 1, 8, 3\)"),
+        (3, "must be a function"),
+    ):
+        with pytest.raises(driftguide.InputError, match=cause):
+            model.restore(measured, operator=operator)
+
+
+def test_the_command_takes_any_sizes_and_keeps_their_order(cli, trained):
+    for name, shape in (("a", (5, 21)), ("b", (4, 4)), ("c", (13, 9))):
+        save_image(Path(f"in/{name}.png"), flat(128, shape))
+    options = ("--model", trained, "--upscale", 2, "-n", 2, "--steps", 3)
+    result = cli("restore", "in", *options, "--class", "down", "--out", "out", "--json").json
+    sizes = [Image.open(f"out/images/down/{index}.png").size for index in range(6)]
+    assert sizes == [(42, 10)] * 2 + [(8, 8)] * 2 + [(18, 26)] * 2
+    assert [row["source"] for row in result["restorations"]][::2] == ["a.png", "b.png", "c.png"]
+    assert result["measurement_error"] < 0.01
+    assert "differ from their inputs" in cli("restore", "in", *options).out
+
+
+def test_clear_messages(cli, trained, bars):
+    save_image(Path("large.png"), flat(0, (200, 200)))
+    for arguments, cause in {
+        (): "exactly one of --upscale, --deblur and --denoise",
+        ("--upscale", 2, "--denoise"): "exactly one",
+        ("--upscale", 1): "--upscale cannot be 1",
+        ("--upscale", 32): "past the limit",
+        ("--denoise", "--sampler", "smc", "--class", "down"): "any sampler but smc",
+        ("--denoise", "--like", bars / "down"): "model's own size",
+    }.items():
+        assert cause in cli("restore", "large.png", "--model", trained, *arguments, code=2).err
+    assert not list(Path().glob("samples/*/*"))
