@@ -28,10 +28,9 @@ from driftguide.options import ClassNames
 from driftguide.results import Manifest, Restoration
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.grids import make_grid
-from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.errors import InputError
 
-_STEPS = 16
+_STEPS = 9
 _DENOISING_STEPS = 8
 _LOWEST_NOISE = 0.025
 
@@ -145,8 +144,9 @@ def _defaults(classes: ClassNames, asked: Mapping[str, Any]) -> Defaults:
         # One step gives the mean of all answers, which has the least error. More steps draw one of them.
         steered = classes or asked.keys() & {"like", "blend", "avoid", "guide", "aims"}
         steps = _DENOISING_STEPS if steered or asked.get("n", 1) > 1 else 1
-    values = {"sampler": DEFAULT_SAMPLER, "directions": 0.0, "steps": steps, "interval": None}
-    return Defaults("a restoration", values, ignores_qualities=True)
+    values = {"sampler": "ddim", "directions": 0.0, "steps": steps, "interval": None}
+    # First-order steps with fresh noise stay closer to the truth than a second-order solver's.
+    return Defaults("a restoration", values, {"ddim": {"eta": 1.0}}, ignores_qualities=True)
 
 
 def _as_noisy_state(plan: Plan, indices: range, noisy: Tensor, deviations: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ multiple-instance learning: one crack makes a cell defective, however large the 
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,12 +14,15 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from driftguide.diffusion.schedule import Level
+from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.networks.layers import NoiseEmbedding
 from driftguide.support.records import Record
 
 _EMBEDDING = 32
 _STRIDE = 8
+_USUAL_EVIDENCE = -4
+# The contrast that the network sees as 1, until the noise is stronger.
+_FAINT = 1 / 8
 # A larger image runs in blocks. The margin is wider than a patch reaches, so blocks change nothing.
 _BLOCK = 512
 _MARGIN = 32
@@ -45,24 +48,26 @@ class _Patches(nn.Module):
             [
                 nn.Conv2d(width, 2 * width, 4, stride=2, padding=1),
                 nn.Conv2d(2 * width, 2 * width, 3, padding=1),
-                nn.Conv2d(2 * width, 4 * width, 2, stride=2),
-                nn.Conv2d(4 * width, 4 * width, 3, padding=1),
+                nn.Conv2d(2 * width, 3 * width, 2, stride=2),
             ]
         )
-        self.conditions = nn.ModuleList(nn.Linear(_EMBEDDING, width * times) for times in (2, 2, 4, 4))
-        self.out = nn.Conv2d(4 * width, config.class_count, 1)
-        for layer in (self.stem, *self.layers):
+        self.condition = nn.Linear(_EMBEDDING, 3 * width)
+        self.last = nn.Conv2d(3 * width, 3 * width, 3, padding=1)
+        self.out = nn.Conv2d(3 * width, config.class_count, 1)
+        for layer in (self.stem, *self.layers, self.last):
             nn.init.kaiming_normal_(layer.get_parameter("weight"))
+            nn.init.zeros_(layer.get_parameter("bias"))
         # Filters that start blind to brightness see faint lines at once.
         self.stem.weight.data -= self.stem.weight.data.mean((2, 3), keepdim=True)
-        self.stem.weight.data *= 4
+        self.out.weight.data /= 10
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         x = F.pad(x, (2, 2 + -x.shape[3] % _STRIDE, 2, 2 + -x.shape[2] % _STRIDE), mode="replicate")
-        h = F.silu(self.stem(x).contiguous(memory_format=torch.channels_last))
-        for layer, condition in zip(self.layers, self.conditions, strict=True):
-            h = F.silu(layer(h) + condition(embedding)[:, :, None, None])
-        return self.out(h).float()
+        h = self.stem(x).contiguous(memory_format=torch.channels_last)
+        for layer in self.layers:
+            h = layer(h.relu_())
+        h = self.last((h + self.condition(embedding)[:, :, None, None].to(h.dtype)).relu_())
+        return self.out(h.relu_()).float() + _USUAL_EVIDENCE
 
     def by_blocks(self, x: Tensor, embedding: Tensor) -> Tensor:
         """Its memory does not grow with the image, even for a gradient."""
@@ -102,28 +107,28 @@ class PatchClassifier(nn.Module):
     def evidence(self, x: Tensor, level: Level) -> list[Tensor]:
         """For each reduction, a map of logits."""
         embedding = self.embedding(level, x)
+        x = x * broadcast((_FAINT**2 + level.sigma.square()).rsqrt(), x)
         return [
             patches.by_blocks(F.avg_pool2d(x, shrink, ceil_mode=True), embedding)  # type: ignore[operator]
             for patches, shrink in zip(self.scales, self.config.shrinks, strict=True)
         ]
 
-    def forward(self, x: Tensor, level: Level) -> Tensor:
-        return pooled(self.evidence(x, level))
+    def forward(self, x: Tensor, level: Level, *, pool: bool = True) -> Any:
+        """Without `pool`, for each reduction the evidence of every patch: N × classes × patches."""
+        patches = [one.flatten(2) for one in self.evidence(x, level)]
+        return torch.stack(list(map(pooled, patches))).mean(0) if pool else patches
 
     def blame(self, x: Tensor, level: Level, labels: Sequence[int]) -> Tensor:
-        """N×1×H×W: the log-odds against each image's label, were all its patches like those at that pixel."""
-        evidence = self.evidence(x, level)
-        own = F.one_hot(torch.tensor(labels, device=x.device), self.config.class_count).bool()
-        support = pooled(evidence)[own].view(-1, 1, 1, 1)
+        """N×1×H×W: the log of how much more often other classes than each image's label have such a patch."""
+        own = F.one_hot(torch.tensor(labels, device=x.device), self.config.class_count).bool()[..., None, None]
         maps = []
-        for patches, shrink in zip(evidence, self.config.shrinks, strict=True):
-            against = patches.masked_fill(own[..., None, None], -math.inf).logsumexp(1, keepdim=True)
+        for patches, shrink in zip(self.evidence(x, level), self.config.shrinks, strict=True):
+            against = patches.masked_fill(own, -math.inf).amax(1, keepdim=True)
+            support = F.softplus(patches).where(own, 0).sum(1, keepdim=True)
             enlarged = F.interpolate(against - support, scale_factor=_STRIDE * shrink, mode="bilinear")
             maps.append(enlarged[..., : x.shape[2], : x.shape[3]])
         return torch.stack(maps).amax(0)
 
 
-def pooled(evidence: list[Tensor]) -> Tensor:
-    """The log of the mean of exp(evidence), over all patches."""
-    patches = torch.cat([one.flatten(2) for one in evidence], 2)
+def pooled(patches: Tensor) -> Tensor:
     return patches.logsumexp(2) - math.log(patches.shape[2])

@@ -1,5 +1,6 @@
 """Training a noise-aware classifier: on pixels, on whole images of any size, or on a denoiser's features."""
 
+import math
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.patch_classifier import pooled
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.support.world import World
@@ -20,6 +22,10 @@ from driftguide.training.distilling import TaughtSource, Teacher
 from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.task import Task
+
+
+_PATCH_WEIGHT = 20
+_WARM_UP_STEPS = 200
 
 
 def balanced_examples(data: ImageSet, recipe: ClassifierRecipe, teacher: Teacher | None) -> ExampleSource:
@@ -56,7 +62,7 @@ class PatchClassifying(Task[list[Examples]]):
         self, source: ExampleSource, recipe: ClassifierRecipe, device: torch.device, pixels: int
     ) -> None:
         self.source = source
-        self.same_size = PixelClassifying(source, recipe, device)
+        self.device = device
         self.activations = 4 * pixels
 
     def batch(self, positions: range) -> list[Examples]:
@@ -65,7 +71,24 @@ class PatchClassifying(Task[list[Examples]]):
         return [Examples(*map(torch.cat, zip(*group, strict=True))) for _, group in groups]
 
     def losses(self, network: nn.Module, batch: list[Examples]) -> Tensor:
-        return torch.cat([self.same_size.losses(network, examples) for examples in batch])
+        return torch.cat([self._losses(network, examples.to(self.device)) for examples in batch])
+
+    def _losses(self, network: nn.Module, examples: Examples) -> Tensor:
+        """An image's loss is content with one cause. That of its patches asks for all the others too."""
+        level = self.source.schedule.level(examples.timesteps)
+        losses = []
+        for patches in network(diffuse(examples.x0, level, examples.noise), level, pool=False):
+            labels = examples.labels[:, None].expand(-1, patches.shape[2])
+            of_patches = F.cross_entropy(F.softplus(patches), labels, reduction="none").mean(1)
+            # Less chance, which is all that most patches can reach.
+            of_patches = of_patches - math.log(patches.shape[1])
+            of_image = F.cross_entropy(pooled(patches), examples.labels, reduction="none")
+            losses.append(of_image + min(_PATCH_WEIGHT, patches.shape[2] / 50) * self._warmth * of_patches)
+        return torch.stack(losses).mean(0)
+
+    def prepare(self, step: int) -> None:
+        """The patches' loss is mostly noise until something has been found."""
+        self._warmth = min(1, step / _WARM_UP_STEPS)
 
 
 class Features(NamedTuple):

@@ -160,7 +160,7 @@ def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: U
     if kind == "patches":
         return {
             "network": PatchClassifierConfig(channels=image.channels, class_count=class_count),
-            "density": TimestepDensity(kind="logistic", centre=-2.5, spread=0.6),
+            "density": TimestepDensity(kind="logistic", centre=-3.5, spread=0.7),
             "shift": 4,
             "batch_size": 16,
             "learning_rate": 3e-3,
