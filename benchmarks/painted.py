@@ -1,4 +1,4 @@
-"""Solar cells for the defect maps: sound ones with painted cracks and blots, and the real grades."""
+"""Data for the defect maps: solar cells with painted defects, their real grades, and stained textures."""
 
 import csv
 from importlib.resources import files
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
+from scipy.ndimage import gaussian_filter
 
 TEST_SHARE = 0.15
 
@@ -66,3 +67,26 @@ def write_graded(folder: Path, seed: int) -> None:
     for grade, name in enumerate(("healthy", "defective")):
         for path in cells(grade):
             _save(Image.open(path).convert("L"), folder / "data" / _split(rng) / name / path.name)
+
+
+def write_stained(folder: Path, seed: int, count: int = 500) -> None:
+    """Brushed surfaces of many sizes under uneven light. A third have a wide, soft stain, or fray."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        shape = rng.integers(120, 330, 2)
+        noise = rng.standard_normal((3, *shape))
+        grain = gaussian_filter(noise[0], (6, 0.7))
+        light = gaussian_filter(noise[1], 60)
+        image = rng.uniform(80, 150) + 9 * grain / grain.std() + 5 * light / light.std()
+        split = _split(rng)
+        name = f"{number:03}.png"
+        if defective := number % 3 == 0:
+            places = np.indices(shape) - rng.uniform(0.2, 0.8, (2, 1, 1)) * shape[:, None, None]
+            distance = np.linalg.norm(places / rng.uniform(12, 55, (2, 1, 1)), axis=0)
+            fray = gaussian_filter(noise[2], 1.2)
+            change = rng.choice([-1, 1]) * rng.uniform(20, 40) if number % 2 else 12 * fray / fray.std()
+            image += change / (1 + np.exp(np.minimum(10 * (distance - 1), 50)))
+            if split == "test":
+                _save(Image.fromarray(distance < 1), folder / "masks" / name)
+        picture = Image.fromarray(image.clip(0, 255).astype(np.uint8))
+        _save(picture, folder / "data" / split / ("healthy", "defective")[defective] / name)

@@ -9,7 +9,8 @@ from torch import nn
 from driftguide import options
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.backbones.backbone import Call
-from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.sources import AnyDenoiser
+from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Schedule
@@ -32,7 +33,7 @@ class Model:
 
     def __init__(
         self,
-        stored: StoredDenoiser | WrappedDenoiser | StoredAutoencoder,
+        stored: AnyDenoiser | WrappedDenoiser | StoredAutoencoder,
         stored_classifier: StoredClassifier | OrdinaryClassifier | None,
         device: torch.device,
         names: Manifest,
@@ -44,10 +45,11 @@ class Model:
         """What the user called the model and its classifier."""
         self.backbone = stored.backbone(device, names["model"])
         self.guiding = stored_classifier.fitted_to(self.backbone) if stored_classifier else None
-        self.network = stored.network
         self.spec = stored.spec
         self.image = self.backbone.codec.image
         self.classes = class_names(self.backbone, self.guiding)
+        self.attributes = list(self.guiding.attributes) if self.guiding else []
+        """What `targets` can name."""
         self.has_classifier = self.guiding is not None
         self.needs_labels = self.backbone.needs_labels
 
@@ -55,6 +57,10 @@ class Model:
         return (
             f"<driftguide model {self.backbone.name}: {self.image}; {listing(self.classes) or 'no classes'}>"
         )
+
+    @property
+    def network(self) -> nn.Module:
+        return self.backbone.network
 
     @property
     def schedule(self) -> Schedule:

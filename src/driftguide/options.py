@@ -58,6 +58,15 @@ Size = Annotated[
         "A side, or HEIGHTxWIDTH. Default: the data's; `train` shrinks it.", flag_type=str, parse=_parse_size
     ),
 ]
+Targets = Annotated[
+    Mapping[str, Any] | Sequence[str] | str | None,
+    _guidance(
+        "An attribute's value. Several combine; the same one again takes turns.",
+        flag="--target",
+        metavar="NAME=VALUE",
+        flag_type=list[str],
+    ),
+]
 ModelFolder = Annotated[Source, _folder("The model folder to make, or to resume.")]
 
 
@@ -86,7 +95,17 @@ class Reading(TypedDict, total=False):
         Source | None, _reading("If labels conflict: 'folders', or a file.", flag_type=str)
     ]
     label_column: Annotated[
-        str | int | None, _reading("The column of labels, by name or number.", flag_type=str)
+        str | int | Sequence[str | int] | None,
+        _reading(
+            "The column of labels, by name or number. Repeat it for several attributes.", flag_type=list[str]
+        ),
+    ]
+    numeric: Annotated[
+        str | Sequence[str] | None, _reading("A column that holds numbers. Repeat it.", flag_type=list[str])
+    ]
+    signals: Annotated[bool | None, _reading("Read rows, or arrays of (N, L) or (N, C, L), as series.")]
+    channels: Annotated[
+        int | None, _reading("An array's channels, where its shape leaves that open.", min=1, max=512)
     ]
     prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
     case_sensitive: Annotated[bool | None, _reading("Keep classes such as A and a, or 01 and 1, apart.")]
@@ -108,7 +127,7 @@ class StepSettings(TypedDict, total=False):
     interval: Annotated[
         tuple[int, int] | None, _guidance("Guide only at these timesteps.", metavar="LOW HIGH")
     ]
-    cfg_scale: Annotated[float | None, _strength("Classifier-free guidance, for conditional models.")]
+    cfg_scale: Annotated[float | None, _strength("Classifier-free guidance, for labels and prompts.")]
     through_denoiser: Annotated[
         bool | None,
         _guidance(
@@ -142,6 +161,15 @@ class SamplingSettings(StepSettings, total=False):
     ]
     span: Annotated[tuple[int, int] | None, _sampler("The grid's end timesteps.", metavar="LOW HIGH")]
     respacing: Annotated[str | None, _sampler("OpenAI's timesteps: 250, ddim25 or 10,15,20.")]
+    times: Annotated[
+        Sequence[float] | None,
+        _sampler(
+            "The model's own times to step from, falling: 999,500,100.",
+            flag_type=str,
+            parse=_split_names,
+            metavar="T,T,...",
+        ),
+    ]
     sketch_steps: Annotated[int | None, _sampler("Steps above the span, with no network.", min=0, max=100)]
     polish_steps: Annotated[int | None, _sampler("Last steps, with a tenth of the network.", min=0, max=100)]
     particles: Annotated[int | None, _sampler("smc: particles for each image.", min=1, max=256)]
@@ -163,6 +191,9 @@ class Generating(Batching, Arithmetic, Reading, total=False):
             flag_type=list[Path],
         ),
     ]
+    targets: Targets
+    prompt: Annotated[str | None, _guidance("For a model that reads text: what to make.", metavar="TEXT")]
+    negative_prompt: Annotated[str | None, _guidance("What to steer away from, in words.", metavar="TEXT")]
     scale: Annotated[float | None, _strength("The strength of the classifier. 0 is unguided.")]
     blend: Annotated[
         Mapping[str, float] | Sequence[str] | None,
@@ -364,6 +395,8 @@ class Likelihood(Measuring, OpenAIFiles, total=False):
 
 class Tune(Comparing, SamplingSettings, Arithmetic, Parts, total=False):
     classes: Annotated[ClassNames, _class("Tune for this class. Default: all.")]
+    targets: Targets
+    prompt: Annotated[str | None, Option("For a model that reads text: what to make.", metavar="TEXT")]
     scales: Annotated[
         Sequence[float] | None,
         Option("A scale to try. Default: five around the model's.", flag="--scale", flag_type=list[float]),

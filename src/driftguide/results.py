@@ -15,8 +15,10 @@ class EditRecord(_WithClass):
     """The class's probability, by the guiding classifier. None without a class or a classifier."""
     after: float | None
     reached: bool | None
+    targets: NotRequired[dict[str, Json]]
+    """For each: what was `wanted`, and its probability or its number `before` and `after`."""
     change: float
-    reconstruction_error: float
+    reconstruction_error: NotRequired[float]
 
 
 class Restoration(_WithClass):
@@ -41,6 +43,10 @@ class Manifest(TypedDict, total=False):
     classes: list[str]
     blend: dict[str, float]
     avoid: list[str]
+    target_turns: dict[str, list[Any]]
+    targets: list[Json]
+    """For each sample."""
+    axes: Json
     like: list[str]
     directions_digest: str
     own_guide: bool
@@ -50,6 +56,10 @@ class Manifest(TypedDict, total=False):
     settings: Json
     sampler_options: Json
     timesteps: list[int]
+    times: list[float]
+    """In continuous time, what the model calls the timesteps."""
+    prompt: str
+    negative_prompt: str
     trajectory: bool
     intensity: list[float]
     precision: str
@@ -93,7 +103,7 @@ class HeldOut(TypedDict):
     seen_loss: float
     """On training images, with the same noise."""
     best_step: int
-    verdict: Literal["too short", "improving", "levelled", "memorising"]
+    verdict: Literal["too short", "improving", "levelled", "memorising", "stopped early"]
 
 
 class Trained(TypedDict):
@@ -119,6 +129,7 @@ class TrainedClassifier(Trained):
     strength: Strength
     kind: str
     accuracy_by_noise: list[Accuracy]
+    attributes: list[Json]
 
 
 class Converted(TypedDict):
@@ -138,6 +149,8 @@ class Facts(TypedDict, total=False):
     classes: list[str] | None
     count: int
     class_counts: dict[str, int]
+    attributes: list[Json]
+    units: Json
     unlabelled: int
     splits: dict[str, int]
     family: str
@@ -186,6 +199,10 @@ class Evaluation(Scores):
     nearest_distance: NotRequired[dict[str, float]]
     copies: NotRequired[int]
     copy_check: NotRequired[CopyCheck]
+    told_apart: NotRequired[float | None]
+    """For values: how often a random forest tells samples from real ones. A half is chance."""
+    trained_on: NotRequired[Json | None]
+    """For values: a classifier's held-out accuracy after learning from `samples`, and from `real` data."""
     out: str | None
 
 

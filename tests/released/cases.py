@@ -19,7 +19,7 @@ MODELS = {
     "cifar10": ("cifar10", None),
 }
 SAMPLERS = ("dpmpp-sde", "dpmpp", "ddim", "ddpm", "smc")
-_LATER_SETTINGS = {"directions", "autoguidance", "snapshot_guidance"}
+_LATER_SETTINGS = {"directions", "autoguidance", "snapshot_guidance", "times"}
 SETTINGS = [
     {},
     *({"sampler": name} for name in SAMPLERS),

@@ -99,6 +99,7 @@ def wide_layers(network: nn.Module) -> dict[str, nn.Module]:
         for name, layer in network.named_modules()
         if (isinstance(layer, nn.Conv2d) or (isinstance(layer, nn.Linear) and ".attention." in name))
         and _width(layer) >= MIN_WIDTH
+        and not (isinstance(layer, nn.Conv2d) and layer.kernel_size[0] != layer.kernel_size[1])
     }
 
 

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.prediction import Denoiser
+from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.guidance.compose import Guidance, Guides
-from driftguide.guidance.measurement import Operator, consistent
+from driftguide.guidance.measurement import Operator, conditioned
 from driftguide.results import Json
-from driftguide.sampling.editing import inpainting, restrained
+from driftguide.sampling.editing import inpainting, projected, restrained
 from driftguide.support.tensors import Tensors
 
 
@@ -25,12 +26,16 @@ class Effect:
     """Scores to climb. Guides share the run's scale and cap. A `Guidance` has its own."""
     labels: Sequence[int] | None = None
     """One for each row, given to a conditional network."""
+    prompts: tuple[str, str] | None = None
+    """For a network that reads text: what to steer towards, and what away from."""
     shifts: Tensors | None = None
     """Added inside a U-Net, to the outputs of the stages that they name."""
     prior: GaussianImages | None = None
     """Takes the place of the model's own Gaussian, at the start and in sketch steps."""
     project: Callable[[Denoiser], Denoiser] | None = None
     """Changes the guided prediction, as by holding known pixels in place."""
+    guidances: Sequence[Guidance] = ()
+    """More scores, each with a strength of its own."""
     key: Hashable | None = None
     """Set it if the effect does nothing on the host. Batches with equal keys can share a CUDA graph."""
 
@@ -58,8 +63,17 @@ class OwnGuides(Aim):
 
 
 @dataclass(frozen=True)
+class Prompting(Aim):
+    prompt: str
+    negative: str
+
+    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
+        return Effect(prompts=(self.prompt, self.negative))
+
+
+@dataclass(frozen=True)
 class Inpainting(Aim):
-    """Keep one batch's `known` states where `mask` is False."""
+    """Keep one batch's `known` states where `mask` is False, or in part where it is below 1."""
 
     known: Tensor
     mask: Tensor
@@ -72,10 +86,12 @@ class Inpainting(Aim):
 class Restraint(Aim):
     """Multiply one batch's guidance by `weights`, after its cap."""
 
-    weights: Tensor
+    weights: Tensor | float
+    cap: float = 0.0
+    """As the run's cap, but for each value alone. A gradient in a few places would slip under the other."""
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        return Effect(project=partial(restrained, weights=self.weights))
+        return Effect(project=partial(restrained, **vars(self)))
 
 
 @dataclass(frozen=True)
@@ -87,4 +103,12 @@ class Measurement(Aim):
     deviations: Tensor
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        return Effect(project=partial(consistent, **vars(self)))
+        codec = backbone.codec
+
+        def agree(x0: Tensor, level: Level) -> Tensor:
+            images = codec.decode(x0)
+            agreeing = conditioned(images, level, **vars(self))
+            # Only the correction is taken from the encoder, and not its own error.
+            return codec.encode(agreeing) + (0 if codec.is_exact else x0 - codec.encode(images))
+
+        return Effect(project=partial(projected, projection=agree))

@@ -56,6 +56,8 @@ def _find(name: str, known: Sequence[str]) -> int:
         raise InputError(
             f"'{name}' could be {' or '.join(repr(known[at]) for at in found)}. Give one in full."
         )
+    if not known:
+        raise InputError(f"The classifier has no classes, so not '{name}'. Name its attributes in `targets`.")
     if len(known) > _MAX_LISTED:
         words = {word for words in synonyms for word in words}
         close = get_close_matches(wanted, words, 5) + sorted(w for w in words if wanted in w.split())[:10]

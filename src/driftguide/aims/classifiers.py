@@ -1,8 +1,8 @@
 """The kinds of classifier behind one interface: those that saw noise, and one that never did."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from driftguide.acceleration.tuned_classifier import in_bfloat16
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
 from driftguide.backbones.tiles import Tiles
+from driftguide.data.attributes import Attribute
 from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.clean import CleanClassifier, CleanGuide
@@ -21,6 +22,7 @@ from driftguide.guidance.guides import Classifier, Goal, Guide
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.feature_head import FeatureClassifier
 from driftguide.networks.patch_classifier import PatchClassifier
+from driftguide.plots.series import Bands
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.registry import DEFAULT_SAMPLER
@@ -43,6 +45,11 @@ class GuidingClassifier(ABC):
     """For `Directions`, if it has them for this very denoiser."""
     spectrum: Spectrum | None = None
     """Of the images of the denoiser that it was trained or tuned with."""
+    bands: Bands | None = None
+    errors: Mapping[str, float]
+    """For each number, its error on clean data, in the data's deviations."""
+    attributes: Sequence[Attribute] = ()
+    """What `targets` can name. The first is `classes`, if it has any."""
     exclusive: bool = True
     """Whether every image has exactly one of the classes."""
     max_batch: ClassVar[int | None] = None
@@ -52,12 +59,12 @@ class GuidingClassifier(ABC):
         """For one run: from a goal to its log-probability."""
 
     @abstractmethod
-    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
-        """Of each class, for clean images."""
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
+        """For clean images, of the `classes` of one attribute."""
 
-    def blame(self, backbone: Backbone, images: Tensor, labels: Sequence[int]) -> Tensor | None:
-        """Where it can tell: at each pixel, the log-odds against its image's label."""
-        return None
+    def outputs(self, backbone: Backbone, precision: str) -> Classifier:
+        """Those of all its attributes."""
+        raise NotImplementedError
 
 
 @dataclass
@@ -67,15 +74,21 @@ class NoiseAwareClassifier(GuidingClassifier):
     noise_aware: nn.Module
     profiles: Tensors | None = None
     spectrum: Spectrum | None = None
+    attributes: Sequence[Attribute] = ()
+    errors: Mapping[str, float] = field(default_factory=dict)
+    bands: Bands | None = None
+
+    def outputs(self, backbone: Backbone, precision: str) -> Classifier:
+        return self._at_any_size(backbone, self._fastest(backbone, precision))
 
     def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide]:
-        classifier = self._at_any_size(backbone, self._fastest(backbone, running.precision))
-        return lambda goal: lambda x, level: goal(classifier(x, level))
+        classifier = self.outputs(backbone, running.precision)
+        return lambda goal: lambda x, level: goal(classifier(x, level)[:, : len(self.classes)])
 
     @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
-        classifier = self._at_any_size(backbone, self._fastest(backbone, "auto"))
-        return classifier(backbone.codec.encode(images), backbone.schedule.level(0)).softmax(1)
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
+        outputs = self.outputs(backbone, "auto")(backbone.codec.encode(images), backbone.schedule.level(0))
+        return outputs[:, classes].softmax(1)
 
     def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
         """An image of another size has the mean logits of its tiles."""
@@ -106,10 +119,6 @@ class LocatingClassifier(NoiseAwareClassifier):
     def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
         return classifier
 
-    @torch.no_grad()
-    def blame(self, backbone: Backbone, images: Tensor, labels: Sequence[int]) -> Tensor:
-        return self.noise_aware.blame(images, backbone.schedule.level(0), labels)
-
 
 class OrdinaryClassifier(GuidingClassifier):
     # For its backward pass, a ResNet-50 keeps 86 MB an image, however small the model's images are.
@@ -120,6 +129,7 @@ class OrdinaryClassifier(GuidingClassifier):
     def __init__(self, clean: CleanClassifier) -> None:
         self.clean = clean
         self.classes = clean.classes
+        self.attributes = [Attribute(name="label", classes=list(clean.classes))]
         self.exclusive = not clean.uses_sigmoid
 
     def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], CleanGuide]:
@@ -132,7 +142,7 @@ class OrdinaryClassifier(GuidingClassifier):
         return lambda goal: CleanGuide(partial(score, goal), running.through_denoiser)
 
     @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor) -> Tensor:
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
         logits = self.clean(images)
         return logits.softmax(1) if self.exclusive else logits.sigmoid()
 

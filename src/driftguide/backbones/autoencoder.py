@@ -25,9 +25,14 @@ def not_a_denoiser(name: object) -> InputError:
 class _Decoder:
     network: Autoencoder
     image: ImageFormat
-    bounded: bool = False
+    bounded = False
+    is_exact = False
+    unit = 1.0
 
     def encode(self, data: Tensor) -> NoReturn:
+        raise not_a_denoiser("This model")
+
+    def mask(self, painted: Tensor) -> NoReturn:
         raise not_a_denoiser("This model")
 
     def decode(self, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.diffusion.spectrum import Spectrum
+from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Defaults, Qualities
 from driftguide.support.tensors import Tensors
 
@@ -27,6 +28,7 @@ class Call(NamedTuple):
     """Below this timestep, a call reuses the deep features of the call before."""
     shifts: Sequence[Tensors] = ()
     """Added to the outputs of the stages that they name."""
+    prompt: str = ""
 
 
 class BoundRequest(NamedTuple):
@@ -66,10 +68,13 @@ class Backbone(ABC):
     takes_shifts: ClassVar[bool] = False
     classes: Sequence[str] = ()
     """The labels that the network itself takes. The label after the last stands for "no class"."""
+    takes_prompts: bool = False
     needs_labels: bool = False
     """Whether it never learned to do without one."""
     crops: bool = False
     """Whether its samples are parts of images, so that it edits those at their own resolution."""
+    bands: Bands | None = None
+    """Of real signals, to draw beside its own."""
     spectrum: Spectrum | None = None
     snapshot: "Backbone | None" = None
     """The same network, less trained."""
@@ -89,6 +94,10 @@ class Backbone(ABC):
     def hidden_maps(self, x: Tensor, level: Level) -> Tensors:
         """The outputs of the stages that can take a shift."""
         return {}
+
+    def screened(self, images: Tensor) -> Tensor:
+        """Finished images, after any check that the model comes with."""
+        return images
 
     def precision(self, asked: str) -> str:
         """The precision that runs if that one is asked for."""

@@ -6,6 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from driftguide.data.pixels import ImageFormat
+from driftguide.data.units import Axes
 
 
 class Codec(Protocol):
@@ -17,10 +18,21 @@ class Codec(Protocol):
     def bounded(self) -> bool:
         """Whether the state lies in [−1, 1], so that predictions can be clipped."""
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether data comes back from its state unchanged."""
+
+    @property
+    def unit(self) -> float:
+        """How much more the state varies than the data does."""
+
     def encode(self, data: Tensor) -> Tensor: ...
 
     def decode(self, x: Tensor) -> Tensor:
         """Differentiable, so that a guide can score the data."""
+
+    def mask(self, painted: Tensor) -> Tensor:
+        """The places of the state that a batch of masks over the data touches."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +40,38 @@ class Pixels:
     """The state is the image itself."""
 
     image: ImageFormat
-    bounded: bool = True
+    is_exact = True
+    unit = 1.0
+
+    @property
+    def bounded(self) -> bool:
+        return self.image.bounded
+
+    def mask(self, painted: Tensor) -> Tensor:
+        return painted
 
     def encode(self, data: Tensor) -> Tensor:
         return data
 
     def decode(self, x: Tensor) -> Tensor:
         return x
+
+
+@dataclass(frozen=True)
+class Reshaped:
+    """The state has the shape that a user's network takes."""
+
+    image: ImageFormat
+    axes: Axes
+    bounded = False
+    is_exact = True
+    unit = 1.0
+
+    def mask(self, painted: Tensor) -> Tensor:
+        return self.encode(painted.expand(-1, *self.image.shape))
+
+    def encode(self, data: Tensor) -> Tensor:
+        return self.axes.from_planes(data)
+
+    def decode(self, x: Tensor) -> Tensor:
+        return self.axes.as_planes(x)

@@ -13,14 +13,15 @@ from torch import Tensor, nn
 from driftguide.acceleration.choice import Tuner
 from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest, Call
-from driftguide.backbones.codec import Pixels
+from driftguide.backbones.codec import Codec, Pixels
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.likelihood import Bound
-from driftguide.diffusion.prediction import Denoiser, Prediction, Target, network_denoiser
+from driftguide.diffusion.prediction import Denoiser, Prediction, Target, check_target, network_denoiser
 from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec, broadcast, onto
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.compose import guided
 from driftguide.networks.unet import DeepFeatures, UNet
+from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Defaults, Qualities, Recommendations
 from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
@@ -48,6 +49,7 @@ class ProcessSpec(Versioned):
     recommended: Recommendations = Field(default_factory=dict)
     qualities: Qualities = Field(default_factory=dict)
     spectrum: Spectrum | None = None
+    bands: Bands | None = None
 
     @model_validator(mode="after")
     def _fits_the_spectrum(self) -> Self:
@@ -75,14 +77,16 @@ class NetworkBackbone(Backbone):
         self.device = device
         self.name = name
         self.shape = spec.image.shape
-        self.codec = Pixels(spec.image)
+        self.codec: Codec = Pixels(spec.image)
         self.activations = _ASSUMED_WIDTH * spec.image.height * spec.image.width
         self.classes = spec.classes or []
         self.crops = spec.crops
+        self.bands = spec.bands
         self.spectrum = spec.spectrum
         self.qualities = spec.qualities
         self.defaults = Defaults("the denoiser's file", given({"sampler": spec.sampler}), spec.recommended)
         self._schedule = spec.schedule.build()
+        check_target(spec.prediction, self._schedule)
 
     @property
     def schedule(self) -> Schedule:
@@ -91,7 +95,9 @@ class NetworkBackbone(Backbone):
     def denoiser(self, call: Call) -> Denoiser:
         if call.polish_below:
             raise InputError("Polish steps need our U-Net. Drop `polish_steps`.")
-        return network_denoiser(self.network, self.spec.prediction, self._on_device(call.labels))
+        return network_denoiser(
+            self.network, self.spec.prediction, self._on_device(call.labels), self.schedule
+        )
 
     def precision(self, asked: str) -> str:
         if asked not in ("auto", "float32"):

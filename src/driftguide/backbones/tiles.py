@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from driftguide.backbones.backbone import Backbone, BoundRequest, Call
 from driftguide.backbones.codec import Pixels
+from driftguide.backbones.latents import Latents
 from driftguide.data.crops import mirrored
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level, Schedule
@@ -90,19 +91,26 @@ class TiledBackbone(Backbone):
     def __init__(self, base: Backbone, height: int, width: int) -> None:
         self.base = base
         self.name = base.name
-        self.network = base.network
         self.device = base.device
         self.classes = base.classes
         self.needs_labels = base.needs_labels
         self.crops = base.crops
-        self.codec = Pixels(base.codec.image.at_size(height, width), base.codec.bounded)
-        self.shape = self.codec.image.shape
-        self._tiles = Tiles(base, (height, width))
+        self.takes_prompts = base.takes_prompts
+        if isinstance(base.codec, Latents):
+            self.codec = latents = base.codec.at_size(height, width)
+            self.shape = latents.shape
+        else:
+            self.codec = Pixels(base.codec.image.at_size(height, width))
+            self.shape = self.codec.image.shape
+        self._tiles = Tiles(base, self.shape[1:])
         self.activations = base.activations * self._tiles.count
 
     @property
     def schedule(self) -> Schedule:
         return self.base.schedule
+
+    def screened(self, images: Tensor) -> Tensor:
+        return self.base.screened(images)
 
     def precision(self, asked: str) -> str:
         return self.base.precision(asked)

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from driftguide.checkpoints import diffusers_files as files
 from driftguide.checkpoints.diffusers_names import our_name
-from driftguide.checkpoints.diffusers_schedulers import read_process
+from driftguide.checkpoints.diffusers_schedulers import listed_scheduler, read_process
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.pixels import ImageFormat
@@ -116,7 +116,7 @@ class _UNetFields(Record):
 
 def read_pipeline(folder: Path, part: Path | None = None) -> StoredDenoiser:
     """`part` is the U-Net's folder or the very file of weights, if the user has named one."""
-    listed = _listed_scheduler(folder / files.INDEX)
+    listed = listed_scheduler(folder / files.INDEX)
     part = part or files.unet_folder(folder)
     config_file = (part if part.is_dir() else part.parent) / files.CONFIG
     unet = _read_unet_fields(config_file)
@@ -138,19 +138,6 @@ def read_pipeline(folder: Path, part: Path | None = None) -> StoredDenoiser:
     tensors = {our_name(name, config.blocks): value for name, value in saved.items()}
     network = with_weights(lambda: UNet(config), tensors, weights)
     return StoredDenoiser(DenoiserSpec.parse(described, str(folder)), network)
-
-
-def _listed_scheduler(index: Path) -> str | None:
-    """The scheduler's class, from an index that lists no latent model's parts."""
-    parts = read_json(index) if index.is_file() else {}
-    if extra := {"vae", "vqvae", "text_encoder", "mel"} & parts.keys():
-        raise InputError(
-            f"{index} has the unsupported component '{min(extra)}'. Use a model that works on pixels."
-        )
-    match parts.get("scheduler"):
-        case [_, str(name)]:
-            return name
-    return None
 
 
 def _read_unet_fields(path: Path) -> _UNetFields:

@@ -1,4 +1,4 @@
-"""The process that a diffusers scheduler defines, if it is a discrete DDPM one."""
+"""The process that a diffusers scheduler defines: a discrete DDPM, flow matching, or EDM."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import torch
 from pydantic import ConfigDict, Field, model_validator
 
-from driftguide.diffusion.schedule import MAX_TIMESTEPS, ScheduleSpec
+from driftguide.diffusion.schedule import MAX_TIMESTEPS, Schedule, ScheduleSpec
 from driftguide.sampling.defaults import for_every_sampler
 from driftguide.support.declarations import given
 from driftguide.support.errors import InputError
@@ -30,7 +30,7 @@ _DDPM_SCHEDULERS: dict[str, dict[str, float]] = {
 _BETA_FIELDS = {"beta_schedule", "beta_start", "beta_end", "trained_betas"}
 # These tell the schedulers that have betas, yet shift them or serve a consistency model.
 _FOREIGN_FIELDS = {"snr_shift_scale", "original_inference_steps"}
-_REMEDY = "Use a model that was trained with DDPMScheduler."
+_REMEDY = "Use a model that was trained with a DDPM, flow matching or EDM scheduler."
 
 
 class _SchedulerFields(Record):
@@ -85,10 +85,61 @@ class _SchedulerFields(Record):
         return ScheduleSpec.of(start + (end - start) * ramp)
 
 
+class _FlowFields(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    num_train_timesteps: Annotated[int, Field(gt=0)] = 1000
+    shift: Annotated[float, Field(gt=0)] = 1.0
+    use_dynamic_shifting: Literal[False] = False
+    invert_sigmas: Literal[False] = False
+
+    def process(self) -> dict[str, Any]:
+        return {
+            "schedule": Schedule.flow(self.shift, self.num_train_timesteps).spec(),
+            "prediction": "velocity",
+        }
+
+
+class _EDMFields(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    sigma_min: float = 0.002
+    sigma_max: float = 80.0
+    sigma_data: float = 0.5
+    rho: float = 7.0
+    prediction_type: Literal["epsilon"] = "epsilon"
+    thresholding: Literal[False] = False
+
+    def process(self) -> dict[str, Any]:
+        schedule = Schedule.edm(self.sigma_min, self.sigma_max, self.sigma_data, self.rho)
+        return {"schedule": schedule.spec(), "prediction": "edm"}
+
+
+_CONTINUOUS: dict[str, type[_FlowFields | _EDMFields]] = {
+    "FlowMatchEulerDiscreteScheduler": _FlowFields,
+    "FlowMatchHeunDiscreteScheduler": _FlowFields,
+    "EDMEulerScheduler": _EDMFields,
+    "EDMDPMSolverMultistepScheduler": _EDMFields,
+}
+
+
+def listed_scheduler(index: Path) -> str | None:
+    match (read_json(index) if index.is_file() else {}).get("scheduler"):
+        case [_, str(name)]:
+            return name
+    return None
+
+
 def read_process(path: Path, listed: str | None) -> dict[str, Any]:
     """`listed` is the class that the pipeline's index names, which is the one that diffusers would build."""
     values = read_json(path)
     named = values.get("_class_name")
+    if fields := _CONTINUOUS.get(str(listed or named)):
+        if _CONTINUOUS.get(str(named)) is not fields:
+            raise InputError(
+                f"Unsupported {path}: it is of {named}, but the pipeline lists {listed}. Keep one."
+            )
+        return fields.parse(values, f"Unsupported {path}").process()
     for origin, kind in given({"its '_class_name'": named, "the pipeline's scheduler": listed}).items():
         if str(kind) not in _DDPM_SCHEDULERS:
             raise InputError(f"Unsupported {path}: {origin} is {kind}, which has no DDPM schedule. {_REMEDY}")
@@ -101,6 +152,8 @@ def read_process(path: Path, listed: str | None) -> dict[str, Any]:
 def process_of(scheduler: Any) -> dict[str, Any]:
     """The same for a scheduler object."""
     name = type(scheduler).__name__
+    if fields := _CONTINUOUS.get(name):
+        return fields.parse(dict(scheduler.config), f"Unsupported {name}").process()
     if not any(kind.__name__ in _DDPM_SCHEDULERS for kind in type(scheduler).__mro__):
         raise InputError(f"{name} has no DDPM schedule. {_REMEDY}")
     process = _SchedulerFields.parse(dict(scheduler.config), f"Unsupported {name}").process()

@@ -7,8 +7,14 @@ from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.hub_classifier import holds_hub_classifier, read_hub_classifier
 from driftguide.checkpoints.openai_flags import Flags
 from driftguide.checkpoints.openai_format import has_preset, is_openai_file, read_openai
-from driftguide.checkpoints.sources import holds_autoencoder, locate, read_classifier, read_denoiser
-from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.sources import (
+    AnyDenoiser,
+    holds_autoencoder,
+    locate,
+    read_classifier,
+    read_denoiser,
+)
+from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.options import Source
 from driftguide.support.console import log
@@ -20,7 +26,7 @@ AnyClassifier = StoredClassifier | OrdinaryClassifier
 
 def load_parts(
     model: Source, asked: options.Parts
-) -> tuple[StoredDenoiser | StoredAutoencoder, AnyClassifier | None]:
+) -> tuple[AnyDenoiser | StoredAutoencoder, AnyClassifier | None]:
     """The model, and the classifier that was asked for or else its own."""
     classifier = asked.get("classifier")
     flags = _openai_flags(asked, model, classifier)
@@ -42,7 +48,7 @@ def load_parts(
     return denoiser, own
 
 
-def load_denoiser(model: Source, asked: options.OpenAIFiles) -> StoredDenoiser:
+def load_denoiser(model: Source, asked: options.OpenAIFiles) -> AnyDenoiser:
     return _denoiser(model, _openai_flags(asked, model))
 
 
@@ -67,7 +73,7 @@ def load_classifier(source: object, flags: Flags | None = None) -> AnyClassifier
     return found
 
 
-def _denoiser(model: Source, flags: Flags | None) -> StoredDenoiser:
+def _denoiser(model: Source, flags: Flags | None) -> AnyDenoiser:
     path = user_path(model)
     denoiser = read_openai(path, flags) if is_openai_file(path) else read_denoiser(*locate(model))
     if isinstance(denoiser, StoredClassifier):

@@ -4,8 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from driftguide.checkpoints.loading import AnyClassifier
-from driftguide.checkpoints.sources import holds_denoiser, holds_model, read_classifier, read_denoiser
-from driftguide.checkpoints.stored import PARTS, WEIGHT_FILES, StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.sources import (
+    AnyDenoiser,
+    holds_denoiser,
+    holds_model,
+    read_classifier,
+    read_denoiser,
+)
+from driftguide.checkpoints.stored import PARTS, WEIGHT_FILES, StoredClassifier
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, locked, staged
 
@@ -26,7 +32,7 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} already holds a model, which would be lost. Choose another folder.")
 
 
-def check_same_model(folder: Path, denoiser: StoredDenoiser, classifier: StoredClassifier | None) -> None:
+def check_same_model(folder: Path, denoiser: AnyDenoiser, classifier: StoredClassifier | None) -> None:
     """Defaults may be stored in a folder that holds no model, or this very one."""
     if not (exists(folder) and holds_model(folder)):
         check_unused(folder)
@@ -39,14 +45,14 @@ def check_same_model(folder: Path, denoiser: StoredDenoiser, classifier: StoredC
 
 def save_defaults(
     folder: Path,
-    denoiser: StoredDenoiser,
+    denoiser: AnyDenoiser,
     classifier: StoredClassifier | None,
     sampler: str,
     settings: dict[str, Any],
     measured: dict[str, Any],
 ) -> None:
     """`sampler` becomes the default, with those settings. `measured` may hold qualities and a spectrum."""
-    recommended = (classifier or denoiser).spec.recommended
+    recommended = (classifier or denoiser.as_denoiser()).spec.recommended
     # A recommendation would override the qualities.
     replaced = {name for quality in measured.get("qualities", {}).values() for name in quality}
     replaced |= {"respacing"} if (replaced | settings.keys()) & {"steps", "grid", "span"} else set()
@@ -56,8 +62,8 @@ def save_defaults(
         check_same_model(folder, denoiser, classifier)
         with staged(folder) as stage:
             if classifier is None:
-                denoiser.described(**changes).write(stage)
+                denoiser.as_denoiser().described(**changes).write(stage)
                 return
-            if not (denoiser.hub or holds_denoiser(folder)):
-                denoiser.write(stage)
-            classifier.described(denoiser=denoiser.hub, **changes).write(stage)
+            if not holds_denoiser(folder):
+                denoiser.place(stage)
+            classifier.described(**denoiser.references(folder), **changes).write(stage)

@@ -11,6 +11,8 @@ from driftguide.checkpoints.diffusers_files import INDEX, is_pipeline, is_weight
 from driftguide.checkpoints.diffusers_format import read_pipeline
 from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.openai_format import is_openai_file
+from driftguide.checkpoints.pipeline_files import has_components
+from driftguide.checkpoints.pipelines import StoredPipeline
 from driftguide.checkpoints.specs import ClassifierSpec, HubReference
 from driftguide.checkpoints.stored import (
     AUTOENCODER_SPEC,
@@ -26,6 +28,7 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, user_path
 
+AnyDenoiser = StoredDenoiser | StoredPipeline
 BUILT_IN = ("cifar10", "fashion")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
@@ -38,7 +41,7 @@ class Location(NamedTuple):
 
 
 def holds_denoiser(folder: Path) -> bool:
-    return (folder / DENOISER_SPEC).is_file() or is_pipeline(folder)
+    return (folder / DENOISER_SPEC).is_file() or is_pipeline(folder) or has_components(folder)
 
 
 def holds_autoencoder(folder: Path) -> bool:
@@ -46,7 +49,7 @@ def holds_autoencoder(folder: Path) -> bool:
 
 
 def holds_model(folder: Path) -> bool:
-    return is_pipeline(folder) or any((folder / name).is_file() for name in SPECS)
+    return holds_denoiser(folder) or any((folder / name).is_file() for name in SPECS)
 
 
 def names_a_model(source: Source) -> bool:
@@ -78,16 +81,28 @@ def locate(source: Source) -> Location:
 
 def read_denoiser(
     folder: Path, reference: HubReference | None = None, part: Path | None = None
-) -> StoredDenoiser:
-    """The denoiser in `folder`, or the one on the hub that its classifier refers to."""
+) -> AnyDenoiser:
+    """The denoiser in `folder`, or the one that its classifier refers to."""
+    if has_components(folder):
+        return StoredPipeline.read(folder, reference)
     if part:
         return read_pipeline(folder, part)
     if holds_autoencoder(folder):
         raise not_a_denoiser(reference or folder)
     if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
-        if (elsewhere := ClassifierSpec.read(folder / CLASSIFIER_SPEC).denoiser) is None:
+        spec = ClassifierSpec.read(folder / CLASSIFIER_SPEC)
+        if spec.pipeline and not has_components(folder / spec.pipeline):
+            raise InputError(
+                f"The pipeline of {folder} is no longer at {spec.pipeline}. Give that as the model, and "
+                "this as `classifier`."
+            )
+        if spec.pipeline:
+            return read_denoiser((folder / spec.pipeline).resolve())
+        if (elsewhere := spec.denoiser) is None:
             raise InputError(f"{folder} has a classifier but no {DENOISER_SPEC}. Give it as `classifier`.")
         folder, reference = hub.download(elsewhere.repository, elsewhere.revision)
+        if has_components(folder):
+            return StoredPipeline.read(folder, reference)
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)

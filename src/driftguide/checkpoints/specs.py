@@ -5,14 +5,17 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from driftguide.backbones.network import ProcessSpec
+from driftguide.data.attributes import Attribute, named_classes
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
+from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.records import Record, Versioned
 
@@ -54,12 +57,23 @@ class DenoiserSpec(ProcessSpec):
 
 class ClassifierSpec(Versioned):
     VERSION = 2
-    """Version 1 lacks `directions_for`, `spectrum` and `qualities`."""
+    """Version 1 lacks `attributes`, `directions_for`, `spectrum`, `qualities` and what goes with them."""
     image: ImageFormat
     classes: list[str]
+    column: str = "label"
+    """What `targets` calls the classes."""
+    attributes: list[Attribute] = Field(default_factory=list)
+    """If it has more than `classes`: all of them, in the order of the network's outputs."""
+    scores: dict[str, float] = Field(default_factory=dict)
+    """For each attribute, on clean held-out data: a class's accuracy, or a number's RMS error."""
+    bands: Bands | None = None
     network: Annotated[ClassifierConfig, Field(discriminator="kind")]
     denoiser: HubReference | None = None
     """Where the denoiser is, if it is not in the same folder."""
+    pipeline: str | None = None
+    """The path from this folder to a latent pipeline that is not on the hub."""
+    latents: LatentSpace | None = None
+    """If it reads those, and not the pixels of `image`."""
     denoiser_digest: str | None = None
     """The weights whose features a feature head reads."""
     directions_for: str | None = None
@@ -74,10 +88,16 @@ class ClassifierSpec(Versioned):
 
     @model_validator(mode="after")
     def _fits_the_network(self) -> Self:
-        _check_classes(self.classes, self.network.class_count)
+        if not self.attributes:
+            _check_classes(self.classes, self.network.class_count)
+        elif self.classes != named_classes(self.attributes) or self.network.class_count != sum(
+            attribute.outputs for attribute in self.attributes
+        ):
+            raise ValueError("'attributes' must agree with 'classes' and with the network's outputs")
         if self.spectrum:
             self.spectrum.check_fits(self.image.shape)
-        if self.image.channels != dict(self.network).get("channels", self.image.channels):
+        channels = len(self.latents.means) if self.latents else self.image.channels
+        if channels != dict(self.network).get("channels", channels):
             raise ValueError("the image and the network differ in their number of channels")
         return self
 

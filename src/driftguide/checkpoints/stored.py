@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from driftguide.aims.classifiers import LocatingClassifier, NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
 from driftguide.backbones.backbone import Backbone
-from driftguide.backbones.network import UNetBackbone
+from driftguide.backbones.latents import Latents
+from driftguide.backbones.network import NetworkBackbone, UNetBackbone
 from driftguide.checkpoints.measured import with_measurements
 from driftguide.checkpoints.specs import (
     AutoencoderSpec,
@@ -21,11 +22,13 @@ from driftguide.checkpoints.specs import (
     DenoiserSpec,
     HubReference,
 )
+from driftguide.data.attributes import Attribute
 from driftguide.data.limits import check_model_size
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.encoder_classifier import EncoderClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
+from driftguide.networks.on_latents import OnLatents
 from driftguide.networks.patch_classifier import PatchClassifier
 from driftguide.networks.unet import UNet
 from driftguide.results import Accuracy, Facts, Json, Manifest
@@ -135,7 +138,18 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
     def as_denoiser(self) -> Self:
         return self
 
-    def backbone(self, device: torch.device, name: str) -> UNetBackbone:
+    def place(self, folder: Path) -> None:
+        """Beside its classifier. One from the hub is only referred to."""
+        if not self.hub:
+            self.write(folder)
+
+    def references(self, folder: Path) -> dict[str, Any]:
+        return {"denoiser": self.hub}
+
+    def backbone(self, device: torch.device, name: str) -> NetworkBackbone:
+        if self.spec.schedule.build().is_continuous:
+            # The faster forms and the directions are calibrated by timestep.
+            return NetworkBackbone(self.network, self.spec, device, name)
         spec, recommended, mean_maps = with_measurements(self.spec, self.network)
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.measured = replace(backbone.measured, recommended=recommended)
@@ -180,6 +194,14 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
 
     def fitted_to(self, backbone: Backbone) -> NoiseAwareClassifier:
         remedy = "Train one for this model with `driftguide train-classifier`."
+        space = self.spec.latents
+        if (space and space.digest) != (
+            backbone.codec.digest if isinstance(backbone.codec, Latents) else None
+        ):
+            raise InputError(
+                f"The classifier reads {'latents' if space else 'pixels'} that this model does not work "
+                f"on. {remedy}"
+            )
         if self.spec.image.shape != backbone.codec.image.shape:
             raise InputError(
                 f"The classifier takes {self.spec.image} images, but the model makes {backbone.codec.image}. "
@@ -192,6 +214,7 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
                 raise InputError(f"The classifier reads the features of another model's network. {remedy}")
             network = FeatureClassifier(unet, network)
         with torch.inference_mode(False):
+            network = OnLatents(network, space) if space else network
             network.to(backbone.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         defaults = Defaults(
             "the classifier's file",
@@ -202,13 +225,20 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
         )
         fits = self.spec.directions_for and self.spec.directions_for == network_digest(backbone.network)
         kind = LocatingClassifier if isinstance(network, PatchClassifier) else NoiseAwareClassifier
-        return kind(self.spec.classes, defaults, network, self.profiles if fits else None, self.spec.spectrum)
+        spec = self.spec
+        attributes = spec.attributes or [Attribute(name=spec.column, classes=spec.classes)]
+        errors = {
+            one.name: spec.scores.get(one.name, 0) / one.range.deviation for one in attributes if one.range
+        }
+        profiles = self.profiles if fits else None
+        return kind(spec.classes, defaults, network, profiles, spec.spectrum, attributes, errors, spec.bands)
 
     def facts(self) -> Facts:
         classifier = {"kind": self.spec.network.kind} | self._size_and_training()
         return {
             "classifier": classifier,
             "accuracy_by_noise": cast(list[Accuracy], self.spec.accuracy_by_noise),
+            "attributes": [one.facts(self.spec.scores.get(one.name)) for one in self.spec.attributes],
         }
 
 

@@ -6,10 +6,13 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
+from driftguide.backbones.codec import Reshaped
 from driftguide.backbones.network import NetworkBackbone, ProcessSpec
 from driftguide.checkpoints.diffusers_schedulers import process_of
+from driftguide.data.pixels import ImageFormat
+from driftguide.data.units import Units
 from driftguide.diffusion.prediction import Target
-from driftguide.diffusion.schedule import Schedule, ScheduleSpec
+from driftguide.diffusion.schedule import Schedule
 from driftguide.results import Facts, Manifest
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
@@ -24,10 +27,10 @@ class WrappedDenoiser:
 
     @classmethod
     def of(
-        cls, module: nn.Module, schedule: Any, prediction: Target | None, shape: tuple[int, int, int] | None
+        cls, module: nn.Module, schedule: Any, prediction: Target | None, shape: tuple[int, ...] | None
     ) -> "WrappedDenoiser":
         if isinstance(schedule, Schedule):
-            values: dict[str, Any] = {"schedule": ScheduleSpec.of(schedule.betas)}
+            values: dict[str, Any] = {"schedule": schedule.spec()}
         elif hasattr(schedule, "config"):
             values = process_of(schedule)
         else:
@@ -36,19 +39,29 @@ class WrappedDenoiser:
         if shape is None and (size := getattr(config, "sample_size", None)):
             shape = (config.in_channels, *((size, size) if isinstance(size, int) else size))  # type: ignore[union-attr]
         values |= {"prediction": prediction} if prediction else {}
-        if shape is None or len(shape) != 3 or "prediction" not in values:
+        if not shape or "prediction" not in values:
             raise InputError(
                 "A network does not tell what it predicts or for which images, and a wrong guess would run "
-                "without an error. Give prediction='epsilon', 'x0' or 'v', and shape=(C, H, W)."
+                "without an error. Give prediction='epsilon', 'x0', 'v', 'velocity' or 'edm', and the "
+                "shape of one sample, "
+                "such as (3, 32, 32)."
             )
-        values["image"] = dict(zip(("channels", "height", "width"), shape, strict=True))
+        if len(shape) == 3 and shape[0] in (1, 3):
+            values["image"] = dict(zip(("channels", "height", "width"), shape, strict=True))
+        else:
+            values["image"] = ImageFormat.of_units(Units.unscaled(tuple(shape)))
+            values.pop("recommended", None)
         return cls(ProcessSpec.parse(values, "The wrapped model"), _Adapter(module).eval())
 
     def as_denoiser(self) -> NoReturn:
         raise InputError("A wrapped network is code, and a model folder holds none. Save it with torch.")
 
     def backbone(self, device: torch.device, name: str) -> NetworkBackbone:
-        return NetworkBackbone(self.network, self.spec, device, name)
+        backbone = NetworkBackbone(self.network, self.spec, device, name)
+        if units := self.spec.image.units:
+            backbone.shape = units.axes.shape
+            backbone.codec = Reshaped(self.spec.image, units.axes)
+        return backbone
 
     def identity(self) -> Manifest:
         return {"hub": None, "denoiser_digest": network_digest(self.network)}

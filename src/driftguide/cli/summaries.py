@@ -20,6 +20,7 @@ _VERDICTS = {
     "too short": "The run was too short to learn much. The same command with more --minutes goes on.",
     "improving": "It is still improving. The same command with more --minutes goes on.",
     "levelled": "It has levelled off, so more minutes will gain little.",
+    "stopped early": "It stopped early, as more training would only memorise the data.",
     "memorising": (
         "It has begun to memorise its images, and did best on others at step {best_step:,}. Add images or "
         "--flip, and look for copies with driftguide eval."
@@ -28,7 +29,11 @@ _VERDICTS = {
 
 
 def samples(result: Result) -> None:
-    say("Made {count:,} images in {seconds:.1f} s, with {network_calls} network calls each.".format(**result))
+    made = "samples" if "axes" in result else "images"
+    say(
+        f"Made {result['count']:,} {made} in "
+        + "{seconds:.1f} s, with {network_calls} network calls each.".format(**result)
+    )
     if "effective_sample_size" in result:
         size = result["effective_sample_size"]
         particles = result["settings"]["particles"]
@@ -55,7 +60,13 @@ def edits(result: Result) -> None:
             f"{sum(edit['reached'] for edit in judged):,} of {len(judged):,} have their class, by the "
             "guiding classifier."
         )
-    say(f"See sheet.png and maps/ in {result['out']}")
+    for edit in result["edits"][:_MAX_ROWS]:
+        for name, target in edit.get("targets", {}).items():
+            say(
+                f"{edit['source']}: {name}={target['wanted']} reads {target['before']:.3g} before, and "
+                f"{target['after']:.3g} after."
+            )
+    say(f"See sheet.png in {result['out']}")
 
 
 def restorations(result: Result) -> None:
@@ -84,6 +95,9 @@ def training(result: Result) -> None:
         say(_VERDICTS[held_out["verdict"]].format(**held_out))
     say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
     classes = " --class all" if result["classes"] else ""
+    for attribute in result.get("attributes", [])[bool(classes) :][:1]:
+        value = f"{attribute['range']['mean']:.3g}" if "range" in attribute else attribute["classes"][-1]
+        classes += " --target " + shlex.quote(f"{attribute['name']}={value}")
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
 
 
@@ -92,8 +106,18 @@ def conversion(result: Result) -> None:
 
 
 def facts(result: Result) -> None:
-    apart = {"accuracy_by_noise", "defaults", "origins", *(["classes"] if result.get("class_counts") else [])}
+    apart = {
+        "attributes",
+        "units",
+        "accuracy_by_noise",
+        "defaults",
+        "origins",
+        *(["classes"] if result.get("class_counts") else []),
+    }
     shown = {name: value for name, value in result.items() if value and name not in apart}
+    if units := result.get("units"):
+        del shown["intensity"], shown["height"], shown["width"]
+        shown["shape"] = "×".join(map(str, units["axes"]["shape"]))
     show_pairs({name.replace("_", " "): _in_words(value) for name, value in shown.items()})
     if defaults := result.get("defaults"):
         rows = [(name, _in_words(value), result["origins"][name]) for name, value in defaults.items()]
@@ -127,6 +151,16 @@ def evaluation(result: Result) -> None:
     if result["stored_statistics"]:
         say("The Fréchet distance is against the reference's stored mu and sigma.")
     say("Features: {features}. {comparability}".format(**result))
+    if result.get("told_apart") is not None:
+        say(
+            "A random forest tells samples from real data {told_apart:.0%} of the time; 50% is "
+            "chance.".format(**result)
+        )
+    if result.get("trained_on"):
+        say(
+            "On held-out data, one that learned the classes from samples gets {samples:.1%} right, and "
+            "from real data {real:.1%}.".format(**result["trained_on"])
+        )
     if "copies" in result:
         real = "{real_copies:,} of {real_images:,} real images".format(**result["copy_check"])
         say(f"{result['copies']:,} of {result['count']:,} samples copy a training image, as do {real}.")
@@ -165,7 +199,17 @@ def explanation(result: Result) -> None:
     say(f"See {', '.join(result['files'])} in {result['out']}")
 
 
+def _attribute(one: Result) -> tuple[str, str, str]:
+    values = "{low:g} to {high:g}".format(**one["range"]) if "range" in one else listing(one["classes"], 6)
+    score = (
+        f"±{one['error']:.3g}" if "error" in one else f"{one['accuracy']:.0%}" if "accuracy" in one else ""
+    )
+    return one["name"], values, score
+
+
 def _accuracy(result: Result) -> None:
+    if attributes := result.get("attributes"):
+        show_table(("attribute", "values", "held out"), list(map(_attribute, attributes)))
     if rows := result.get("accuracy_by_noise"):
         cells = [
             (str(row["timestep"]), f"{row['noise']:.2f}", f"{row['accuracy']:.1%}", f"{row['chance']:.1%}")

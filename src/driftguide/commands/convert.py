@@ -6,6 +6,7 @@ from driftguide import options
 from driftguide.checkpoints.diffusers_export import write_pipeline
 from driftguide.checkpoints.saving import check_unused, storable
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
+from driftguide.commands.inputs import needs_pixels
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.results import Converted
 from driftguide.support.console import log
@@ -32,6 +33,9 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
             classifier = classifier and _renamed(classifier, distinct_names(class_names))
         with staged(folder) as stage:
             if asked["to"] == "diffusers":
+                needs_pixels(model.image, "A diffusers pipeline")
+                if model.schedule.is_continuous:
+                    raise InputError("Only a DDPM can be written as a diffusers pipeline. Drop `to`.")
                 write_pipeline(denoiser, stage, clip=model.resolve_settings({}).clip)
                 if classifier:
                     log.warning("A diffusers pipeline has no place for the classifier, so that is left out.")

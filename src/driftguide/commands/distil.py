@@ -10,7 +10,7 @@ from driftguide import options
 from driftguide.aims.class_names import find_classes
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.loading import load_classifier, load_denoiser
-from driftguide.commands.inputs import as_images
+from driftguide.commands.inputs import as_images, needs_pixels
 from driftguide.data.image_set import ImageSet
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.model import Model
@@ -22,7 +22,7 @@ from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
 from driftguide.training.budget import Budget
-from driftguide.training.classifier_run import fit_classifier, make_room
+from driftguide.training.classifier_run import fit_classifier, has_features, make_room
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.strength import SHARE_OF_BUDGET
 from driftguide.training.teaching import chosen_classes, every_class_found
@@ -58,9 +58,17 @@ def distil(
 
     with RunFolder.held(out, "classifier", device) as folder:
         denoiser = load_denoiser(model, asked)
+        needs_pixels(denoiser.spec.image, "Distilling")
         if earlier := make_room(folder, denoiser):
             folder.check_unchanged(earlier, stated)
-        stated.setdefault("kind", earlier.kind if earlier else _kind_of_student(teacher))
+        stated.setdefault(
+            "kind",
+            earlier.kind
+            if earlier
+            else _kind_of_student(teacher)
+            if has_features(denoiser)
+            else "convolutional",
+        )
         if "data" in asked:
             images = as_images(asked["data"], asked, need_labels=False).training_images()
             images = images.as_format(denoiser.spec.image).resized_once()
@@ -87,7 +95,11 @@ def _kind_of_student(teacher: CleanClassifier) -> str:
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
     """Saved as they are made, so that a stopped run goes on from there."""
-    plan = model.run("all" if model.needs_labels else None, count, {"seed": seed}).plan
+    plan = model.run(
+        "all" if model.needs_labels or (model.classes and not model.backbone.codec.is_exact) else None,
+        count,
+        {"seed": seed},
+    ).plan
     digest = model.identity()["denoiser_digest"]
     parts = []
     with progress_bar("Sampling", count) as advance:

@@ -8,13 +8,15 @@ from PIL import Image
 from driftguide import options
 from driftguide.commands.inputs import Data, as_images
 from driftguide.data.image_set import ImageSet
-from driftguide.data.pixels import to_pil
 from driftguide.evaluation.copies import Copies, find_copies
 from driftguide.evaluation.features import FeatureNetwork, feature_network
 from driftguide.evaluation.reference import Reference
 from driftguide.evaluation.scorer import Embedded, frechet_alone
 from driftguide.evaluation.statistics import Statistics
+from driftguide.evaluation.values import Values, told_apart, usefulness
+from driftguide.generation.samples import Samples
 from driftguide.plots.grid import png_bytes
+from driftguide.plots.pictures import picture
 from driftguide.plots.sheet import sheet
 from driftguide.results import Evaluation
 from driftguide.support.console import log
@@ -43,7 +45,13 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
     """
     split = asked.get("split")
     seed = asked["seed"]
-    made = as_images(samples, {}, need_labels=not asked.get("ignore_classes"))
+    made = as_images(
+        samples,
+        {name: asked.get(name) for name in ("signals", "channels")}
+        if not isinstance(samples, Samples | ImageSet)
+        else {},
+        need_labels=not asked.get("ignore_classes"),
+    )
     made = made.with_classes([]) if asked.get("ignore_classes") else made
     if len(made) < 2:
         raise InputError(
@@ -60,8 +68,12 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
         for name in asked.keys() & {"split", "reference_count", "judge"}:
             raise InputError(f"{statistics.path} holds statistics and no images. Drop `{name}`.")
         return _against_statistics(made, statistics, asked)
-    whole = as_images(reference, asked, need_labels=bool(classes))
-    judge = as_images(asked["judge"], {}) if "judge" in asked else None
+    whole = as_images(reference, asked, need_labels=bool(classes), like=made.format)
+    if made.format.units:
+        made = made.as_format(
+            whole.format.at_size(*made.format.shape[1:]) if not whole.format.is_series else whole.format
+        )
+    judge = as_images(asked["judge"], {}, like=made.format) if "judge" in asked else None
     real = Reference.read(whole, split, judge, made.format, classes, "The samples have")
     if classes and not real.judged:
         log.warning(
@@ -69,7 +81,7 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
             "folder for each class, or give `judge`."
         )
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _NEAREST])
-    features = _network(asked)
+    features = Values() if made.format.units else _network(asked)
 
     unused = statistics and (
         "the reference's mu and sigma are not of one `split`" if split else statistics.mismatch(features)
@@ -86,6 +98,15 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
         obstacle = "the reference's mu and sigma are of images of another size"
     result |= _comparability(features, len(made), obstacle)
     result |= {"stored_statistics": stored is not None, "seed": seed, "split": split}
+    if made.format.units:
+        spare = whole.spare_split()
+        held_out = (
+            Embedded.of(spare.as_format(made.format).at_random(count, seed), features, keep=False)
+            if spare
+            else None
+        )
+        result["told_apart"] = told_apart(embedded, held_out or scorer.real)
+        result["trained_on"] = usefulness(embedded, scorer.real, held_out) if held_out else None
     # A model copies from what it was trained on, whichever split it is scored against.
     training = whole.split("train").as_format(made.format) if "train" in whole.splits else real.images
     copies = find_copies(made, training, whole.spare_split() if "train" in whole.splits else None)
@@ -132,9 +153,9 @@ def _comparability(network: FeatureNetwork, samples: int, obstacle: str | None) 
 
 
 def _cell(images: ImageSet, index: int) -> Image.Image:
-    picture = to_pil(images[index][0])
-    picture.thumbnail((_SHEET_SIDE, _SHEET_SIDE))
-    return picture
+    cell = picture(images[index][0], images.format)
+    cell.thumbnail((_SHEET_SIDE, _SHEET_SIDE))
+    return cell
 
 
 def _write_nearest(folder: Path, samples: ImageSet, training: ImageSet, copies: Copies) -> None:

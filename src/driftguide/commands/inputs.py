@@ -5,7 +5,8 @@ from typing import Any
 
 from driftguide import options
 from driftguide.data.image_set import ImageSet
-from driftguide.data.reading import Size, read_images
+from driftguide.data.pixels import ImageFormat
+from driftguide.data.reading import Size, read_images, reading_as
 from driftguide.generation.samples import Samples
 from driftguide.options import Source
 from driftguide.support.console import log
@@ -15,15 +16,27 @@ Data = ImageSet | Samples | Source
 
 
 def as_images(
-    data: Data, asked: Mapping[str, Any], *, size: Size | None = None, need_labels: bool = True
+    data: Data,
+    asked: Mapping[str, Any],
+    *,
+    size: Size | None = None,
+    need_labels: bool = True,
+    like: ImageFormat | None = None,
 ) -> ImageSet:
-    """Of `asked`, only the options for reading count."""
+    """Of `asked`, only the options for reading count. `like` is the format of the model that it is for."""
     reading = {name: asked[name] for name in options.Reading.__annotations__ if asked.get(name)}
     if isinstance(data, ImageSet | Samples):
         for name in reading:
             raise InputError(f"`{name}` belongs in the call of `read_images` that made the data.")
         images = data.as_data() if isinstance(data, Samples) else data
     else:
-        images = read_images(data, size=size, need_labels=need_labels, **reading)
+        images = read_images(
+            data, size=size, need_labels=need_labels, **(reading_as(like) if like else {}) | reading
+        )
     log.info(f"Found {images!r}.")
     return images
+
+
+def needs_pixels(kind: ImageFormat, job: str) -> None:
+    if kind.units:
+        raise InputError(f"{job} works on gray or colour images, and this is {kind}.")

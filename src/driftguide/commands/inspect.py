@@ -55,7 +55,8 @@ def _describe_data(data: ImageSet) -> Facts:
         **_describe_format(data.format),
         "classes": data.classes,
         "class_counts": data.class_counts,
-        "unlabelled": int((data.labels < 0).sum()),
+        **({"attributes": [one.facts() for one in data.attributes]} if data.attributes else {}),
+        "unlabelled": int((~data.is_labelled).sum()),
         "splits": data.splits,
     }
 

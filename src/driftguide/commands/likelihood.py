@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driftguide import options
 from driftguide.backbones.backbone import BoundParts, BoundRequest
-from driftguide.commands.inputs import Data, as_images
+from driftguide.commands.inputs import Data, as_images, needs_pixels
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
@@ -35,6 +35,12 @@ def likelihood(model: AnyModel, data: Data, **asked: Unpack[options.Likelihood])
     """The variational bound in bits/dim on random images, as the sum of `prior`, `steps` and `decoder`."""
     model = as_model(model, asked)
     backbone = model.backbone
+    needs_pixels(model.image, "The likelihood")
+    if backbone.diffuses and (backbone.schedule.is_continuous or not backbone.codec.is_exact):
+        raise InputError(
+            f"{backbone.name} works on latents or in continuous time, where the bound on pixels that this "
+            "command sums does not exist. Use `driftguide eval` to measure it."
+        )
     terms = _term_count(asked["terms"], model)
     images = as_images(data, asked, need_labels=model.needs_labels)
     split = asked.get("split") or next(

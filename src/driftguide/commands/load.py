@@ -35,7 +35,7 @@ def wrap(
     schedule: Any,
     *,
     prediction: Target | None = None,
-    shape: tuple[int, int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     classifier: Source | CleanClassifier | None = None,
     device: str | None = None,
 ) -> Model:
@@ -43,7 +43,8 @@ def wrap(
 
     Args:
         schedule: A `Schedule`, or a diffusers scheduler, which also tells the prediction.
-        shape: Channels, height and width. A diffusers U-Net tells its own.
+        shape: Of one sample. Three sides with 1 or 3 channels are images in [−1, 1], and anything else is
+            plain values. A diffusers U-Net tells its own.
     """
     denoiser = WrappedDenoiser.of(network, schedule, prediction, shape)
     guide = None if classifier is None else load_classifier(classifier)

@@ -20,7 +20,7 @@ from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.world import World
 
 SEARCHED = ("span", "sketch_steps", "autoguidance", "snapshot_guidance", "cap", "directions", "eta")
-DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing")
+DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing", "times")
 """The settings on which a quality has the word."""
 # As shares of the calls that the model takes before it is tuned.
 _CALLS: dict[Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 2.4}

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from driftguide import options
 from driftguide.checkpoints.loading import load_denoiser
-from driftguide.commands.inputs import Data, as_images
+from driftguide.commands.inputs import Data, as_images, needs_pixels
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import sides
@@ -36,10 +36,15 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
             for name in choices:
                 raise InputError(f"`{name}` belongs to a DDPM, not to the family {family}. Drop it.")
             images = as_images(data, asked, size=asked.get("size"), need_labels=False)
+            needs_pixels(images.format, "A VAE")
             return train_autoencoder(images, family, _stated(images, asked), autoencoder_folder, budget)
 
         earlier = folder.earlier_recipe(DenoiserRecipe)
-        base = load_denoiser(choices["start_from"], {}) if "start_from" in choices else None
+        base = load_denoiser(choices["start_from"], {}).as_denoiser() if "start_from" in choices else None
+        if base and base.spec.schedule.build().is_continuous:
+            raise InputError(
+                "A model in continuous time cannot be fine-tuned here. Choose another `start_from`."
+            )
         choices.setdefault(
             "conditional", earlier.conditional if earlier else bool(base and base.spec.classes)
         )
@@ -50,7 +55,13 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
             raise InputError("`crop` keeps the images' own resolution. Drop it, or drop `size`.")
         if crop and choices["conditional"]:
             raise InputError("An image's label may not hold for its crops. Turn `conditional` off.")
-        images = as_images(data, asked, size=crop or asked.get("size"), need_labels=choices["conditional"])
+        images = as_images(
+            data,
+            asked,
+            size=crop or asked.get("size"),
+            need_labels=choices["conditional"],
+            like=earlier.image if earlier else base.spec.image if base else None,
+        )
         return train_denoiser(images, base, _stated(images, asked) | choices, folder, budget)
 
 
@@ -59,7 +70,9 @@ def _stated(images: ImageSet, asked: options.Train) -> dict[str, Any]:
     stated: dict[str, Any] = dict(only(options.Optimising, asked))
     if (size := asked.get("size")) is not None:
         height, width = sides(size)
-        stated["image"] = ImageFormat.parse(
-            dict(images.format) | {"height": height, "width": width}, "`size`"
+        stated["image"] = (
+            ImageFormat.parse(dict(images.format.at_size(height, width)), "`size`")
+            if not images.format.is_series
+            else images.format
         )
     return stated

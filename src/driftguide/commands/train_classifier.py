@@ -24,7 +24,11 @@ def train_classifier(
     budget = Budget(asked, SHARE_OF_BUDGET)
     with RunFolder.held(out, "classifier", choose_device(asked.get("device"))) as folder:
         denoiser = load_denoiser(model, asked)
-        images = as_images(data, asked, size=denoiser.spec.image.shape[1:])
-        images = with_learnable_classes(images, "A classifier")
+        images = as_images(data, asked, size=denoiser.spec.image.shape[1:], like=denoiser.spec.image)
+        named = asked.get("label_column")
+        column = str(named if isinstance(named, str | int) else named[0]) if named else None
+        images = with_learnable_classes(images, "A classifier", column)
         make_room(folder, denoiser)
-        return fit_classifier(images, denoiser, dict(only(options.ClassifierChoices, asked)), folder, budget)
+        return fit_classifier(
+            images, denoiser, dict(only(options.ClassifierChoices, asked)), folder, budget, column=column
+        )

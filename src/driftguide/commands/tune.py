@@ -7,20 +7,26 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from driftguide import options
+from driftguide.checkpoints.pipelines import StoredPipeline
 from driftguide.checkpoints.saving import check_same_model, save_defaults, storable
+from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.commands.inputs import Data, as_images
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.commands.qualities import DECIDED, QualitySearch
-from driftguide.data.pixels import to_pil
+from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.features import feature_network
+from driftguide.evaluation.metrics import share
 from driftguide.evaluation.recommendation import recommend
 from driftguide.evaluation.reference import Reference
 from driftguide.evaluation.scorer import Embedded, Scores
+from driftguide.evaluation.targets import TargetJudge
+from driftguide.evaluation.values import Values
 from driftguide.generation.run import Run
 from driftguide.generation.samples import Samples
 from driftguide.model import Model
 from driftguide.plots.curves import plot_sweep
 from driftguide.plots.grid import png_bytes
+from driftguide.plots.pictures import picture
 from driftguide.plots.sheet import sheet
 from driftguide.results import Tuning
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
@@ -51,40 +57,54 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     settings = dict(only(options.SamplingSettings, asked))
     shared = {**only(options.Batching, asked), **only(options.Arithmetic, asked), **settings}
     finds_qualities = "save" in asked and _leaves_room_for_qualities(model, settings)
-    has_sweep = bool(model.classes or asked.keys() & {"classes", "scales"}) or not finds_qualities
-    classes = (asked.get("classes") or "all") if has_sweep else None
+    targets = asked.get("targets")
+    shared |= {name: asked[name] for name in ("targets", "prompt") if name in asked}
+    if model.has_classifier and not (model.classes or targets):
+        raise InputError("The classifier has no classes. Say which values to tune for, with `targets`.")
+    has_sweep = bool(model.classes or asked.keys() & {"classes", "scales", "targets"}) or not finds_qualities
+    classes = asked.get("classes") or ("all" if has_sweep and not targets else None)
     swept = "scale" if model.has_classifier else "cfg_scale"
     scales = _scales(model, asked.get("scales"), settings) if has_sweep else []
     runs = {scale: model.run(classes, asked["n"], shared | {swept: scale}) for scale in scales}
-    wanted = Counter(map(str, runs[max(runs)].classes_of(range(asked["n"])) if runs else []))
-    real = Reference.read(
-        as_images(reference, asked, need_labels=has_sweep),
-        asked.get("split"),
-        None,
-        model.image,
-        wanted,
-        "The model has",
-    )
-    if has_sweep and not real.judged:
+    strongest = runs[max(runs)] if runs else None
+    aimed = strongest.targets_of(range(asked["n"])) if strongest and targets else []
+    wanted = Counter(map(str, strongest.classes_of(range(asked["n"])) if strongest and not targets else []))
+    images = as_images(reference, _columns(model, reference, asked), need_labels=has_sweep, like=model.image)
+    real = Reference.read(images, asked.get("split"), None, model.image, wanted, "The model has")
+    if has_sweep and not (real.judged or targets):
         raise InputError(
             "The reference has no labels of two classes or more, so nothing can judge the class of a sample. "
             "Sort it into a folder for each class, add a labels CSV, or give `prefix_labels`."
         )
     destination = _destination(model, asked.get("save"), settings)
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
-    features = feature_network(asked["features"], model.device, asked.get("batch_size"))
+    features = (
+        Values()
+        if model.image.units
+        else feature_network(asked["features"], model.device, asked.get("batch_size"))
+    )
     scorer = real.scorer(features, REFERENCE_IMAGES, asked["seed"], REFERENCE_IMAGES)
+    judge = (
+        TargetJudge(real.images.at_random(REFERENCE_IMAGES, asked["seed"]), features, list(aimed[0]))
+        if aimed
+        else None
+    )
 
     def score(samples: Samples) -> Scores:
-        return scorer.overall(Embedded.of(real.named_alike(samples.as_data()), features, keep=False))
+        made = Embedded.of(real.named_alike(samples.as_data()), features, keep=False)
+        scores = scorer.overall(made)
+        if judge:
+            scores["class_rate"], scores["errors"]["class_rate"] = share(judge.agrees(made.features, aimed))
+        return scores
 
     sweep = _sweep(runs, score, folder)
     scale = None
     steers = True
-    if real.judged:
+    if real.judged or judge:
         best = recommend(sweep)
         scale = best["scale"]
-        steers = _better_than_chance(best, sweep, 1 / len(real.judged.classes or wanted))
+        chance = judge.chance(aimed) if judge else 1 / len((real.judged and real.judged.classes) or wanted)
+        steers = _better_than_chance(best, sweep, chance)
         if folder:
             plot_sweep(folder / _CURVE, sweep, scale)
     strength = {swept: scale} if sweep else {}
@@ -96,7 +116,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     if destination and steers:
         stored = chosen.model_dump(include={*settings, *strength} - {"sampler"})
         classifier = storable(model.stored_classifier)
-        save_defaults(destination, model.stored.as_denoiser(), classifier, chosen.sampler, stored, measured)
+        save_defaults(destination, _savable(model), classifier, chosen.sampler, stored, measured)
     result: Tuning = {
         "recommended_scale": scale,
         "setting": swept if sweep else None,
@@ -115,6 +135,18 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     return result
 
 
+def _columns(model: Model, reference: Data, asked: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The options, with the columns that the classifier learned from unless the user names some."""
+    attributes = model.attributes
+    known = len(attributes) > 1 or any(one.range or one.name != "label" for one in attributes)
+    if not known or isinstance(reference, ImageSet | Samples) or asked.keys() & {"label_column", "numeric"}:
+        return asked
+    if not asked.get("targets"):
+        return {**asked, "label_column": attributes[0].name} if len(attributes) > 1 else asked
+    classes = [one.column or one.name for one in attributes if one.classes]
+    return {**asked, "label_column": classes, "numeric": [one.name for one in attributes if one.range]}
+
+
 def _sweep(
     runs: Mapping[float, Run], score: Callable[[Samples], Scores], folder: Path | None
 ) -> list[Scores]:
@@ -126,9 +158,14 @@ def _sweep(
         scores = score(samples)
         log.info(f"Scale {scale:g}: class rate {scores['class_rate']:.0%}, KID {scores['kid']:.3f}.")
         sweep.append({"scale": scale} | scores)
-        rows.append((f"scale {scale:g}", [to_pil(image) for image in samples.images[:_SHEET_COLUMNS]]))
+        rows.append(
+            (
+                f"scale {scale:g}",
+                [picture(image, samples.format) for image in samples.planes(samples.images[:_SHEET_COLUMNS])],
+            )
+        )
     if folder and sweep:
-        headings = [str(name)[:14] for name in samples.classes[:_SHEET_COLUMNS]]
+        headings = [(name or "")[:14] for name in samples.classes[:_SHEET_COLUMNS]]
         write_bytes(folder / _SHEET, png_bytes(sheet(rows, headings)))
     return sweep
 
@@ -146,7 +183,13 @@ def _better_than_chance(best: Scores, sweep: Sequence[Scores], chance: float) ->
 
 
 def _leaves_room_for_qualities(model: Model, settings: Mapping[str, Any]) -> bool:
-    return model.resolve_settings(settings).sampler == DEFAULT_SAMPLER and settings.keys().isdisjoint(DECIDED)
+    # Qualities rest on the spectrum of pixels.
+    return (
+        model.backbone.codec.is_exact
+        and not model.image.is_series
+        and model.resolve_settings(settings).sampler == DEFAULT_SAMPLER
+        and settings.keys().isdisjoint(DECIDED)
+    )
 
 
 def _scales(model: Model, asked: Sequence[float] | None, settings: Mapping[str, Any]) -> list[float]:
@@ -159,6 +202,12 @@ def _scales(model: Model, asked: Sequence[float] | None, settings: Mapping[str, 
     return sorted(set(asked))
 
 
+def _savable(model: Model) -> AnyDenoiser:
+    """A pipeline's defaults are stored with its classifier."""
+    stored = model.stored
+    return stored if isinstance(stored, StoredPipeline) and model.stored_classifier else stored.as_denoiser()
+
+
 def _destination(model: Model, save: options.Source | None, settings: Mapping[str, Any]) -> Path | None:
     """Checked before the work, so that a refusal costs no time."""
     if save is None:
@@ -168,5 +217,5 @@ def _destination(model: Model, save: options.Source | None, settings: Mapping[st
     if model.resolve_settings(settings).sampler not in SAMPLERS:
         raise InputError("Only a registered `sampler` can be stored, as a model folder holds no code.")
     folder = user_path(save)
-    check_same_model(folder, model.stored.as_denoiser(), storable(model.stored_classifier))
+    check_same_model(folder, _savable(model), storable(model.stored_classifier))
     return folder

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from driftguide.data.image_files import splits_with_tables
 from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.label_columns import is_label_heading, is_measure
+from driftguide.data.label_columns import column_cells, is_label_heading, is_measure
 from driftguide.data.label_sources import LabelSources
 from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
 from driftguide.data.labels import LabelOptions, Labels, is_number, split_of_file
@@ -44,10 +44,20 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: LabelOptions) -> li
     def read(rows: slice) -> Labels:
         return read_all()._replace(values=read_all().values[rows])
 
+    def read_column(part: Part, rows: slice, heading: str) -> Sequence[str | None] | None:
+        cells = column_cells(tables, len(splits), heading)
+        return cells[rows] if cells else part.read_column(heading)
+
     used = [table.name for table in tables]
     slices = [slice(span.start, span.stop) for span in spans]
     return [
-        replace(part, splits=splits[rows], read_labels=partial(read, rows), tables=used)
+        replace(
+            part,
+            splits=splits[rows],
+            read_labels=partial(read, rows),
+            tables=used,
+            read_column=partial(read_column, part, rows),
+        )
         for part, rows in zip(parts, slices, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from driftguide.data.image_finder import ImageFinder
 from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.label_columns import declared_columns, table_splits
+from driftguide.data.label_columns import column_cells, declared_columns, table_splits
 from driftguide.data.label_sources import LabelSources
 from driftguide.data.label_tables import (
     CSV_SUFFIXES,
@@ -21,6 +21,7 @@ from driftguide.data.label_tables import (
 )
 from driftguide.data.labels import LabelOptions, Labels, words
 from driftguide.data.layout import prefix_label, splits_and_classes
+from driftguide.data.numpy_files import value_files
 from driftguide.data.parquet import is_parquet
 from driftguide.data.parts import EncodedImages, Part
 from driftguide.data.spool import Spool
@@ -40,7 +41,10 @@ def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) ->
     tables += _cub_splits(tree, tables)
     splits = splits_with_tables(splits, tables, options.column)
     labels = partial(_labels, tree, names, splits, folders, tables, options)
-    return Part(encoded_images(tree, names), splits, labels), [table.name for table in tables]
+    chosen = [*_chosen_files(tree, options.source), options.source]
+    column = partial(column_cells, [table for table in tables if table.name in chosen] or tables, len(names))
+    images = value_files(tree, names, options) or encoded_images(tree, names)
+    return Part(images, splits, labels, read_column=column), [table.name for table in tables]
 
 
 def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from driftguide.data.attributes import Attribute
 from driftguide.data.decoding import Picture
 from driftguide.data.parts import ArrayImages, Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
 from driftguide.data.spool import DiskArray, Spool
+from driftguide.data.value_arrays import ValueArrays
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
@@ -43,27 +45,34 @@ class ImageSet:
     deep_types: frozenset[str] = frozenset()
     """The stored types of more than 8 bits. Their values mean nothing without a range, unlike a tensor's."""
     resized_from: "ImageSet | None" = None
+    attributes: Sequence[Attribute] = ()
+    """If several columns or numbers were asked for."""
+    attribute_values: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
     def from_tensor(cls, images: Tensor, classes: Sequence[str | None], peak: int = 255) -> "ImageSet":
         """NCHW images in [−1, 1], rounded to whole numbers from 0 to `peak` as a file would hold them."""
-        pixels = np.stack([quantise(image, peak) for image in images])
-        names = list(dict.fromkeys(name for name in classes if name is not None))
-        rows = np.zeros(len(images), dtype=ROW)
-        rows["index"] = np.arange(len(images))
-        rows["label"] = [-1 if name is None else names.index(name) for name in classes]
         channels, height, width = images.shape[1:]
         shape = {"channels": channels, "height": height, "width": width, "intensity": (0, peak)}
+        return cls.from_array(quantise(images, peak), classes, ImageFormat.parse(shape, "The images"))
+
+    @classmethod
+    def from_array(cls, values: NDArray[Any], classes: Sequence[str | None], kind: ImageFormat) -> "ImageSet":
+        """Values as a file would hold them."""
+        names = list(dict.fromkeys(name for name in classes if name is not None))
+        rows = np.zeros(len(values), dtype=ROW)
+        rows["index"] = np.arange(len(values))
+        rows["label"] = [-1 if name is None else names.index(name) for name in classes]
         return cls(
-            format=ImageFormat.parse(shape, "The images"),
+            format=kind,
             classes=names or None,
-            sources=[ArrayImages("samples", pixels)],
+            sources=[_source("samples", values, kind)],
             rows=rows,
             split_names=[None],
-            stored_sizes=frozenset({(height, width)}),
+            stored_sizes=frozenset({kind.shape[1:]}),
             byte_range=EIGHT_BIT,
-            value_range=(float(pixels.min()), float(pixels.max())),
-            content_digest=hashlib.sha256(pixels.tobytes()).hexdigest(),
+            value_range=(float(values.min()), float(values.max())),
+            content_digest=hashlib.sha256(values.tobytes()).hexdigest(),
         )
 
     def __len__(self) -> int:
@@ -94,7 +103,11 @@ class ImageSet:
             f"{len(self.classes)} classes ({listing(self.classes, 10)})" if self.classes else "no labels"
         )
         splits = "".join(f"; {name}: {count:,}" for name, count in self.splits.items())
-        return f"{len(self):,} images, {self.format}, {classes}{splits}"
+        noun = "" if self.format.is_series else " images,"
+        return (
+            f"{len(self):,}{noun} {self.format}, "
+            f"{listing(list(map(str, self.attributes)), 10) or classes}{splits}"
+        )
 
     def name(self, index: int) -> str:
         """The image's path in the set, or its array and row."""
@@ -126,6 +139,10 @@ class ImageSet:
         return self.rows["label"]
 
     @property
+    def is_labelled(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.attribute_values).max(1) if self.attributes else self.labels >= 0
+
+    @property
     def class_counts(self) -> dict[str, int]:
         counts = Counter(self.labels.tolist())
         return {name: counts[index] for index, name in enumerate(self.classes or [])}
@@ -138,8 +155,10 @@ class ImageSet:
     @property
     def fingerprint(self) -> str:
         """Changes with the stored pixels, the labels and the order, but not with where the files are kept."""
-        described = json.dumps([self.content_digest, self.classes])
-        return hashlib.sha256(described.encode() + self.rows.tobytes()).hexdigest()[:16]
+        described = json.dumps([self.content_digest, self.classes, *map(str, self.attributes)])
+        return hashlib.sha256(
+            described.encode() + self.rows.tobytes() + self.attribute_values.tobytes()
+        ).hexdigest()[:16]
 
     @property
     def pixel_fingerprint(self) -> str:
@@ -150,7 +169,12 @@ class ImageSet:
 
     def subset(self, indices: Sequence[int] | NDArray[Any]) -> "ImageSet":
         """Those images, with the same class list."""
-        return replace(self, rows=self.rows[np.asarray(indices, dtype=np.int64)])
+        chosen = np.asarray(indices, dtype=np.int64)
+        values = self.attribute_values[chosen] if self.attributes else self.attribute_values
+        return replace(self, rows=self.rows[chosen], attribute_values=values)
+
+    def without_attributes(self) -> "ImageSet":
+        return replace(self, attributes=(), attribute_values=np.empty((0, 0)))
 
     def random_order(self, seed: int) -> NDArray[Any]:
         return generator(seed, 0, Stream.SUBSET).permutation(len(self))
@@ -197,6 +221,15 @@ class ImageSet:
 
     def as_format(self, target: ImageFormat) -> "ImageSet":
         """The same images at a model's size and channel count, and deep ones on a deep model's scale."""
+        if target.units or self.format.units:
+            alike = bool(target.units and self.format.units) and target.channels == self.format.channels
+            if not alike or (
+                target.shape != self.format.shape and (target.is_series or self.format.is_series)
+            ):
+                raise InputError(
+                    f"The data is {self.format}, where {target} is needed. Give data of that kind."
+                )
+            return replace(self, format=target)
         return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))
 
     def _intensity_for(self, target: ImageFormat) -> tuple[float, float]:
@@ -234,27 +267,31 @@ class ImageSet:
     def spooled(self, derived: Iterable[tuple[int, Tensor]]) -> "ImageSet":
         """A set in a temporary file. `derived` gives batches, each with the index of its source here."""
         spool = Spool()
-        deep = self.format.intensity != EIGHT_BIT
-        low, high = self.format.intensity
         origins: list[int] = []
         for index, images in derived:
-            values = (
-                ((images + 1) * (high - low) / 2 + low).movedim(1, -1).numpy() if deep else quantise(images)
-            )
+            values = self._as_stored(images)
             spool.append(values.tobytes())
             origins += [index] * len(images)
-        channels, height, width = self.format.shape
-        array = DiskArray(
-            spool, np.dtype(np.float32 if deep else np.uint8), (len(origins), height, width, channels)
-        )
-        rows = self.rows[origins]
-        rows["source"] = 0
-        rows["index"] = np.arange(len(origins))
+        array = DiskArray(spool, values.dtype, (len(origins), *values.shape[1:]))
+        chosen = self.subset(origins)
+        chosen.rows["source"] = 0
+        chosen.rows["index"] = np.arange(len(origins))
         return replace(
-            self,
-            sources=[ArrayImages("resized", array)],
-            rows=rows,
-            stored_sizes=frozenset({(height, width)}),
+            chosen,
+            sources=[_source("resized", array, self.format)],
+            stored_sizes=frozenset({self.format.shape[1:]}),
             content_digest=self.fingerprint,
             resized_from=self,
         )
+
+    def _as_stored(self, images: Tensor) -> NDArray[Any]:
+        if self.format.units:
+            return self.format.in_units(images).numpy()
+        if self.format.intensity == EIGHT_BIT:
+            return quantise(images)
+        low, high = self.format.intensity
+        return ((images + 1) * (high - low) / 2 + low).movedim(1, -1).numpy()
+
+
+def _source(title: str, array: DiskArray | NDArray[Any], kind: ImageFormat) -> Images:
+    return ValueArrays.of_stack(title, array, kind.units.axes) if kind.units else ArrayImages(title, array)

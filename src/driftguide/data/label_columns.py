@@ -9,6 +9,7 @@ import numpy as np
 from driftguide.data.label_tables import Column, LabelTable
 from driftguide.data.labels import LABEL_WORDS, is_number, split_in, words
 from driftguide.data.tables import whole_number
+from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 
 _CLASS_WORDS = set(LABEL_WORDS) - {"y"}
@@ -209,3 +210,21 @@ def _joined(binary: Sequence[Column]) -> list[Column]:
 def _is_binary(column: Column) -> bool:
     values = set(column.cells)
     return bool(column.heading and values) and all(whole_number(cell) in ("0", "1") for cell in values)
+
+
+def column_cells(tables: Sequence[LabelTable], count: int, heading: str) -> list[str | None] | None:
+    """Each of `count` images' cell under that heading, in whichever of the tables has it."""
+    found = [(table, column) for table in tables if (column := find_column(table, heading))]
+    cells: list[str | None] = [None] * count
+    for table, column in found:
+        if table.trouble:
+            raise InputError(f"{table.name} {table.trouble}.")
+        for line, image, cell in zip(table.lines, table.images, column.cells, strict=True):
+            if cell and cells[image] not in (None, cell):
+                raise InputError(
+                    f"{table.name}, row {line}: that image's {heading} is both '{cells[image]}' and "
+                    f"'{cell}'. "
+                    "Keep one, or choose a table with `labels_from`."
+                )
+            cells[image] = cell or cells[image]
+    return cells if found else None

@@ -38,13 +38,18 @@ class Labels(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelOptions:
-    """What the user said of the labels. See `read_images`."""
+    """What the user said of the data and its labels. See `read_images`."""
 
     prefixes: bool = False
     column: str | None = None
     source: str | None = None
     class_names: Sequence[str] = ()
     case_sensitive: bool = False
+    columns: Sequence[str] = ()
+    """All that are asked for, of which `column` is the only one."""
+    signals: bool = False
+    channels: int | None = None
+    allows_gaps: bool = False
 
 
 def words(name: str) -> list[str]:
@@ -129,7 +134,7 @@ def labels_from_array(
     elif values.dtype.kind not in "buif" or not all(
         np.isnan(at) or float(at).is_integer() for at in distinct
     ):
-        log.warning(f"Ignored {title}: its values are not whole class numbers.")
+        log.warning(f"Ignored {title}: its values are not whole class numbers. `numeric` label reads them.")
         return Labels([None] * len(values))
     else:
         numbers = [int(number) for number in distinct if not np.isnan(number)]

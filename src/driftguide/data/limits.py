@@ -19,7 +19,7 @@ def too_many_pixels(name: str) -> InputError:
 
 
 def check_model_size(height: int, width: int) -> None:
-    if max(height, width) > MAX_MODEL_SIDE:
+    if max(height, width) > MAX_MODEL_SIDE and height > 1:  # A signal has a limit of its own.
         raise InputError(
             f"{height}×{width} is past the limit of {MAX_MODEL_SIDE} pixels a side for a model's images. "
             "Use a smaller size."

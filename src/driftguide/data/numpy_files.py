@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
@@ -11,8 +11,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftguide.data.decoding import Picture
 from driftguide.data.labels import (
     LABEL_WORDS,
+    LabelOptions,
     Labels,
     check_marks,
     labels_from_array,
@@ -21,14 +23,16 @@ from driftguide.data.labels import (
     words,
 )
 from driftguide.data.limits import check_expansion
-from driftguide.data.parts import ArrayImages, Part
+from driftguide.data.parts import ArrayImages, Images, Part, Survey
 from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.tree import Tree, reading
+from driftguide.data.units import Axes
+from driftguide.data.value_arrays import ValueArrays, has_channel_axis, image_axes, stack_axes
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import listing, name_key
+from driftguide.support.names import fold, listing, name_key
 
-_IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "samples"}
+_IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "samples", "signals", "series"}
 _NAME_KEYS = ("class_names", "label_names", "classes")
 _USUAL_ROWS = (28 * 28, 3 * 28 * 28, 3 * 32 * 32, 3 * 64 * 64)
 _MIN_SIDE = 8
@@ -40,37 +44,99 @@ def is_numpy(name: str) -> bool:
     return name.lower().endswith((".npy", ".npz"))
 
 
-def single_images(tree: Tree, names: Sequence[str]) -> list[str]:
+def single_images(tree: Tree, names: Sequence[str], options: LabelOptions) -> list[str]:
     """Those of the `.npy` files that hold one image each, if most of them do."""
     loose = [name for name in names if name.lower().endswith(".npy") and not _holds_labels(name)]
     # A lone H×W or 3×H×W array could as well be rows of numbers or three gray images.
     several = len(loose) > 1 and not any(map(_holds_labels, filter(is_numpy, names)))
-    single = [name for name in loose if _is_one_image(tree, name, several=several)]
+    single = [
+        name for name in loose if _is_one_image(tree, name, len(loose) if several else 1, options.channels)
+    ]
+    single = [] if options.signals else single
     return single if 2 * len(single) > len(loose) else []
 
 
-def _is_one_image(tree: Tree, name: str, *, several: bool) -> bool:
+def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bool:
     try:
         dtype, shape, *_ = _header(tree, name)
     except InputError:
         return False
     if dtype.kind not in "buif" or len(shape) not in (2, 3) or 0 in shape:
         return False
+    if len(shape) == 3 and channels:
+        return channels in (shape[0], shape[2])
     if len(shape) == 3 and shape[2] in (1, 3, 4):
         return min(shape[:2]) > 4
     named_as_set = all(word in _IMAGE_WORDS or split_in(word) for word in words(_key(name)))
-    if not several or named_as_set:
+    if files == 1 or named_as_set:
         return False
-    return shape[1] not in _USUAL_ROWS and min(shape) > 4 if len(shape) == 2 else shape[0] in (1, 3)
+    return (
+        shape[1] not in _USUAL_ROWS and min(shape) > 4
+        if len(shape) == 2
+        else shape[0] in (1, 3) or has_channel_axis(shape, files)
+    )
 
 
-def read_numpy(tree: Tree, names: Sequence[str], class_names: Sequence[str]) -> Iterator[Part]:
+@dataclass(frozen=True)
+class _ValueFiles:
+    tree: Tree
+    names: Sequence[str]
+    channels_last: bool
+    allows_gaps: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def picture(self, index: int, needed: int | None) -> Picture:
+        return self._one(index).picture(0, needed)
+
+    def survey(self, survey: Survey) -> Sequence[int]:
+        for index in range(len(self)):
+            self._one(index).survey(survey)
+        return range(len(self))
+
+    def _one(self, index: int) -> ValueArrays:
+        array = _as_stack_of_one(load_array(self.tree, self.names[index]))
+        axes = Axes(shape=array.shape[1:], channels_last=self.channels_last)
+        return ValueArrays(1, lambda _: self.names[index], array.__getitem__, axes, self.allows_gaps)
+
+
+def value_files(tree: Tree, names: Sequence[str], options: LabelOptions) -> Images | None:
+    """Files of one image each, if that has channels of its own."""
+    if not is_numpy(names[0]) or len((first := load_array(tree, names[0])).shape) != 3:
+        return None
+    axes = image_axes(tree.describe(names[0]), first.shape, lambda: first[:][None], options.channels)
+    if axes and not options.channels:
+        log.info(f"Each file is read as one image of {axes.planes[0]} channels. `channels` says otherwise.")
+    return _ValueFiles(tree, names, axes.channels_last, options.allows_gaps) if axes else None
+
+
+def _as_stack_of_one(array: DiskArray) -> DiskArray:
+    return replace(array, shape=(1, *array.shape))
+
+
+def _read_stack(tree: Tree, name: str, options: LabelOptions) -> Images:
+    array = load_array(tree, name)
+    if options.signals:
+        is_one = len(array.shape) == 1 or (len(array.shape) == 2 and 1 < array.shape[0] == options.channels)
+        array = _as_stack_of_one(array) if is_one else array
+    else:
+        array = _unflattened(array)
+    if axes := stack_axes(tree.describe(name), array, options):
+        return ValueArrays.of_stack(_key(name), array, axes, options.allows_gaps)
+    return ArrayImages(_key(name), array)
+
+
+def read_numpy(tree: Tree, names: Sequence[str], options: LabelOptions) -> Iterator[Part]:
     """Each `.npz` is a set of named arrays. So are loose `.npy` files, with labels from those beside them."""
     loose = [name for name in names if name.lower().endswith(".npy")]
     archives = [name for name in names if name.lower().endswith(".npz")]
     # Statistics and features are often saved beside the images.
-    kept = [name for name in archives if _may_hold_images(*_open_archive(tree, name))]
-    keeps_loose = _may_hold_images(tree, loose)
+    kept = [name for name in archives if options.signals or _may_hold_images(*_open_archive(tree, name))]
+    keeps_loose = options.signals or _may_hold_images(tree, loose)
     if kept or keeps_loose:
         skipped = sorted({*archives} - {*kept}) + ([] if keeps_loose else loose)
         if skipped:
@@ -78,9 +144,9 @@ def read_numpy(tree: Tree, names: Sequence[str], class_names: Sequence[str]) -> 
         archives = kept
         loose = loose if keeps_loose else []
     for name in archives:
-        yield from _read_arrays(*_open_archive(tree, name), name, class_names)
+        yield from _read_arrays(*_open_archive(tree, name), name, options)
     if loose:
-        yield from _read_arrays(tree, loose, "", class_names)
+        yield from _read_arrays(tree, loose, "", options)
 
 
 def _open_archive(tree: Tree, name: str) -> tuple[Tree, list[str]]:
@@ -100,12 +166,13 @@ def _is_named_as_images(name: str) -> bool:
     return _key(name) == "arr_0" or not _IMAGE_WORDS.isdisjoint(words(_key(name)))
 
 
-def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str, asked: Sequence[str]) -> Iterator[Part]:
+def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str, options: LabelOptions) -> Iterator[Part]:
     label_files = [name for name in tree.names if name.lower().endswith(".npy") and _holds_labels(name)]
     name_files = [name for name in tree.names if _key(name) in _NAME_KEYS and name.endswith(".npy")]
     candidates = [name for name in names if name not in label_files + name_files]
     chosen = [name for name in candidates if _is_named_as_images(name)]
-    chosen = chosen or candidates
+    # An array with one value for each image says something of it.
+    chosen = chosen or [name for name in candidates if len(_header(tree, name).shape) > 1] or candidates
     # In one archive, several arrays of images make sense only as different splits.
     if not chosen or (outer_name and len({split_of_file(name) for name in chosen}) < len(chosen)):
         raise InputError(
@@ -114,23 +181,53 @@ def _read_arrays(tree: Tree, names: Sequence[str], outer_name: str, asked: Seque
         )
     classes: list[str] = []
     for name in name_files:
-        if (array := _load(tree, name)).dtype.kind in "US":
+        if (array := load_array(tree, name)).dtype.kind in "US":
             classes = array[:].astype(str).reshape(-1).tolist()
             label_files = [other for other in label_files if other != name]
     used = {*chosen, *name_files}
     pairings = set(map(_pairing, chosen))
     paired = [name for name in label_files if _pairing(name) in pairings]
     for name in chosen:
-        images = ArrayImages(_key(name), _unflattened(_load(tree, name)))
+        images = _read_stack(tree, name, options)
         partners = [other for other in label_files if _pairing(other) == _pairing(name)]
         if not partners and outer_name and len(chosen) == 1:
             partners = label_files
         used.update(partners)
-        read_labels = partial(_labels, tree, partners, name, len(images), classes, asked, paired or partners)
+        read_labels = partial(
+            _labels, tree, partners, name, len(images), classes, options.class_names, paired or partners
+        )
         splits = [split_of_file(f"{outer_name}/{name}")] * len(images)
-        yield Part(images, splits, read_labels, None if partners else outer_name or name)
+        column = partial(_cells, tree, name, len(images), [] if classes else partners)
+        yield Part(images, splits, read_labels, None if partners else outer_name or name, read_column=column)
+    used |= {
+        name
+        for name in names
+        if not {*map(fold, options.columns)}.isdisjoint([*words(_key(name)), fold(_key(name))])
+    }
     if unused := [_key(name) for name in names if name not in used and not _is_statistic(name)]:
         log.warning(f"Ignored arrays that are not named as images or as their labels: {listing(unused)}.")
+
+
+def _cells(
+    tree: Tree, images: str, count: int, labels: Sequence[str], heading: str
+) -> Sequence[str | None] | None:
+    """The labels are the column `label`. Any other array is one by its name, less that of the split."""
+    wanted = [
+        *_pairing(images),
+        *(word for word in words(heading) if word not in (*_IMAGE_WORDS, *LABEL_WORDS)),
+    ]
+    found = [
+        name
+        for name in tree.names
+        if name.endswith(".npy") and name != images and Counter(_pairing(name)) == Counter(wanted)
+    ]
+    is_label = fold(heading) in LABEL_WORDS
+    if len(found := list(labels) if is_label else found) != 1:
+        return None
+    values = load_array(tree, found[0])
+    if values.shape not in ((count,), (count, 1)):
+        return None
+    return values[:].reshape(-1).astype(str).tolist()
 
 
 def _is_statistic(name: str) -> bool:
@@ -151,14 +248,14 @@ def _labels(
         return Labels([None] * count, classes)
     if len(names) > 1:
         raise InputError(f"{tree.describe(images)} has several label arrays: {listing(names)}. Keep one.")
-    values = _load(tree, names[0])
+    values = load_array(tree, names[0])
     if len(values.shape) not in (1, 2) or values.shape[0] != count:
         raise InputError(
             f"{tree.describe(images)} holds {count} images, but the labels {names[0]} have a shape "
             f"{values.shape}. Give one label for each image."
         )
     numbers = values[:]
-    if classes and _are_values(classes, (_load(tree, name)[:] for name in all_splits)):
+    if classes and _are_values(classes, (load_array(tree, name)[:] for name in all_splits)):
         return labels_from_array(numbers, names[0], kept=classes)._replace(classes=classes)
     labels = labels_from_array(numbers, names[0], classes, asked)
     if not classes and numbers.dtype.kind in "if" and "-1" not in labels.values:
@@ -238,7 +335,7 @@ def _header(tree: Tree, name: str) -> _Header:
         return _Header(dtype, shape, file.tell(), "F" if fortran else "C")
 
 
-def _load(tree: Tree, name: str) -> DiskArray:
+def load_array(tree: Tree, name: str) -> DiskArray:
     header = _header(tree, name)
     if path := tree.path(name):
         return DiskArray(path, *header)

@@ -42,12 +42,17 @@ class OwnFiles:
         self.samples = dict(self._samples(runs))
         self._runs = runs
         written = {folder + name for folder in runs for name in _RUN_FILES} | {*self._reports()}
-        written |= {folder + name for folder, manifest in runs.items() for name in _maps(manifest)}
+        written |= {folder + name for folder, manifest in runs.items() for name in _listed(manifest)}
         self.names = [
             name
             for name in tree.names
             if name in written or name in self.samples or _TRAINING_RECORD.search(name)
         ]
+
+    def run_of_values(self) -> dict[str, Any] | None:
+        """The manifest, if this is itself the folder of a run that wrote an array."""
+        manifest = self._runs.get("", {})
+        return manifest if "axes" in manifest and "samples.npy" in self._tree else None
 
     def classes_among_samples(self, names: Sequence[str]) -> dict[str, str | None]:
         """The class folder of each of those files that lie in a run's `images`."""
@@ -91,7 +96,9 @@ class OwnFiles:
         return content if isinstance(content, dict) else {}
 
 
-def _maps(manifest: dict[str, Any]) -> Iterator[str]:
+def _listed(manifest: dict[str, Any]) -> Iterator[str]:
+    """The files that only some runs have."""
+    yield from ("samples.npy", "labels.csv") if "axes" in manifest else ()
     for edit in manifest.get("edits", ()):
         yield from (f"maps/{edit.get('map')}{suffix}" for suffix in (".png", ".npy"))
 

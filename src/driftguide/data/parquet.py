@@ -44,7 +44,12 @@ def read_parquet(tree: Tree, names: Sequence[str], options: LabelOptions) -> Ite
                 check_expansion(title, packed, spool.size)
             count = table.metadata.num_rows
         images = EncodedImages([f"{name}[{row}]" for row in range(count)], spool.__getitem__)
-        yield Part(images, [split_of_file(name)] * count, partial(_labels, tree, name, options))
+        yield Part(
+            images,
+            [split_of_file(name)] * count,
+            partial(_labels, tree, name, options),
+            read_column=partial(_cells, tree, name),
+        )
 
 
 def parquet_records(tree: Tree, name: str) -> list[dict[str, Any]]:
@@ -98,6 +103,25 @@ def _label_column(
             f"{title} could have its labels in any of: {listing(found)}. Choose with `label_column`."
         )
     return found[0] if found else None
+
+
+def _cells(tree: Tree, name: str, heading: str) -> list[str | None] | None:
+    with reading(tree.describe(name), "Parquet"), tree.open(name) as file:
+        table = pq.ParquetFile(file)
+        column = next((own for own in table.schema_arrow.names if fold(own) == fold(heading)), None)
+        if column is None:
+            return None
+        names = dict(enumerate(_class_lists(table.schema_arrow).get(column, [])))
+        cells = table.read([column])[0].to_pylist()
+    # The bar at the end marks even a list of one as findings.
+    return [
+        None
+        if cell is None
+        else "|".join(map(str, cell)) + "|"
+        if isinstance(cell, list)
+        else str(names.get(cell, cell) if names else cell)
+        for cell in cells
+    ]
 
 
 def _labels(tree: Tree, name: str, options: LabelOptions) -> Labels:

@@ -18,6 +18,7 @@ from driftguide.data.limits import check_expansion, check_pixels
 from driftguide.data.pixels import Pixels, flatten, is_gray
 from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.tree import DAMAGE
+from driftguide.data.units import ChannelSurvey
 from driftguide.support.errors import InputError
 
 _SURVEY_SIDE = 64
@@ -36,6 +37,8 @@ class Survey:
     """The lowest and highest value, for each of "byte", "integer" and "float" that occurs."""
     deep_types: set[str] = field(default_factory=set)
     """The NumPy types of the images that have more than 8 bits."""
+    channels: ChannelSurvey | None = None
+    """Of data that is not gray or colour pixels."""
     unreadable: list[str] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     """Why each image was left out that is not damaged, but past a limit or in need of an extra."""
@@ -78,6 +81,8 @@ class Part:
     """The file of an array that has no labels of its own."""
     tables: Sequence[str] = ()
     """The files that describe its rows."""
+    read_column: Callable[[str], Sequence[str | None] | None] = lambda heading: None
+    """Each image's cell in a column, as it is written, or None if there is no such column."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +172,7 @@ class ArrayImages:
         if not is_stack(self.array):
             raise InputError(
                 f"{self.title} is {self.array.dtype} with the shape {shape}, which is not a set of images. "
-                "Save numbers as N×H×W, N×H×W×C or N×C×H×W, with 1, 3 or 4 channels."
+                "Save numbers as N×H×W, N×H×W×C or N×C×H×W, and give `signals` for series."
             )
         check_pixels(self.title, *(shape[2:] if self._channels_first else shape[1:3]))
 

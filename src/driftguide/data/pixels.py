@@ -1,15 +1,16 @@
 """From pixels to the tensor that a model takes, and back."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, PositiveInt, model_serializer, model_validator
 from torch import Tensor
 
+from driftguide.data.units import Units
 from driftguide.support.records import Record
 
 Pixels = NDArray[Any]
@@ -20,11 +21,47 @@ _NEARLY_WHITE = 7 / 8
 
 
 class ImageFormat(Record):
-    channels: Literal[1, 3]
+    channels: PositiveInt
     height: Annotated[int, Field(gt=0, le=100_000)]
     width: Annotated[int, Field(gt=0, le=100_000)]
     intensity: tuple[float, float] = EIGHT_BIT
     """The stored values that −1 and 1 stand for."""
+    units: Units | None = None
+    """For data that is not gray or colour pixels."""
+
+    @model_validator(mode="after")
+    def _has_its_channels(self) -> Self:
+        if self.units is None and self.channels not in (1, 3):
+            raise ValueError(f"gray or colour images have 1 or 3 channels, not {self.channels}")
+        if self.units and self.units.axes.planes != self.shape:
+            raise ValueError("its units are of another shape")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_absent_units(self, dump: Any) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value is not None}
+
+    @classmethod
+    def of_units(cls, units: Units) -> Self:
+        channels, height, width = units.axes.planes
+        return cls.parse(
+            {"channels": channels, "height": height, "width": width, "units": units}, "The shape"
+        )
+
+    @property
+    def is_series(self) -> bool:
+        return self.units is not None and self.units.axes.is_series
+
+    @property
+    def bounded(self) -> bool:
+        return self.units is None or self.units.bounded
+
+    def in_units(self, images: Tensor) -> Tensor:
+        """A batch as the user has it. Pixels stay in [−1, 1]."""
+        return self.units.axes.from_planes(self.units.unscale(images)) if self.units else images
+
+    def from_units(self, values: Tensor) -> Tensor:
+        return self.units.scaled(self.units.axes.as_planes(values)) if self.units else values
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -37,9 +74,17 @@ class ImageFormat(Record):
         return min(int(high - low), 65535) if high - low > 255 else 255
 
     def at_size(self, height: int, width: int) -> Self:
-        return self.model_copy(update={"height": height, "width": width})
+        units = self.units and self.units.model_copy(update={"axes": self.units.axes.at_size(height, width)})
+        return self.model_copy(update={"height": height, "width": width, "units": units})
 
     def __str__(self) -> str:
+        channels = f"{self.channels} channel{'s' * (self.channels > 1)}"
+        if self.units:
+            return (
+                f"signals of {self.width:,} steps and {channels}"
+                if self.is_series
+                else f"{self.height}×{self.width} with {channels}"
+            )
         return f"{self.height}×{self.width} {'gray' if self.channels == 1 else 'colour'}"
 
 
@@ -80,13 +125,16 @@ def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) ->
     columns = max(1, round(target.width * zoom))
     top = (height - rows) // 2
     left = (width - columns) // 2
-    cropped = pixels[top : top + rows, left : left + columns].astype(np.float32).transpose(2, 0, 1)
-    if len(cropped) > target.channels:
-        cropped = luma(torch.from_numpy(cropped)).numpy()
-    image = torch.from_numpy((cropped - stored[0]) / ((stored[1] - stored[0]) / 2) - 1)
+    cropped = pixels[top : top + rows, left : left + columns].transpose(2, 0, 1)
+    if target.units:
+        image = target.units.scaled(torch.tensor(cropped))
+    else:
+        image = torch.from_numpy(cropped.astype(np.float32))
+        image = luma(image) if len(image) > target.channels else image
+        image = (image - stored[0]) / ((stored[1] - stored[0]) / 2) - 1
     if (rows, columns) != (target.height, target.width):
         image = F.interpolate(image[None], (target.height, target.width), mode="bicubic", antialias=True)[0]
-    return image.clamp(-1, 1).expand(target.shape).contiguous()
+    return (image if target.units else image.clamp(-1, 1)).expand(target.shape).contiguous()
 
 
 def quantise(image: Tensor, peak: int = 255) -> Pixels:

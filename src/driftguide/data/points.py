@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from driftguide.data.labels import LABEL_WORDS, missing_marks, number_classes
-from driftguide.data.tables import SEPARATORS, Row, split_rows, table_text, whole_number
+from driftguide.data.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
 from driftguide.data.tree import Tree
 from driftguide.diffusion.mixture import GaussianMixture
 from driftguide.support.console import log
@@ -24,7 +24,6 @@ MAX_BYTES = 2**24
 MAX_CLASSES = 20
 _DRAWN = 20_000
 _PROBED_ROWS = 200
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _INDEX_HEADINGS = {"id", "index", "row", "unnamed: 0", "#"}
 
 
@@ -82,7 +81,7 @@ def _read_table(path: Path) -> Points:
         raise InputError(f"{path} has no row with two numbers. Give the columns x, y and, if any, label.")
     width = max(len(row) for _, row in rows)
     # A first row with one broken number must not pass for the header.
-    while first and any(_NUMBER.fullmatch(_plain(cell)) for cell in rows[first - 1][1]):
+    while first and any(_is_number(cell) for cell in rows[first - 1][1]):
         first -= 1
     first += _is_numbered_header([row for _, row in rows[first:]])
     # A title may stand above the header, and a row of units below it.
@@ -121,7 +120,7 @@ def _is_numbered_header(rows: Sequence[Row]) -> bool:
     """pandas heads unnamed columns 0, 1 and so on. Among whole numbers, that could be a point."""
     cells = list(dropwhile(lambda cell: not cell, rows[0]))
     start = len(rows[0]) - len(cells)
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    numbers = [cell for cell in cells if _is_number(cell)]
     if len(rows) < 2 or numbers != list(map(str, range(len(numbers)))) or cells[:2] != ["0", "1"]:
         return False
     whole = all(cell.lstrip("-").isdecimal() for row in rows[1:] for cell in row[start : start + 2])
@@ -129,17 +128,17 @@ def _is_numbered_header(rows: Sequence[Row]) -> bool:
 
 
 def _holds_a_point(row: Row) -> bool:
-    return sum(bool(_NUMBER.fullmatch(_plain(cell))) for cell in row) > 1
+    return sum(map(_is_number, row)) > 1
 
 
-def _plain(cell: str) -> str:
-    return cell.replace("−", "-")
+def _is_number(cell: str) -> bool:
+    return as_number(cell) is not None
 
 
 def _number(path: Path, line: int, cell: str) -> float:
-    if not _NUMBER.fullmatch(_plain(cell)):
+    if (number := as_number(cell)) is None:
         raise InputError(f"{path}, row {line}: '{cell[:40]}' is not a number. Correct or remove that row.")
-    return float(_plain(cell).replace(",", "."))
+    return number
 
 
 def _is_index(header: Row, at: int) -> bool:
@@ -154,7 +153,7 @@ def _columns(path: Path, header: Row | None, body: Sequence[Row]) -> tuple[int, 
     named = {heading: at for at, heading in headings.items()}
     label = next((at for heading, at in named.items() if heading in LABEL_WORDS and heading != "y"), None)
     rest = [at for at in filled if at != label]
-    numeric = [at for at in rest if any(_NUMBER.fullmatch(_plain(row[at])) for row in body)]
+    numeric = [at for at in rest if any(_is_number(row[at]) for row in body)]
     coordinates = [named["x"], named["y"]] if {"x", "y"} <= named.keys() else numeric[:2]
     others = [at for at in rest if at not in coordinates]
     unclear = len(others) > 1 if label is None else not {"x", "y"} <= named.keys() and len(numeric) > 2

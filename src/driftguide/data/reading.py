@@ -4,10 +4,13 @@ import os
 import statistics
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from driftguide.data.attributes import joins_findings, named_classes, read_attributes
 from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
 from driftguide.data.label_agreement import FOLDERS
@@ -18,7 +21,7 @@ from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
-from driftguide.support.names import listing
+from driftguide.support.names import fold, listing
 
 Size = int | tuple[int, int]
 
@@ -32,11 +35,15 @@ def read_images(
     *,
     size: Size | None = None,
     prefix_labels: bool = False,
-    label_column: str | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    numeric: str | Sequence[str] | None = None,
     labels_from: str | None = None,
     class_names: Sequence[str] | None = None,
     case_sensitive: bool = False,
+    signals: bool = False,
+    channels: int | None = None,
     need_labels: bool = True,
+    allow_gaps: bool = False,
 ) -> ImageSet:
     """Read a data set, all its splits together. Every image is checked now and read again when used.
 
@@ -44,15 +51,26 @@ def read_images(
         size: A side, or a height and a width. Images are scaled to cover it, and the centre is kept.
         prefix_labels: Take classes from file names such as `cat_12.png`.
         label_column: The column of labels in a table or Parquet file: its heading, or its number from 1.
+            Several give `attributes`.
+        numeric: Columns that hold numbers.
         labels_from: What to believe where sources differ: "folders", or a label file's name or path.
         class_names: Names for the labels 0, 1, 2 and so on.
         case_sensitive: Keep every spelling apart, as `A` and `a`, or `1.1` and `1.10`.
+        signals: Read rows, or arrays of (N, L) or (N, C, L), as series.
+        channels: How many an array's images or series have, where its shape leaves that open.
+        allow_gaps: Keep NaN in series, instead of refusing it.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
     path = user_path(path)
+    numbers = _as_list(numeric)
+    columns = [*(name for name in _as_list(label_column) if fold(name) not in map(fold, numbers)), *numbers]
     options = LabelOptions(
         prefixes=prefix_labels,
-        column=None if label_column is None else str(label_column),
+        column=columns[0] if len(columns) == 1 and not numbers else None,
+        columns=columns,
+        signals=signals,
+        channels=channels,
+        allows_gaps=allow_gaps,
         source=None if labels_from is None else os.fspath(labels_from),
         class_names=[name.strip() for name in class_names or ()],
         case_sensitive=case_sensitive,
@@ -60,11 +78,17 @@ def read_images(
     parts = read_parts(path, options)
     # Before the images are decoded, so that a question about labels comes at once.
     try:
-        labels = _read_labels(parts, options)
+        cells = _attribute_cells(parts, options)
+        labels = (
+            Labels([None] * sum(len(part.images) for part in parts))
+            if cells
+            else _read_labels(parts, options)
+        )
     except InputError as error:
         if need_labels:
             raise
         log.info(f"The images are read without labels. For a job that needs them: {error}")
+        cells = {}
         labels = Labels([None] * sum(len(part.images) for part in parts))
     survey, readable = _survey(path, parts)
 
@@ -85,7 +109,7 @@ def read_images(
         log.warning(f"{unlabelled:,} of {len(rows):,} images have no label.")
 
     image_format = _choose_format(survey, size)
-    return ImageSet(
+    images = ImageSet(
         format=image_format,
         classes=classes if unlabelled < len(rows) else None,
         sources=[part.images for part in parts],
@@ -93,10 +117,54 @@ def read_images(
         split_names=split_names,
         stored_sizes=frozenset(survey.sizes),
         byte_range=image_format.intensity if set(survey.extremes) == {"byte"} else EIGHT_BIT,
-        value_range=_value_range(survey.extremes),
+        value_range=(-1, 1) if survey.channels else _value_range(survey.extremes),
         deep_types=frozenset(survey.deep_types),
         content_digest=survey.digest.hexdigest(),
     )
+    if not cells:
+        return images
+    kept_cells = {name: [column[place] for place in places] for name, column in cells.items()}
+    attributes, values = read_attributes(kept_cells, numbers, case_sensitive)
+    if named := named_classes(attributes):
+        rows["label"] = np.nan_to_num(values[:, 0], nan=-1)
+    return replace(images, classes=named or None, attributes=attributes, attribute_values=values)
+
+
+def reading_as(kind: ImageFormat) -> dict[str, Any]:
+    """The options under which data is read for a model of that format."""
+    return {"signals": kind.is_series, "channels": kind.channels} if kind.units else {}
+
+
+def _as_list(names: str | int | Sequence[str | int] | None) -> list[str]:
+    return list(dict.fromkeys(map(str, [names] if isinstance(names, str | int) else names or ())))
+
+
+def _attribute_cells(parts: Sequence[Part], options: LabelOptions) -> dict[str, list[str | None]]:
+    """Each column's cells, unless all that is asked for is one column of classes."""
+    if options.column and options.class_names:
+        return {}
+    found = {}
+    for heading in options.columns:
+        each = [part.read_column(heading) for part in parts]
+        if any(each):
+            found[heading] = [
+                cell
+                for part, cells in zip(parts, each, strict=True)
+                for cell in cells or [None] * len(part.images)
+            ]
+        elif options.column:
+            return {}
+        elif fold(heading) in ("label", "class", FOLDERS):
+            found[heading] = list(_read_labels(parts, options).values)
+        else:
+            raise InputError(
+                f"The data has no column '{heading}'. Correct `label_column` or `numeric`. Class folders "
+                "and an "
+                "array's labels are called label."
+            )
+        if fold(heading) == "label" and options.class_names:
+            found[heading] = list(name_numbers(found[heading], options.class_names, options.case_sensitive))
+    return {} if options.column and not joins_findings(found[options.column]) else found
 
 
 def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
@@ -137,12 +205,18 @@ def _survey(path: Path, parts: Sequence[Part]) -> tuple[Survey, list[Sequence[in
 
 
 def _choose_format(survey: Survey, size: Size | None) -> ImageFormat:
+    if survey.channels and survey.extremes:
+        raise InputError("The data mixes gray or colour images with arrays of other channels. Give one kind.")
+    if survey.channels and survey.channels.axes.is_series:
+        return ImageFormat.of_units(survey.channels.units())
     if size is None and len(survey.sizes) > 1:
         size = statistics.median_low(min(stored) for stored in survey.sizes.elements())
         shown = listing([f"{height}×{width}" for (height, width), _ in survey.sizes.most_common()], 5)
         log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}.")
     height, width = next(iter(survey.sizes)) if size is None else sides(size)
     check_pixels("The size", height, width)
+    if survey.channels:
+        return ImageFormat.of_units(survey.channels.units()).at_size(height, width)
     if survey.stored_as_colour and not survey.colour:
         log.info("Every pixel is gray, so the images are read with one channel.")
     values = {"channels": 3 if survey.colour else 1, "height": height, "width": width}

@@ -1,6 +1,7 @@
 """Keeping pixels on disk, so that memory does not grow with the data."""
 
 import math
+import shutil
 import tempfile
 import weakref
 from array import array
@@ -34,6 +35,10 @@ class Spool:
                 "Free some space, or set TMPDIR to a larger disk."
             ) from error
         self._ends.append(self._ends[-1] + len(content))
+
+    def copy_to(self, file: IO[bytes]) -> None:
+        self.file.seek(0)
+        shutil.copyfileobj(self.file, file)
 
     @property
     def size(self) -> int:

@@ -12,6 +12,7 @@ from driftguide.support.errors import InputError
 
 SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 Row = list[str]
 
 
@@ -40,3 +41,9 @@ def whole_number(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return cell
+
+
+def as_number(cell: str) -> float | None:
+    """With a decimal point or a decimal comma."""
+    plain = cell.strip().replace("−", "-")
+    return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None

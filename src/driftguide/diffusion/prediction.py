@@ -7,10 +7,12 @@ from typing import Literal, get_args
 from torch import Tensor
 
 from driftguide.diffusion.process import Variance
-from driftguide.diffusion.schedule import Level, broadcast, onto
+from driftguide.diffusion.schedule import EDMSchedule, FlowSchedule, Level, Schedule, broadcast, onto
 from driftguide.support.errors import InputError, check_choice
 
-Target = Literal["epsilon", "x0", "v"]
+Target = Literal["epsilon", "x0", "v", "velocity", "edm"]
+"""The last two are flow matching's ε − x_0, and the F inside EDM's preconditioning."""
+_DISCRETE = ("epsilon", "x0", "v")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def score_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
 
 def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
     """The clean data that a network's `output` stands for."""
-    check_choice("target", target, get_args(Target))
+    check_choice("target", target, _DISCRETE)
     alpha = broadcast(level.alpha, x)
     sigma = broadcast(level.sigma, x)
     if target == "epsilon":
@@ -73,7 +75,7 @@ def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
 
 def training_target(target: Target, x0: Tensor, noise: Tensor, level: Level) -> Tensor:
     """What a network should output: ε, x_0, or v = α·ε − σ·x_0 (Salimans and Ho 2022)."""
-    check_choice("target", target, get_args(Target))
+    check_choice("target", target, _DISCRETE)
     if target == "v":
         return broadcast(level.alpha, x0) * noise - broadcast(level.sigma, x0) * x0
     return noise if target == "epsilon" else x0
@@ -89,12 +91,45 @@ def split_output(output: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
     return predicted, (variance + 1) / 2
 
 
-def network_denoiser(network: Network, target: Target, labels: Tensor | None = None) -> Denoiser:
-    """The denoiser of a network that was trained to predict `target`."""
+def check_target(target: Target, schedule: Schedule | None) -> None:
+    """ε says nothing of x_0 in pure noise, so a flow cannot have it."""
+    own = {FlowSchedule: ("velocity", "x0"), EDMSchedule: ("edm", "x0", "epsilon")}
+    check_choice(
+        "prediction", target, next((own[kind] for kind in own if isinstance(schedule, kind)), _DISCRETE)
+    )
+
+
+def network_denoiser(
+    network: Network, target: Target, labels: Tensor | None = None, schedule: Schedule | None = None
+) -> Denoiser:
+    """The denoiser of a network that predicts `target`. Continuous time needs its `schedule`."""
+    check_target(target, schedule)
 
     def denoise(x: Tensor, level: Level) -> Prediction:
-        timesteps = onto(level.index, x.device).expand(len(x))
-        predicted, variance = split_output(network(x, timesteps, labels), x)
+        seen, times = _inputs(x, level, target, schedule)
+        predicted, variance = split_output(network(seen, onto(times, x.device).expand(len(x)), labels), x)
+        if target == "velocity":
+            return Prediction(seen - broadcast(level.sigma / (level.alpha + level.sigma), x) * predicted)
+        if target == "edm":
+            assert isinstance(schedule, EDMSchedule)
+            noise = schedule.time(level)
+            gain = schedule.sigma_data * (noise.square() + schedule.sigma_data**2).rsqrt()
+            return Prediction(
+                broadcast(gain, x) * (schedule.sigma_data * seen + broadcast(noise, x) * predicted)
+            )
         return Prediction(x0_from(predicted, target, x, level), variance)
 
     return denoise
+
+
+def _inputs(x: Tensor, level: Level, target: Target, schedule: Schedule | None) -> tuple[Tensor, Tensor]:
+    """x_t and its level, as the network learned to take them."""
+    if isinstance(schedule, FlowSchedule):
+        return x / broadcast(level.alpha + level.sigma, x), schedule.time(level).float()
+    if not isinstance(schedule, EDMSchedule):
+        return x, level.index
+    noise = schedule.time(level)
+    if target != "edm":
+        return x / broadcast(level.alpha, x), noise.float()
+    deviation = level.alpha * (noise.square() + schedule.sigma_data**2).sqrt()
+    return x / broadcast(deviation, x), (noise.log() / 4).float()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from driftguide.support.records import Record
 MAX_TIMESTEPS = 100_000
 # Sampling starts from N(0, I), which is wrong if the last level keeps more of the signal than this.
 MAX_FINAL_ALPHA_BAR = 0.01
+_GRID = 1000
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def broadcast(coefficient: Tensor, like: Tensor) -> Tensor:
 class Schedule:
     """The variances β_t of the forward process, and ᾱ_t = ∏(1 − β_s), as float64 tables."""
 
+    is_continuous: ClassVar[bool] = False
+
     def __init__(self, betas: Sequence[float] | Tensor) -> None:
         self.betas = torch.as_tensor(betas, dtype=torch.float64)
         if self.betas.ndim != 1:
@@ -98,8 +101,37 @@ class Schedule:
         signal = torch.cos((time + 0.008) / 1.008 * math.pi / 2).square()
         return cls((1 - signal[1:] / signal[:-1]).clamp(max=0.999))
 
+    @staticmethod
+    def flow(shift: float = 1.0, time_scale: float = 1.0) -> "FlowSchedule":
+        return FlowSchedule(shift=shift, time_scale=time_scale)
+
+    @staticmethod
+    def edm(
+        sigma_min: float = 0.002, sigma_max: float = 80.0, sigma_data: float = 0.5, rho: float = 7.0
+    ) -> "EDMSchedule":
+        return EDMSchedule(sigma_min=sigma_min, sigma_max=sigma_max, sigma_data=sigma_data, rho=rho)
+
+    def spec(self) -> "ScheduleSpec":
+        return ScheduleSpec.of(self.betas)
+
+    @property
+    def spacing(self) -> Literal["uniform", "quadratic"]:
+        """A linear schedule is nearly pure noise by its middle. A cosine one is already well spaced."""
+        return "quadratic" if self.alpha_bars[len(self) // 2] < 0.25 and not self.is_continuous else "uniform"
+
+    def time(self, level: Level) -> Tensor:
+        """The level in the model's own terms."""
+        return level.index
+
+    def at_time(self, time: float) -> Level:
+        if time not in range(len(self)):
+            raise InputError(
+                f"This model's `times` are whole numbers from 0 to {len(self) - 1}, not {time:g}."
+            )
+        return self.level(int(time))
+
     def __len__(self) -> int:
-        return len(self.betas)
+        return len(self.alpha_bars)
 
     def level(self, index: int | Tensor) -> Level:
         """The level of one timestep, or of one per sample. Index −1 is clean data."""
@@ -116,18 +148,101 @@ class Schedule:
         return torch.bucketize(-log_snr, (table[1:] + table[:-1]) / 2)
 
 
+class ContinuousSchedule(Schedule):
+    """Its levels are normalised as all others are, so every sampler walks them.
+
+    Its timesteps are only a fine grid on its time, for spans and intervals to name.
+    """
+
+    is_continuous = True
+    kind: ClassVar[Literal["flow", "edm"]]
+
+    def __init__(self, times: Tensor, parameters: dict[str, float]) -> None:
+        if not all(0 < value < math.inf for value in parameters.values()) or (times.diff() <= 0).any():
+            raise InputError(f"A schedule needs values above 0 at which the noise rises, not {parameters}.")
+        self._parameters = parameters
+        self._last_time = float(times[-1])
+        self.alpha_bars = self._alpha_bar(times)
+        self.betas = 1 - self.alpha_bars / self.level(torch.arange(len(times)) - 1).alpha_bar
+
+    def _alpha_bar(self, time: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def spec(self) -> "ScheduleSpec":
+        return ScheduleSpec(kind=self.kind, timesteps=len(self), parameters=self._parameters)
+
+    def at_time(self, time: float) -> Level:
+        if not 0 < time <= self._last_time * (1 + 1e-6):
+            raise InputError(
+                f"This model's `times` are above 0 and at most {self._last_time:g}, not {time:g}."
+            )
+        alpha_bar = self._alpha_bar(torch.tensor(min(time, self._last_time), dtype=torch.float64))
+        return Level((self.alpha_bars - alpha_bar).abs().argmin(), alpha_bar)
+
+
+class FlowSchedule(ContinuousSchedule):
+    """Flow matching (Liu et al. 2023): z_t = (1 − t)·x_0 + t·ε. At t = 1 it is pure noise, and α is 0.
+
+    A `shift` above 1 puts more steps under heavy noise (Esser et al. 2024). The network takes `time_scale`·t.
+    """
+
+    kind = "flow"
+
+    def __init__(self, *, shift: float, time_scale: float) -> None:
+        self.time_scale = time_scale
+        even = torch.arange(1, _GRID + 1, dtype=torch.float64) / _GRID
+        times = time_scale * (shift * even / (shift * even + (1 - even)))
+        super().__init__(times, {"shift": shift, "time_scale": time_scale})
+
+    def _alpha_bar(self, time: Tensor) -> Tensor:
+        noise = time / self.time_scale
+        return (1 - noise).square() / ((1 - noise).square() + noise.square())
+
+    def time(self, level: Level) -> Tensor:
+        return self.time_scale * level.sigma / (level.alpha + level.sigma)
+
+
+class EDMSchedule(ContinuousSchedule):
+    """Karras et al. 2022: z = x_0 + s·ε, with s^(1/ρ) evenly spaced. Its time is s, which is σ/α."""
+
+    kind = "edm"
+
+    def __init__(self, *, sigma_min: float, sigma_max: float, sigma_data: float, rho: float) -> None:
+        self.sigma_data = sigma_data
+        ends = torch.tensor([sigma_min, sigma_max], dtype=torch.float64) ** (1 / torch.tensor(rho).double())
+        times = ends[0].lerp(ends[1], torch.linspace(0, 1, _GRID, dtype=torch.float64)) ** rho
+        super().__init__(
+            times, {"sigma_min": sigma_min, "sigma_max": sigma_max, "sigma_data": sigma_data, "rho": rho}
+        )
+
+    def _alpha_bar(self, time: Tensor) -> Tensor:
+        return 1 / (1 + time.square())
+
+    def time(self, level: Level) -> Tensor:
+        return level.sigma / level.alpha
+
+
 class ScheduleSpec(Record):
     """A schedule as files store it: by name, or as its betas."""
 
-    kind: Literal["linear", "cosine", "given"]
+    kind: Literal["linear", "cosine", "given", "flow", "edm"]
     timesteps: int
     betas: list[float] | None = None
+    parameters: dict[str, float] | None = None
+    """Of one in continuous time."""
 
     @classmethod
     def of(cls, betas: Tensor) -> "ScheduleSpec":
         return cls(kind="given", timesteps=len(betas), betas=betas.tolist())
 
     def build(self) -> Schedule:
+        if self.kind in ("flow", "edm"):
+            try:
+                return (Schedule.flow if self.kind == "flow" else Schedule.edm)(**self.parameters or {})
+            except TypeError as error:
+                raise InputError(
+                    f"A schedule of the kind {self.kind} cannot have {self.parameters}."
+                ) from error
         if self.kind != "given":
             return (Schedule.linear if self.kind == "linear" else Schedule.cosine)(self.timesteps)
         if self.betas is None or len(self.betas) != self.timesteps:

@@ -45,6 +45,10 @@ class FeatureNetwork(ABC):
     def extra_scores(self, made: Tensor) -> dict[str, float]:
         return {}
 
+    def judge(self) -> Any:
+        """A new scikit-learn classifier that suits these features."""
+        return import_extra("sklearn.linear_model", "eval").LogisticRegression(max_iter=2000)
+
     def __call__(self, images: ImageSet, *, keep: bool = False) -> Tensor:
         """With `keep`, the features are cached under the weights and the pixels that gave them."""
         parts = []

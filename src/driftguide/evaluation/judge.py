@@ -1,26 +1,25 @@
-"""The judge of class rates: a logistic regression on features. No guide ever learns from it."""
+"""The judge of class rates: a plain classifier of features. No guide ever learns from it."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from driftguide.evaluation.metrics import Estimate
-from driftguide.support.extras import import_extra
 
 _FOLDS = 5
 
 
 class Judge:
-    def __init__(self, features: Tensor, names: Sequence[str | None]) -> None:
+    def __init__(self, features: Tensor, names: Sequence[str | None], new: Callable[[], Any]) -> None:
+        self._new = new
         self._features = features.double().numpy()
         self._names = np.array(names)
-        self._regression = _fit(self._features, self._names)
+        self._regression = new().fit(self._features, self._names)
 
     def agrees(self, features: Tensor, names: Sequence[str | None]) -> Tensor:
         """For each image, whether the judge gives it that class."""
@@ -34,14 +33,10 @@ class Judge:
         for held in (folds == fold for fold in np.unique(folds)):
             if len(set(self._names[~held])) < 2:
                 return None
-            regression = _fit(self._features[~held], self._names[~held])
+            regression = self._new().fit(self._features[~held], self._names[~held])
             hits[held] = regression.predict(self._features[held]) == self._names[held]
         own = Counter(self._names.tolist())
         wanted = Counter(name for name in classes if name in own) or own
         weights = np.array([wanted[name] / own[name] for name in self._names.tolist()]) / wanted.total()
         rate = float(np.average(hits, weights=weights))
         return Estimate(rate, math.sqrt(rate * (1 - rate) * np.square(weights).sum()))
-
-
-def _fit(features: NDArray[Any], names: NDArray[Any]) -> Any:
-    return import_extra("sklearn.linear_model", "eval").LogisticRegression(max_iter=2000).fit(features, names)

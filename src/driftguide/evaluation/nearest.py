@@ -44,8 +44,9 @@ class TrainingIndex:
         channels, height, width = training.format.shape
         self._margin = min(_MAX_SHIFT, min(height, width) // 8)
         shifts = sorted(range(-self._margin, self._margin + 1), key=abs)
-        self._moves = [_Move(*move) for move in product((False, True), shifts, shifts)]
-        side = math.isqrt(_THUMBNAIL_VALUES // channels)
+        self._moves = [_Move(*move) for move in product((False, True)[: 1 + (height > 1)], shifts, shifts)]
+        cells = max(4, _THUMBNAIL_VALUES // channels)
+        side = cells if height == 1 else math.isqrt(cells)
         self._cells = [min(side, length - 2 * self._margin) for length in (height, width)]
         keys = []
         with progress_bar("Reading the training images", len(training)) as advance:

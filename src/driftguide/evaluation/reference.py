@@ -43,7 +43,7 @@ class Reference:
         images = images.split(split) if split else images.training_images()
         if images.stored_sizes != {like.shape[1:]}:
             log.warning(f"The reference is resized to the samples' {like.height}×{like.width}.")
-        images = compared = images.at_size(like.height, like.width)
+        images = compared = _brought_to(images, like)
         if classes and any(images.class_counts.values()):
             check_classes(classes, owner, images, "the reference")
             wanted = images.with_classes(classes).labels >= 0
@@ -53,7 +53,7 @@ class Reference:
             compared = _in_proportion(compared, counts)
         if len(compared) < 2:
             raise InputError("The reference has only one image to compare with. Give hundreds or more.")
-        judged = images if judge is None else judge.at_size(like.height, like.width)
+        judged = images if judge is None else _brought_to(judge, like)
         if not classes or sum(map(bool, judged.class_counts.values())) < 2:
             if classes and judge is not None:
                 raise InputError(
@@ -103,6 +103,15 @@ class Reference:
             accuracy = scorer.judge.held_out_accuracy(self.compared.class_names)
             scores["class_rate"], scores["errors"]["class_rate"] = accuracy or (None, None)
         return scores
+
+
+def _brought_to(images: ImageSet, like: ImageFormat) -> ImageSet:
+    """Pixels keep their own channels and depth. Values in units need one scale."""
+    return (
+        images.as_format(like)
+        if like.units or images.format.units
+        else images.at_size(like.height, like.width)
+    )
 
 
 def _in_proportion(images: ImageSet, counts: Mapping[str, int]) -> ImageSet:

@@ -104,7 +104,7 @@ def fit_judge(labelled: ImageSet, network: FeatureNetwork, limit: int, seed: int
             chosen.append(index)
             counts[label] += 1
     fitted = Embedded.of(labelled.subset(chosen), network, keep=True)
-    return Judge(fitted.features, fitted.names)
+    return Judge(fitted.features, fitted.names, network.judge)
 
 
 def check_classes(asked: Sequence[str], owner: str, known: ImageSet, title: str) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -17,28 +18,28 @@ _NEW_CONTENT = 0.25
 _MAP_BLUR = 1.0
 
 
-def mask_at(mask: Tensor, state: Tensor) -> Tensor:
-    """At the state's size. A pixel is painted if any part of it is, so that no thin stroke is lost."""
-    return F.adaptive_max_pool2d(mask.float(), (state.shape[2], state.shape[3])).bool().to(state.device)
+def mask_at(mask: Tensor, images: Tensor) -> Tensor:
+    """At the images' size. A pixel is painted if any part of it is, so that no thin stroke is lost."""
+    return F.adaptive_max_pool2d(mask.float(), (images.shape[2], images.shape[3])).bool().to(images.device)
 
 
 def at_full_size(original: Tensor, seen: Tensor, edited: Tensor, mask: Tensor | None) -> Tensor:
     """The model turned `seen` into `edited`. Where that changed little, the original's detail stays."""
-    if seen.shape == original.shape:
+    if seen.shape == original.shape and (mask is not None or torch.equal(seen, original)):
         return edited if mask is None else edited.where(mask, original)
     size = original.shape[1:]
     coarse = resized(edited, size)
     if mask is not None:
-        return coarse.clamp(-1, 1).where(mask, original)
+        return coarse.where(mask, original)
     moved = blurred((edited - seen).square().mean(0, keepdim=True)[None], 1.0)[0]
     kept = resized((-moved / _NEW_CONTENT**2).exp(), size).clamp(0, 1)
-    return (coarse + kept * (original - resized(seen, size))).clamp(-1, 1)
+    return coarse + kept * (original - resized(seen, size))
 
 
 def change_map(original: Tensor, result: Tensor, mask: Tensor | None) -> Tensor:
     """H×W, as a share of the range. A slight blur keeps single pixels' noise out of it."""
     change = blurred((result - original)[None], _MAP_BLUR)[0].abs().mean(0) / 2
-    return change if mask is None else change * mask[0]
+    return change if mask is None else change * mask.any(0)
 
 
 def map_stems(names: Sequence[str]) -> list[str]:

@@ -23,7 +23,7 @@ from driftguide.aims.directions import (
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.decoding import is_image
 from driftguide.data.image_set import ImageSet
-from driftguide.data.reading import read_images
+from driftguide.data.reading import read_images, reading_as
 from driftguide.generation.baseline import Baseline
 from driftguide.generation.originals import read_pictures, source_name
 from driftguide.sampling.defaults import Defaults
@@ -65,7 +65,7 @@ class Examples:
         image = backbone.codec.image
         if len(parts) == 1 and isinstance(parts[0], str | os.PathLike):
             reading: Any = only(options.Reading, asked)
-            sets = [read_images(parts[0], size=image.shape[1:], **reading)]
+            sets = [read_images(parts[0], size=image.shape[1:], **reading_as(image) | reading)]
         else:
             sets = [read_pictures(part, image.peak) for part in parts]
         return cls([one.training_images().as_format(image) for one in sets], list(map(source_name, parts)))

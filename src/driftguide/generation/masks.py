@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from driftguide.data.decoding import BROKEN_IMAGE, decode, is_image
+from driftguide.data.numpy_files import load_array
 from driftguide.data.pixels import Pixels
 from driftguide.data.reading import Size, sides
 from driftguide.data.tree import Tree
@@ -24,6 +25,11 @@ _TOLERANCE = 1 / 32
 
 def painted(given: Pictures, size: Size | None = None) -> Tensor:
     """1×H×W, and True where the mask is nearer white than black, or as its transparency shows."""
+    if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy"):
+        tree = Tree.of_file(user_path(given))
+        given = torch.from_numpy(load_array(tree, tree.names[0])[:] > 0).squeeze()
+    if isinstance(given, Tensor | np.ndarray):
+        given = torch.atleast_2d(torch.as_tensor(given))
     if (pixels := _with_opacity(given)) is not None:
         given = torch.from_numpy(_painted(pixels))
     elif isinstance(given, Image.Image) and given.mode == "L" and given.getextrema() == (0, 1):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat, luma
-from driftguide.data.reading import Size, read_images, sides
+from driftguide.data.reading import Size, read_images, reading_as, sides
 from driftguide.generation.samples import Samples
 from driftguide.options import Source
 from driftguide.support.errors import InputError
@@ -35,20 +35,30 @@ class Originals:
     """Images from several places as one list. With `size`, they are cropped and resized to it first."""
 
     def __init__(
-        self, given: Pictures | Sequence[Pictures], model: ImageFormat, size: Size | None = None
+        self,
+        given: Pictures | Sequence[Pictures],
+        model: ImageFormat,
+        size: Size | None = None,
+        **reading: Any,
     ) -> None:
         parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         self.sources = list(map(source_name, parts))
-        self._each = [one for part in parts for one in _originals(part, model, size)]
+        self._each = [
+            one
+            for part in parts
+            for one in (_values(part, model, size, reading) if model.units else _originals(part, model, size))
+        ]
         if not self._each:
             raise InputError("There is no image to work on. Give a file or a folder.")
         self.names = [one.name for one in self._each]
         self.peak = max(one.peak for one in self._each)
         self.shapes: list[tuple[int, ...]] = []
+        self.has_gaps = False
         self.image = lru_cache(1)(self._image)
         hashed = hashlib.sha256()
         for image in map(self.image, range(len(self))):
             self.shapes.append(tuple(image.shape))
+            self.has_gaps |= bool(image.isnan().any())
             hashed.update(image.numpy().data)
         self.digest = hashed.hexdigest()[:16]
         """So that a stopped run is finished only from the same pixels."""
@@ -68,11 +78,47 @@ def _originals(given: Pictures, model: ImageFormat, size: Size | None) -> Iterat
         return
     is_path = isinstance(given, str | os.PathLike)
     images = read_pictures(given, model.peak, size or model.shape[1:])
+    images = images.as_format(model) if images.format.units else images  # That refuses them.
     target = model.at_size(*sides(size or images.format.shape[1:]))
     images = images.as_format(target.model_copy(update={"channels": images.format.channels}))
-    read = images.whole if is_path and size is None else lambda index: images[index][0]
+    read = images.whole if is_path and size is None else partial(_first, images)
     for index in range(len(images)):
         yield _Original(images.name(index), partial(read, index), images.format.peak)
+
+
+def _values(
+    given: Any, model: ImageFormat, size: Size | None, reading: dict[str, Any]
+) -> Iterator[_Original]:
+    """Signals, or images with channels of their own. NaN marks a gap to fill."""
+    if isinstance(given, Tensor | np.ndarray):
+        assert model.units is not None
+        values = given.detach().cpu().numpy() if isinstance(given, Tensor) else given
+        shape = model.units.axes.shape
+        if shape not in (values.shape, values.shape[1:]) or not values.size or np.isinf(values).any():
+            raise InputError(
+                f"Give values of the shape {shape}, or a batch of them, not {values.shape}. None may be "
+                "infinite."
+            )
+        values = values.reshape(-1, *shape)
+        images = ImageSet.from_array(values, [None] * len(values), model)
+    elif isinstance(given, str | os.PathLike):
+        options = reading_as(model) | reading
+        images = read_images(
+            given, size=size or model.shape[1:], need_labels=False, allow_gaps=True, **options
+        )
+    else:
+        images = read_pictures(given, model.peak)
+    images = images.as_format(model.at_size(*sides(size)) if size else model)
+    for index in range(len(images)):
+        yield _Original(
+            images.name(index),
+            partial(_first, images, index) if size else partial(images.whole, index),
+            model.peak,
+        )
+
+
+def _first(images: ImageSet, index: int) -> Tensor:
+    return images[index][0]
 
 
 def resized(image: Tensor, size: Sequence[int]) -> Tensor:

@@ -121,7 +121,8 @@ class Plan:
         batches = []
         for start in range(0, len(indices), size):
             (last,) = deque(self.frames(indices[start : start + size]), maxlen=1)
-            batches.append(finished(backbone.codec.decode(last.step.x)))
+            with torch.no_grad():
+                batches.append(finished(backbone.codec.decode(last.step.x), backbone))
         return torch.cat(batches)
 
     def _denoiser(self, stage: Stage, effects: Sequence[Effect]) -> Denoiser:
@@ -137,11 +138,11 @@ class Plan:
         return self._graphs[keys]
 
     def _compose(self, stage: Stage, effects: Sequence[Effect]) -> Denoiser:
-        def network(labels: Sequence[int] | None) -> Denoiser:
+        def network(labels: Sequence[int] | None, prompt: str) -> Denoiser:
             if stage.sketch and (prior := self._prior(effects)):
                 return prior.denoiser
             shifts = [effect.shifts for effect in effects if effect.shifts]
-            call = Call(labels, self.precision, self.differentiable, stage.polish_below, shifts)
+            call = Call(labels, self.precision, self.differentiable, stage.polish_below, shifts, prompt)
             denoiser = self.backbone.denoiser(call)
             if self.snapshot_guidance and (snapshot := self.backbone.snapshot):
                 denoiser = Autoguidance(snapshot.denoiser(call), self.snapshot_guidance, fades=False)(
@@ -149,11 +150,12 @@ class Plan:
                 )
             return self.autoguidance(denoiser) if self.autoguidance else denoiser
 
+        guidances = [replace(one, unit=self.backbone.codec.unit) for one in self._guidances(effects)]
         labels = _labels(effects)
-        conditional = ClassifierFree(network(labels), self.cfg_scale) if labels else None
-        denoiser = guided(
-            network(None), self._guidances(effects), classifier_free=conditional, clip=self.clip
-        )
+        prompt, negative = _prompts(effects) or ("", "")
+        is_conditioned = labels or prompt or negative
+        conditional = ClassifierFree(network(labels, prompt), self.cfg_scale) if is_conditioned else None
+        denoiser = guided(network(None, negative), guidances, classifier_free=conditional, clip=self.clip)
         for effect in effects:
             denoiser = effect.project(denoiser) if effect.project else denoiser
         return denoiser
@@ -163,13 +165,14 @@ class Plan:
 
     def _branches(self, effects: Sequence[Effect]) -> int:
         """Classifier-free guidance calls the network with the label and without. A snapshot doubles each."""
-        labels = 2 if _labels(effects) and self.cfg_scale not in (0, 1) else 1
+        labels = 2 if (_labels(effects) or _prompts(effects)) and self.cfg_scale not in (0, 1) else 1
         return labels * (2 if self.snapshot_guidance else 1)
 
     def _guidances(self, effects: Sequence[Effect]) -> list[Guidance]:
         shared: list[Weighted] = []
         own: list[Guidance] = []
         for effect in effects:
+            own += effect.guidances
             if isinstance(effect.guide, Guidance):
                 own.append(effect.guide)
             elif effect.guide is not None:
@@ -184,20 +187,25 @@ class Plan:
         guide, weight = weighted
         if not isinstance(guide, CleanGuide):
             return weighted
-        return replace(guide, score=lambda x0: guide.score(self.backbone.codec.decode(x0))), weight
+        codec = self.backbone.codec
+        return replace(guide, score=lambda x0: guide.score(codec.image.in_units(codec.decode(x0)))), weight
 
 
-def finished(images: Tensor) -> Tensor:
+def finished(images: Tensor, backbone: Backbone) -> Tensor:
     if not images.isfinite().all():
         raise DivergedError(
             "A sample is not finite, so it was not written. Lower `scale`, set `cap`, or check that the "
             "model's weights are sound."
         )
-    return images.cpu().clamp(-1, 1)
+    return backbone.screened(images.cpu().clamp(-1, 1)) if backbone.codec.image.bounded else images.cpu()
 
 
 def _labels(effects: Sequence[Effect]) -> Sequence[int] | None:
     return next((effect.labels for effect in effects if effect.labels), None)
+
+
+def _prompts(effects: Sequence[Effect]) -> tuple[str, str] | None:
+    return next((effect.prompts for effect in effects if effect.prompts), None)
 
 
 class _Calls:

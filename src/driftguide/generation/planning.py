@@ -1,15 +1,16 @@
 """From classes by name and options to a `Plan`, with a message for whatever cannot work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from driftguide import options
-from driftguide.aims.aim import Aim, OwnGuides
+from driftguide.aims.aim import Aim, OwnGuides, Prompting
 from driftguide.aims.class_names import find_blend, find_classes
 from driftguide.aims.classes import ClassifierAim, Conditioning
 from driftguide.aims.classifiers import GuidingClassifier, Running
 from driftguide.aims.directions import Directions
+from driftguide.aims.targets import TargetAim, Targets, find_targets
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.schedule import MAX_FINAL_ALPHA_BAR, Level, Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
@@ -20,6 +21,7 @@ from driftguide.generation.settings import Settings, resolve
 from driftguide.guidance.autoguidance import Autoguidance
 from driftguide.guidance.compose import Guidance
 from driftguide.options import ClassNames
+from driftguide.plots.series import Bands
 from driftguide.results import Manifest
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.grids import make_grid
@@ -45,6 +47,7 @@ class Request:
     """False if it holds the user's own code, which a manifest cannot describe."""
     spectrum: Spectrum | None = None
     """The model's own, or else one that its classifier or its examples bring."""
+    bands: Bands = field(default_factory=dict)
 
 
 def class_names(backbone: Backbone, classifier: GuidingClassifier | None) -> list[str]:
@@ -144,10 +147,18 @@ def plan_guidance(
 ) -> tuple[Request, Settings]:
     """The aims, the sampler and the settings. The stages and the start are left to the job."""
     examples = Examples.read(backbone, asked) if "like" in asked else None
+    targets = _targets(backbone, classifier, asked)
+    others = dict(targets)
+    if classifier and classifier.classes and classifier.attributes[0].name in targets:
+        if classes not in (None, [], ()):
+            raise InputError(
+                f"`classes` and `targets` both name the {classifier.attributes[0].name}. Drop one."
+            )
+        classes = others.pop(classifier.attributes[0].name)
     wanted = _Wanted.find(backbone, classifier, examples, classes, asked)
     own_aims = _own_aims(asked)
     sees_clean_data = any(guidance.sees_clean_data for guidance in Plan(backbone, 0, aims=own_aims).guidances)
-    later = [classifier.defaults] if classifier and (wanted.of_classifier or not examples) else []
+    later = [classifier.defaults] if classifier and (wanted.of_classifier or others or not examples) else []
     later += [CLEAN_GUIDE_DEFAULTS] if sees_clean_data else []
     later += job
     if examples and 0 not in (asked.get("scale"), asked.get("directions")):
@@ -159,8 +170,17 @@ def plan_guidance(
     if classifier and wanted.of_classifier:
         guide_to = classifier.guides(backbone, Running(settings.through_denoiser, precision))
         aims.append(ClassifierAim(classifier, wanted.labels, wanted.blend, wanted.avoid, guide_to))
+    strength = Guidance([], settings.scale, settings.cap, settings.interval)
+    if classifier and others:
+        network = classifier.outputs(backbone, precision)
+        aims.append(TargetAim(classifier.attributes, others, network, strength, classifier.errors))
     if wanted.names and backbone.classes:
         aims.append(Conditioning(wanted.names))
+    prompts = {name: asked[name] for name in ("prompt", "negative_prompt") if asked.get(name)}
+    for name in prompts if not backbone.takes_prompts else ():
+        raise InputError(f"{backbone.name} reads no text. Drop `{name}`, or use a Stable Diffusion pipeline.")
+    if prompts:
+        aims.append(Prompting(prompts.get("prompt", ""), prompts.get("negative_prompt", "")))
     directions = _directions(backbone, classifier, examples, wanted, settings, asked)
     if directions and directions.weight:
         aims.append(directions)
@@ -169,19 +189,22 @@ def plan_guidance(
         asked["seed"],
         sampler=sampler,
         aims=aims,
-        strength=Guidance([], settings.scale, settings.cap, settings.interval),
+        strength=strength,
         cfg_scale=settings.cfg_scale,
         clip=settings.clip,
         precision=precision,
     )
     ordinary = classifier is not None and classifier.noise_aware is None
-    _refuse_idle_options(plan, asked, ordinary=ordinary)
+    _refuse_idle_options(
+        plan, asked, ordinary=ordinary, reads_tables=bool(job and backbone.codec.image.units)
+    )
 
     unused = {"directions", *idle_settings(backbone, classifier)}
     unused |= set() if plan.guidances else {"scale", "cap", "interval"}
-    unused |= set() if backbone.classes else {"cfg_scale"}
+    unused |= set() if backbone.classes or prompts else {"cfg_scale"}
     unused |= set() if ordinary and wanted.of_classifier else {"through_denoiser"}
-    unused |= {"steps", "grid", "span"} if settings.respacing else set()
+    unused |= {"steps", "grid", "span"} if settings.respacing or settings.times else set()
+    unused |= set() if settings.times else {"times"}
     known = class_names(backbone, classifier)
     manifest: Manifest = {
         "classes": wanted.names,
@@ -191,9 +214,14 @@ def plan_guidance(
         "aims": [aim.describe() for aim in asked.get("aims", ())],
         "settings": settings.model_dump(mode="json", exclude=unused),
     }
+    manifest.update(prompts)  # type: ignore[typeddict-item]
     if directions:
         manifest["settings"]["directions"] = directions.weight
         manifest["directions_digest"] = digest(directions.profiles)
+    if classifier and targets:
+        manifest["target_turns"] = (
+            {classifier.attributes[0].name: wanted.names} if wanted.labels else {}
+        ) | others
     if examples:
         manifest["like"] = examples.sources
     if own_options := sampler.model_dump(mode="json", exclude=set(Settings.model_fields)):
@@ -204,7 +232,18 @@ def plan_guidance(
     spectrum = next(
         (part.spectrum for part in (backbone, classifier, steering) if part and part.spectrum), None
     )
-    return Request(plan, wanted.known, manifest, max_batch, repeatable, spectrum), settings
+    bands = (backbone.bands or {}) | ((classifier and classifier.bands) or {})
+    return Request(plan, wanted.known, manifest, max_batch, repeatable, spectrum, bands), settings
+
+
+def _targets(backbone: Backbone, classifier: GuidingClassifier | None, asked: Mapping[str, Any]) -> Targets:
+    if not asked.get("targets"):
+        return {}
+    if classifier is None:
+        raise InputError(
+            f"{backbone.name} has no classifier for `targets`. Make one with `driftguide train-classifier`."
+        )
+    return find_targets(asked["targets"], classifier.attributes)
 
 
 def _directions(
@@ -242,6 +281,8 @@ def with_stages(request: Request, plan: Plan) -> Request:
         "precision": plan.backbone.precision(plan.precision),
         "timesteps": [int(level.index) for level in plan.stages[-1].levels[:-1]],
     }
+    if (schedule := plan.backbone.schedule).is_continuous:
+        manifest["times"] = [float(schedule.time(level)) for level in plan.stages[-1].levels[:-1]]
     return replace(request, plan=plan, manifest=manifest)
 
 
@@ -280,13 +321,17 @@ def _check_labels(backbone: Backbone, names: Sequence[str]) -> None:
         )
 
 
-def _refuse_idle_options(plan: Plan, asked: Mapping[str, Any], *, ordinary: bool) -> None:
+def _refuse_idle_options(plan: Plan, asked: Mapping[str, Any], *, ordinary: bool, reads_tables: bool) -> None:
     """An option that could have no effect is a mistake that must not pass in silence."""
-    if "cfg_scale" in asked and not plan.backbone.classes:
+    if "cfg_scale" in asked and not (plan.backbone.classes or plan.backbone.takes_prompts):
         raise InputError("`cfg_scale` needs a model that was trained with `conditional`. Use `scale`.")
+    if plan.clip and not plan.backbone.codec.bounded:
+        raise InputError("This model's state has no range to `clip` it to. Drop that.")
     if plan.backbone.needs_labels and plan.cfg_scale != 1:
         raise InputError("This model never learned to do without a label, so `cfg_scale` must be 1.")
-    for name in asked.keys() & options.Reading.__annotations__ if "like" not in asked else ():
+    for name in (
+        asked.keys() & options.Reading.__annotations__ if "like" not in asked and not reads_tables else ()
+    ):
         raise InputError(f"`{name}` is for reading the data of `like`. Drop it.")
     if "through_denoiser" in asked and not ordinary:
         raise InputError("`through_denoiser` needs a `classifier` that never saw noise. Drop it.")

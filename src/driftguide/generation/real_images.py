@@ -24,6 +24,7 @@ _PIXELS_A_BATCH = 2**21
 _NOISE_SETTINGS = (
     "span",
     "respacing",
+    "times",
     "particles",
     "autoguidance",
     "snapshot_guidance",

@@ -33,6 +33,7 @@ from driftguide.support.errors import InputError
 _STEPS = 9
 _DENOISING_STEPS = 8
 _LOWEST_NOISE = 0.025
+_DECODERS_ALPHA_BAR = 0.99
 
 
 class RestoreRun(RealImageRun):
@@ -50,9 +51,14 @@ class RestoreRun(RealImageRun):
         identity: Manifest,
         asked: Mapping[str, Any],
     ) -> None:
+        if backbone.codec.image.units:
+            raise InputError(
+                f"Restoration works on gray or colour images, and this model makes {backbone.codec.image}."
+            )
         self._schedule = backbone.schedule
+        self._codec = backbone.codec
         request, self._settings = plan_guidance(
-            backbone, classifier, classes, asked, _defaults(classes, asked)
+            backbone, classifier, classes, asked, _defaults(backbone, classes, asked)
         )
         if request.plan.sampler.rows_per_image > 1:
             raise InputError("Restoration works with any sampler but smc. Drop `sampler`.")
@@ -86,17 +92,21 @@ class RestoreRun(RealImageRun):
         def operator(images: Tensor) -> Tensor:
             return measurements.operator(with_channels(images, channels))
 
-        if measurements.only_noisy:
+        codec = plan.backbone.codec
+        if measurements.only_noisy and codec.is_exact:
             start = _as_noisy_state(plan, indices, measured, deviations)
         else:
             level = plan.stages[0].levels[0]
-            gray = torch.zeros(len(indices), *plan.backbone.shape, device=device)
+            gray = torch.zeros(len(indices), *codec.image.shape, device=device)
             guess = conditioned(gray, Level.of(0.0), operator, measured, deviations).clamp(-1, 1)
-            start = diffuse(guess, level, plan.noise(indices).start())
+            start = diffuse(codec.encode(guess), level, plan.noise(indices).start())
             del gray, guess
             plan = replace(plan, aims=[*plan.aims, Measurement(operator, measured, deviations)])
-        clean = with_channels(self.walk(plan.frames(indices, start), tick), channels)
-        images = finished(clean)
+        clean = self.walk(plan.frames(indices, start), tick, codec)
+        if not codec.is_exact:
+            # The decoder has the last word in the walk, and misses the measurement by its own error.
+            clean = conditioned(clean, Level.of(_DECODERS_ALPHA_BAR), operator, measured, deviations)
+        images = with_channels(finished(clean, plan.backbone), channels)
         with torch.no_grad():
             errors = measurements.operator(images.to(device)) - measured
         for row, (index, name) in enumerate(zip(indices, self.classes_of(indices), strict=True)):
@@ -125,7 +135,7 @@ class RestoreRun(RealImageRun):
         return first
 
     def _top(self, number: int) -> int:
-        return self._timestep(self._measurements.hiding_noise(number))
+        return self._timestep(self._measurements.hiding_noise(number) * self._codec.unit)
 
     def _timestep(self, noise: float) -> int:
         """That at which σ/α is `noise`."""
@@ -138,11 +148,11 @@ class RestoreRun(RealImageRun):
         return make_grid(self._schedule, steps, self._settings.grid, (lowest, top))
 
 
-def _defaults(classes: ClassNames, asked: Mapping[str, Any]) -> Defaults:
+def _defaults(backbone: Backbone, classes: ClassNames, asked: Mapping[str, Any]) -> Defaults:
     steps = _STEPS
-    if asked.get("denoise"):
+    if asked.get("denoise") and backbone.codec.is_exact:
         # One step gives the mean of all answers, which has the least error. More steps draw one of them.
-        steered = classes or asked.keys() & {"like", "blend", "avoid", "guide", "aims"}
+        steered = classes or asked.keys() & {"like", "targets", "blend", "avoid", "guide", "aims"}
         steps = _DENOISING_STEPS if steered or asked.get("n", 1) > 1 else 1
     values = {"sampler": "ddim", "directions": 0.0, "steps": steps, "interval": None}
     # First-order steps with fresh noise stay closer to the truth than a second-order solver's.

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from driftguide.aims.classes import take_turns
+from driftguide.backbones.codec import Codec
 from driftguide.generation.plan import Frame, finished
 from driftguide.generation.planning import Request
 from driftguide.generation.samples import Samples, stacked
 from driftguide.generation.writer import Batch
 from driftguide.plots.trajectory import Trajectory
-from driftguide.results import Manifest
+from driftguide.results import Json, Manifest
 from driftguide.support.console import log, progress_bar
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError, out_of_memory
@@ -41,11 +42,17 @@ class Run:
         self.classes = request.manifest["classes"]
         self.known_classes = request.known_classes
         self.repeatable = request.repeatable
-        self.peak = self.plan.backbone.codec.image.peak
-        cycle = len(self.classes) or 1
+        self.image = self.plan.backbone.codec.image
+        self.peak = self.image.peak
+        self.bands = request.bands
+        self._turns = request.manifest.get("target_turns", {})
+        cycle = max([1, len(self.classes), *map(len, self._turns.values())])
         self.count = n or cycle * math.ceil(_DEFAULT_COUNT / cycle)
         if self.count < cycle:
-            log.warning(f"{self.count} images reach only {self.count} of the {cycle} classes.")
+            log.warning(
+                f"{self.count} images reach only {self.count} of the {cycle} "
+                f"{'targets' if self._turns else 'classes'}."
+            )
         self.batch_size, self._first_batch = self._batch_sizes(asked.get("batch_size"), request.max_batch)
         self.step_count = len(self.plan.timesteps) or 1
         self.network_calls = 0
@@ -54,7 +61,9 @@ class Run:
         self._resumed = False
         self._effective_sizes: list[float] = []
         titles = [name or str(index) for index, name in enumerate(self.classes_of(range(self.PICTURED)))]
-        self._trajectory = Trajectory(self.step_count, titles) if asked.get("trajectory") else None
+        self._trajectory = (
+            Trajectory(self.step_count, titles, self.image) if asked.get("trajectory") else None
+        )
         self._request: Manifest = {
             **identity,
             **request.manifest,
@@ -66,6 +75,10 @@ class Run:
             "device": str(self.plan.backbone.device),
             "versions": {"driftguide": __version__, "torch": str(torch.__version__)},
         }
+        if self.image.units:
+            self._request["axes"] = self.image.units.axes.model_dump(mode="json")
+        if self._turns:
+            self._request["targets"] = self.targets_of(range(self.count))
 
     def collect(self, world: World) -> Samples:
         """All the images, in memory."""
@@ -78,7 +91,9 @@ class Run:
             for frame in self._reported(self.frames(range(self.count)), lambda: None):
                 is_last = frame.step.level.index < 0
                 self._seconds = time.perf_counter() - began
-                yield self._as_samples(finished(self.decode(frame.step.x if is_last else frame.step.x0)))
+                yield self._as_samples(
+                    finished(self.decode(frame.step.x if is_last else frame.step.x0), self.plan.backbone)
+                )
 
     def batches(self, world: World, first: int = 0) -> Iterator[Batch]:
         """The images from `first` on. Processes share the work, and every one of them gets every batch."""
@@ -102,20 +117,21 @@ class Run:
                 part = self.generate(own, tick).cpu(), self.network_calls
         parts, calls = zip(*filter(None, world.gather(part)), strict=True)
         self.network_calls = calls[0]
-        return Batch(indices, finished(torch.cat(parts)), self.classes_of(indices))
+        return Batch(indices, finished(torch.cat(parts), self.plan.backbone), self.classes_of(indices))
 
     def generate(self, indices: range, tick: Callable[[], None]) -> Tensor:
         """Those images, decoded. `tick` is called after each step."""
-        return self.walk(self.frames(indices), tick)
+        return self.walk(self.frames(indices), tick, self.plan.backbone.codec)
 
-    def walk(self, frames: Iterator[Frame], tick: Callable[[], None]) -> Tensor:
+    def walk(self, frames: Iterator[Frame], tick: Callable[[], None], codec: Codec) -> Tensor:
         """Where the frames end, decoded."""
         last = None
         for frame in self._reported(frames, tick):
             last = frame.step
         if last is None or last.level.index >= 0:
             raise InputError("A sampler must yield a `Step` for every level, down to the last, clean data.")
-        return self.decode(last.x)
+        with torch.no_grad():
+            return codec.decode(last.x)
 
     def frames(self, indices: range) -> Iterator[Frame]:
         sizes = []
@@ -135,6 +151,11 @@ class Run:
 
     def classes_of(self, indices: range) -> list[str | None]:
         return take_turns(self.classes or [None], indices)
+
+    def targets_of(self, indices: range) -> list[Json]:
+        return [
+            {name: values[index % len(values)] for name, values in self._turns.items()} for index in indices
+        ]
 
     def manifest(self) -> Manifest:
         manifest: Manifest = {**self._request, "network_calls": self.network_calls}
@@ -174,7 +195,7 @@ class Run:
         device = self.plan.backbone.device
         # A gradient keeps the network's maps until the backward pass.
         activations = self.plan.backbone.activations * (2 if self.plan.differentiable else 1)
-        fitting = images_at_once(activations, device, training=False)
+        fitting = images_at_once(activations, device, training=False, tiny=self.image.is_series)
         rows = asked or min(fitting, limit or fitting)
         size = max(1, rows // self.plan.sampler.rows_per_image)
         if not asked and device.type == "cuda" and size > len(self.classes) > 0:
@@ -182,6 +203,21 @@ class Run:
         slow = not asked and device.type == "cpu" and rows <= _SLOW_BATCH and self.count > _SHORT_RUN
         return size, min(size, _QUICK_BATCH) if slow else size
 
+    def in_units(self, images: Any) -> Any:
+        """A batch, or a list of images of several sizes."""
+        return (
+            stacked([self.image.in_units(image[None])[0] for image in images]) if self.image.units else images
+        )
+
     def _as_samples(self, images: Tensor) -> Samples:
         classes = self.classes_of(range(self.count))
-        return Samples(images, classes, self.manifest(), self.pictures(), self.known_classes, self.peak)
+        return Samples(
+            self.in_units(images),
+            classes,
+            self.manifest(),
+            self.pictures(),
+            self.known_classes,
+            self.peak,
+            self.image,
+            self.bands,
+        )

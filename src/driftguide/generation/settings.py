@@ -9,7 +9,7 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.sampling.defaults import Defaults
-from driftguide.sampling.grids import Spacing, make_grid, respaced_grid
+from driftguide.sampling.grids import Spacing, grid_at, make_grid, respaced_grid
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS, Sampler, as_sampler
 from driftguide.sampling.samplers import Form
 from driftguide.support.console import log
@@ -21,6 +21,7 @@ USER = "you"
 _DECLARED = declarations(options.Sampling.__annotations__)
 _STEPS_BY_QUALITY = {"fast": 0.5, "best": 2}
 _GRID = ("steps", "grid", "span")
+_LISTS = ("respacing", "times")
 _SHORTCUTS = ("sketch_steps", "polish_steps")
 
 
@@ -41,6 +42,7 @@ class Settings(Record):
     variance: Variance | None = None
     clip: bool
     respacing: str | None = None
+    times: list[float] | None = None
     autoguidance: float = 0.0
     snapshot_guidance: float = 0.0
     sketch_steps: int = 0
@@ -49,6 +51,8 @@ class Settings(Record):
     through_denoiser: bool = True
 
     def levels(self, schedule: Schedule) -> list[Level]:
+        if self.times is not None:
+            return grid_at(schedule, self.times)
         if self.respacing:
             return respaced_grid(schedule, self.respacing)
         return make_grid(schedule, self.steps + self.polish_steps, self.grid, self.span)
@@ -100,13 +104,11 @@ def resolve(backbone: Backbone, later: Sequence[Defaults], asked: Mapping[str, A
 
 def _general_defaults(backbone: Backbone) -> dict[str, Any]:
     schedule = backbone.schedule
-    # A linear schedule is nearly pure noise by its middle. A cosine one is already well spaced.
-    grid = "quadratic" if schedule.alpha_bars[len(schedule) // 2] < 0.25 else "uniform"
     return {
         name: field.default for name, field in Settings.model_fields.items() if not field.is_required()
     } | {
         "sampler": DEFAULT_SAMPLER,
-        "grid": grid,
+        "grid": schedule.spacing,
         "span": (0, len(schedule) - 1),
         "cfg_scale": 1 if backbone.needs_labels else 2,
         "clip": backbone.codec.bounded,
@@ -146,9 +148,9 @@ def _check(asked: Mapping[str, Any], sampler: Sampler) -> None:
             name, type(sampler).model_fields[name].annotation, _DECLARED[name].option
         ).choices:
             check_choice(name, asked[name], choices)
-    if asked.get("respacing"):
-        for name in filter(asked.get, (*_GRID, *_SHORTCUTS)):
-            raise InputError(f"`respacing` names the timesteps itself. Drop it or `{name}`.")
+    for own in filter(asked.get, _LISTS):
+        for name in filter(asked.get, [name for name in (*_GRID, *_SHORTCUTS, *_LISTS) if name != own]):
+            raise InputError(f"`{own}` names the timesteps itself. Drop it or `{name}`.")
 
 
 def _merge(layers: Sequence[Defaults], sampler: Sampler, schedule: Schedule) -> Resolved:
@@ -177,9 +179,9 @@ def _checked_settings(layer: Defaults, sampler: Sampler) -> dict[str, Any]:
         if layer.origin == USER:
             raise
         raise InputError(f"In {layer.origin}, {str(error).replace('`', '')}") from error
-    if values.get("respacing"):
-        return dict.fromkeys(_SHORTCUTS, 0) | values
-    return {"respacing": None} | values if values.keys() & set(_GRID) else values
+    if any(map(values.get, _LISTS)):
+        return dict.fromkeys(_SHORTCUTS, 0) | dict.fromkeys(_LISTS) | values
+    return dict.fromkeys(_LISTS) | values if values.keys() & set(_GRID) else values
 
 
 def _fitted(settings: Settings, origins: Mapping[str, str], schedule: Schedule) -> Settings:
@@ -190,7 +192,7 @@ def _fitted(settings: Settings, origins: Mapping[str, str], schedule: Schedule) 
             return settings
         return settings.model_copy(update={name: max(0, min(getattr(settings, name), room))})
 
-    if settings.respacing:
+    if settings.respacing or settings.times is not None:
         return settings.model_copy(update={"steps": len(settings.levels(schedule)) - 1})
     settings = at_most("steps", len(schedule))
     settings = at_most("polish_steps", len(schedule) - settings.steps)

@@ -8,14 +8,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol, cast
 
-import numpy as np
-import torch
-from PIL import Image
 from torch import Tensor
 
+from driftguide.aims.classes import take_turns
 from driftguide.data.npz_writer import NpzWriter
-from driftguide.data.pixels import to_pil
-from driftguide.plots.grid import Grid, png_bytes
+from driftguide.data.pixels import ImageFormat
+from driftguide.generation.stores import LABELS, VALUES, ArrayStore, PngStore, Store
+from driftguide.plots.pictures import grid_for
+from driftguide.plots.series import Bands
 from driftguide.results import Manifest
 from driftguide.support import signals
 from driftguide.support.console import log
@@ -29,7 +29,6 @@ from driftguide.support.files import (
     write_bytes,
     write_json,
 )
-from driftguide.support.names import folder_name
 from driftguide.support.world import World
 
 _DEFAULT_PARENT = Path("samples")
@@ -37,11 +36,29 @@ _MANIFEST = "manifest.json"
 _NPZ = "samples.npz"
 # Drawing large images again after every batch would take longer than making them.
 _WORK_FOR_EACH_DRAWING = 20
-_OWN_FILES = ("images", "maps", _MANIFEST, _NPZ, "grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
+_OWN_FILES = (
+    "images",
+    "maps",
+    VALUES,
+    _MANIFEST,
+    _NPZ,
+    "grid.png",
+    "sheet.png",
+    "trajectory.png",
+    "trajectory.gif",
+)
 # The keys of a manifest in which two runs may differ and still make the same images.
 _INCIDENTAL = {
     *("model", "classifier", "hub", "images", "like", "mask", "batch_size", "device", "versions", "count"),
-    *("network_calls", "seconds", "effective_sample_size", "edits", "restorations", "measurement_error"),
+    *(
+        "network_calls",
+        "seconds",
+        "effective_sample_size",
+        "targets",
+        "edits",
+        "restorations",
+        "measurement_error",
+    ),
     *("reconstruction_error", "reconstruction_psnr", "trajectory"),
 }
 
@@ -60,6 +77,8 @@ class Writable(Protocol):
     PICTURED: ClassVar[int]
     known_classes: Sequence[str]
     peak: int
+    image: ImageFormat
+    bands: Bands
     repeatable: bool
 
     def manifest(self) -> Manifest: ...
@@ -97,7 +116,9 @@ class _Writer:
     def __init__(self, run: Writable, npz: bool) -> None:
         self.run = run
         self.count = 0
-        self._grid = Grid()
+        self._grid = grid_for(run.image, run.bands)
+        if npz and run.image.units:
+            raise InputError(f"`npz` is for gray or colour images. These are written as {VALUES}. Drop it.")
         self._archive = NpzWriter(run.known_classes, run.peak) if npz else None
         self._manifest = run.manifest()
         self._resumed_at = 0
@@ -110,8 +131,14 @@ class _Writer:
         self.folder = self._default_folder(stack) if out is None else user_path(out)
         if out is not None:
             stack.enter_context(locked(self.folder))
+        image = self.run.image
+        self._store: Store = (
+            ArrayStore(self.folder, image) if image.units else PngStore(self.folder, self.run.peak)
+        )
         earlier = self._unfinished(self.folder)
-        if earlier is None and any(exists(self.folder / name) for name in _OWN_FILES):
+        if earlier is None and any(
+            exists(self.folder / name) for name in (*_OWN_FILES, *[LABELS] * bool(image.units))
+        ):
             raise InputError(
                 f"{self.folder} already holds images, which are never overwritten. Choose another `out`."
             )
@@ -133,24 +160,26 @@ class _Writer:
             # A manifest before any image, and no archive until the end: then even `kill -9` leaves a run.
             self._write_manifest()
             (self.folder / _NPZ).unlink(missing_ok=True)
-        for index, image in zip(batch.indices[skipped:], batch.images[skipped:], strict=True):
-            write_bytes(self._image_path(index), png_bytes(to_pil(image, self.run.peak)))
+        for image, name in zip(batch.images[skipped:], batch.classes[skipped:], strict=True):
+            self._store.add(image, name)
         for name, content in batch.files.items():
             write_bytes(self.folder / name, content)
         self._remember(batch.images[skipped:], batch.classes[skipped:])
         self._manifest = self.run.manifest()
         # A resumed run relies on the pictures, once it has as many images as they show.
-        if time.monotonic() >= self._next_drawing or self._pictured < self.run.PICTURED <= self.count:
+        is_due = time.monotonic() >= self._next_drawing or self._pictured < self.run.PICTURED <= self.count
+        if is_due and self._store.saved == self.count:
             self._draw()
-        if self.count < self._manifest["n"]:
+        if self._store.saved == self.count < self._manifest["n"]:
             self._write_manifest()
 
     def finish(self) -> Manifest:
         if self.count > self._resumed_at:
+            self._store.flush()
             self._draw()
             if self._archive:
                 self._archive.write(self.folder / _NPZ)
-            self._write_manifest()
+            self._write_manifest(last=True)
         return {**self._manifest, "count": self.count}
 
     def _draw(self) -> None:
@@ -164,8 +193,10 @@ class _Writer:
             self._pictured = self.count
         self._next_drawing = began + _WORK_FOR_EACH_DRAWING * (time.monotonic() - began)
 
-    def _write_manifest(self) -> None:
-        write_json(self.folder / _MANIFEST, {**self._manifest, "count": self.count})
+    def _write_manifest(self, *, last: bool = False) -> None:
+        """Each sample's targets are written once, as their list can be long."""
+        manifest = {key: value for key, value in self._manifest.items() if last or key != "targets"}
+        write_json(self.folder / _MANIFEST, manifest | {"count": self.count})
 
     def _remember(self, images: Tensor | Sequence[Tensor], classes: Sequence[str | None]) -> None:
         self.count += len(images)
@@ -173,28 +204,13 @@ class _Writer:
         if self._archive:
             self._archive.add(images, classes)
 
-    def _class_of(self, index: int) -> str | None:
-        classes = self._manifest["classes"]
-        return classes[index % len(classes)] if classes else None
-
-    def _image_path(self, index: int) -> Path:
-        return self.folder / "images" / folder_name(self._class_of(index) or "") / f"{index}.png"
-
     def _read_back(self, count: int) -> None:
         """The grid and the archive also need the `count` images that the stopped run wrote."""
-        for index in range(count):
-            try:
-                with Image.open(self._image_path(index)) as file:
-                    pixels = np.atleast_3d(np.asarray(file))
-            except OSError as error:
-                raise InputError(f"Cannot finish the run: {error}. Choose another `out`.") from error
-            if self._archive and self.run.peak > 255 and pixels.dtype == np.uint8:
-                raise InputError(
-                    "Cannot finish the archive: colour PNGs hold only 8 bits. Choose another `out`."
-                )
-            white = 255 if pixels.dtype == np.uint8 else self.run.peak
-            image = torch.from_numpy(pixels / (white / 2) - 1).float().permute(2, 0, 1)
-            self._remember(image[None], [self._class_of(index)])
+        if count and self._archive and self.run.peak > 255 and self.run.image.channels > 1:
+            raise InputError("Cannot finish the archive: colour PNGs hold only 8 bits. Choose another `out`.")
+        classes = take_turns(self._manifest["classes"] or [None], range(count))
+        for image, name in zip(self._store.take_over(classes), classes, strict=True):
+            self._remember(image[None], [name])
         self._resumed_at = count
 
     def _default_folder(self, stack: ExitStack) -> Path:

@@ -37,10 +37,13 @@ class Guidance:
     """Shrink each sample's gradient until it moves x_0 by an RMS of at most cap·σ. 0 is no cap."""
     interval: tuple[int, int] | None = None
     """Guide only from the first of these timesteps up to the second."""
+    unit: float = 1.0
+    """How much more the state varies than pixels do. The cap then means the same at any scale of it."""
 
     def acts_at(self, level: Level) -> bool:
         in_interval = not self.interval or self.interval[0] <= int(level.index) <= self.interval[1]
-        return self.scale != 0 and bool(in_interval)
+        # Pure noise says nothing of the class, and a move of x_0 would divide by its α of 0.
+        return self.scale != 0 and bool(in_interval) and bool((level.alpha_bar > 0).all())
 
     @property
     def through_denoiser(self) -> bool:
@@ -73,7 +76,8 @@ class Guidance:
         if not self.cap:
             return gradient
         # x_0 moves by σ²/α times the gradient, so an RMS move of cap·σ is an RMS gradient of cap·α/σ.
-        limit = broadcast(self.cap * level.alpha / level.sigma, gradient)
+        gain = self.unit / (level.alpha_bar * (self.unit**2 - 1) + 1).sqrt()
+        limit = broadcast(gain * self.cap * level.alpha / level.sigma, gradient)
         size = broadcast(gradient.reshape(len(gradient), -1).square().mean(1).sqrt(), gradient)
         return gradient * (limit / size).clamp(max=1)
 

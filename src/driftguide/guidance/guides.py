@@ -14,6 +14,7 @@ Guide = Callable[[Tensor, Level], Tensor]
 """(x_t, level) -> one differentiable log-probability per sample."""
 Classifier = Callable[[Tensor, Level], Tensor]
 """(x_t, level) -> logits with the shape (batch, classes)."""
+_MOST_SHARPENING = 4
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,21 @@ def class_guide(
     """log p(y | x_t), for one label or for one per sample. See `Goal` for the rest."""
     goal = Goal(labels, blend or {}, avoid)
     return lambda x, level: goal(classifier(x, level))
+
+
+def mean_and_variance(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the Gaussian that a network predicts for a number."""
+    return outputs[:, 0], outputs[:, 1].clamp(-12, 4).exp()
+
+
+def number_score(outputs: Tensor, wanted: Tensor, scale: float, clean_error: float) -> Tensor:
+    """log p(y | x_t) for a Gaussian prediction of y, up to a constant.
+
+    Multiplying it by a large scale would overshoot. Raising p(y | x_0) to that power instead shrinks only the
+    part of the variance that is left on clean data. The variance gets no gradient, or guidance could make a
+    miss more likely by making the sample vague.
+    """
+    mean, variance = mean_and_variance(outputs)
+    variance = variance.detach()
+    sharpened = (variance - (1 - 1 / scale) * clean_error**2).maximum(variance / _MOST_SHARPENING)
+    return -(mean - wanted).square() / (2 * sharpened)

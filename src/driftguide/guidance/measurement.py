@@ -13,7 +13,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level, broadcast
 
 Operator = Callable[[Tensor], Tensor]
@@ -28,18 +27,8 @@ _LOWEST_FREQUENCY = 1 / 64
 _PROBE = 0.01
 
 
-def consistent(denoiser: Denoiser, operator: Operator, measured: Tensor, deviations: Tensor) -> Denoiser:
-    """`deviations` holds σ_y for each row."""
-
-    def denoise(x: Tensor, level: Level) -> Prediction:
-        prediction = denoiser(x, level)
-        x0 = prediction.guided_x0(level)
-        return Prediction(conditioned(x0, level, operator, measured, deviations), prediction.variance)
-
-    return denoise
-
-
 def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, deviations: Tensor) -> Tensor:
+    """`deviations` holds σ_y for each row."""
     with torch.inference_mode(False), torch.enable_grad():
         point = x0.detach().clone().requires_grad_()
         seen = operator(point)

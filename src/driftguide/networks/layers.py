@@ -28,6 +28,11 @@ def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
     return layer
 
 
+def convolution(inputs: int, outputs: int, *, flat: bool) -> nn.Conv2d:
+    """3×3, or for a signal, which is `flat`, 3 steps wide."""
+    return nn.Conv2d(inputs, outputs, (1 if flat else 3, 3), padding=(0 if flat else 1, 1))
+
+
 def attend(
     query: Tensor,
     key: Tensor,
@@ -86,16 +91,17 @@ class ResidualBlock(nn.Module):
         scale_shift: bool = True,
         dropout: float = 0.0,
         resample: nn.Module | None = None,
+        flat: bool = False,
     ) -> None:
         super().__init__()
         self.scale_shift = scale_shift
         self.resample = resample or nn.Identity()
         self.norm1 = GroupNorm(groups, inputs, eps)
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
+        self.conv1 = convolution(inputs, outputs, flat=flat)
         self.condition = nn.Linear(embedding, outputs * (2 if scale_shift else 1))
         self.norm2 = GroupNorm(groups, outputs, eps)
         self.dropout = nn.Dropout(dropout)
-        self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
+        self.conv2 = zeroed(convolution(outputs, outputs, flat=flat))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:

@@ -23,6 +23,9 @@ _STRIDE = 8
 _USUAL_EVIDENCE = -4
 # The contrast that the network sees as 1, until the noise is stronger.
 _FAINT = 1 / 8
+_LEAST_CONTRAST = 0.02
+_DRAWN_BACK = 0.5
+_COARSE_HANDICAP = 2
 # A larger image runs in blocks. The margin is wider than a patch reaches, so blocks change nothing.
 _BLOCK = 512
 _MARGIN = 32
@@ -43,7 +46,7 @@ class _Patches(nn.Module):
     def __init__(self, config: PatchClassifierConfig) -> None:
         super().__init__()
         width = config.width
-        self.stem = nn.Conv2d(config.channels, width, 6, stride=2)
+        self.stem = nn.Conv2d(2 * config.channels, width, 6, stride=2)
         self.layers = nn.ModuleList(
             [
                 nn.Conv2d(width, 2 * width, 4, stride=2, padding=1),
@@ -63,7 +66,7 @@ class _Patches(nn.Module):
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         x = F.pad(x, (2, 2 + -x.shape[3] % _STRIDE, 2, 2 + -x.shape[2] % _STRIDE), mode="replicate")
-        h = self.stem(x).contiguous(memory_format=torch.channels_last)
+        h = self.stem(x.contiguous(memory_format=torch.channels_last))
         for layer in self.layers:
             h = layer(h.relu_())
         h = self.last((h + self.condition(embedding)[:, :, None, None].to(h.dtype)).relu_())
@@ -107,27 +110,46 @@ class PatchClassifier(nn.Module):
     def evidence(self, x: Tensor, level: Level) -> list[Tensor]:
         """For each reduction, a map of logits."""
         embedding = self.embedding(level, x)
-        x = x * broadcast((_FAINT**2 + level.sigma.square()).rsqrt(), x)
-        return [
-            patches.by_blocks(F.avg_pool2d(x, shrink, ceil_mode=True), embedding)  # type: ignore[operator]
-            for patches, shrink in zip(self.scales, self.config.shrinks, strict=True)
-        ]
+        gain = broadcast((_FAINT**2 + level.sigma.square()).rsqrt(), x)
+        maps = []
+        for patches, shrink in zip(self.scales, self.config.shrinks, strict=True):
+            seen = F.avg_pool2d(x, shrink, ceil_mode=True) if shrink > 1 else x
+            detail = seen - _local_mean(seen)
+            # A faint crack on a smooth ground then stands out as a strong one does on a rough ground.
+            relative = detail / (_local_mean(detail.abs()) + _LEAST_CONTRAST)
+            # Brightness is left to the reduced view, or the finest would lean on it and miss the cracks.
+            plain = gain / 2 * (seen if shrink > 1 else detail)
+            maps.append(patches.by_blocks(torch.cat([relative, plain], 1), embedding))  # type: ignore[operator]
+        return maps
 
     def forward(self, x: Tensor, level: Level, *, pool: bool = True) -> Any:
         """Without `pool`, for each reduction the evidence of every patch: N × classes × patches."""
         patches = [one.flatten(2) for one in self.evidence(x, level)]
         return torch.stack(list(map(pooled, patches))).mean(0) if pool else patches
 
-    def blame(self, x: Tensor, level: Level, labels: Sequence[int]) -> Tensor:
+    def blame(self, x: Tensor, level: Level, labels: Sequence[int], classes: slice) -> Tensor:
         """N×1×H×W: the log of how much more often other classes than each image's label have such a patch."""
-        own = F.one_hot(torch.tensor(labels, device=x.device), self.config.class_count).bool()[..., None, None]
+        own = F.one_hot(torch.tensor(labels, device=x.device), classes.stop - classes.start).bool()[
+            ..., None, None
+        ]
         maps = []
+        explained = x.new_zeros(len(x), 1, 1, 1)
         for patches, shrink in zip(self.evidence(x, level), self.config.shrinks, strict=True):
-            against = patches.masked_fill(own, -math.inf).amax(1, keepdim=True)
+            patches = patches[:, classes]
             support = F.softplus(patches).where(own, 0).sum(1, keepdim=True)
-            enlarged = F.interpolate(against - support, scale_factor=_STRIDE * shrink, mode="bilinear")
+            blame = patches.masked_fill(own, -math.inf).amax(1, keepdim=True) - support
+            # A patch is blamed wherever it reaches a cause, so the outermost are drawn back.
+            blame = blame.lerp(-F.max_pool2d(-blame, 3, 1, 1), _DRAWN_BACK)
+            enlarged = F.interpolate(blame - explained, scale_factor=_STRIDE * shrink, mode="bilinear")
             maps.append(enlarged[..., : x.shape[2], : x.shape[3]])
+            # A coarser view is asked only about what the finer one has no cause for.
+            explained = explained + _COARSE_HANDICAP + blame.amax((2, 3), keepdim=True).clamp(min=0)
         return torch.stack(maps).amax(0)
+
+
+def _local_mean(x: Tensor) -> Tensor:
+    cells = F.avg_pool2d(F.pad(F.avg_pool2d(x, _STRIDE, ceil_mode=True), [1] * 4, mode="replicate"), 3, 1)
+    return F.interpolate(cells, scale_factor=_STRIDE, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
 
 
 def pooled(patches: Tensor) -> Tensor:

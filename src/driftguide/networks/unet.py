@@ -18,9 +18,11 @@ from driftguide.networks.layers import (
     GroupNorm,
     ResidualBlock,
     Upsample,
+    convolution,
     sinusoids,
     zeroed,
 )
+from driftguide.networks.series import SeriesConfig, SeriesGaussian
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
@@ -61,7 +63,7 @@ class UNetConfig(Record):
     cosines_first: bool = True
     frequency_shift: float = 0.0
     downsample_padding: Literal[0, 1] = 1
-    patch: Annotated[int, Field(ge=1, le=16)] = 1
+    patch: Annotated[int, Field(ge=1, le=256)] = 1
     """Squares of this side are folded into channels first, which divides the work by patch²."""
     input_skip: bool = False
     """Add x_t and its mean colour to the prediction, each with a learned weight for the timestep.
@@ -70,6 +72,8 @@ class UNetConfig(Record):
     """
     filter_levels: Annotated[int, Field(ge=0, le=MAX_TIMESTEPS)] = 0
     """If it has `NoiseFilters`, the length of its schedule. It must then predict v."""
+    series: SeriesConfig | None = None
+    """For signals of one length, which are one row high. Patches are then runs of steps."""
     learned_variance: bool = False
     class_count: Annotated[int, Field(ge=0)] = 0
     null_label: bool = True
@@ -79,6 +83,8 @@ class UNetConfig(Record):
     def _widths_divide(self) -> Self:
         if any(width % self.groups for width in self.widths):
             raise ValueError(f"{self.groups} norm groups do not divide the widths {self.widths}")
+        if self.series and self.resample != "residual":
+            raise ValueError("a network of signals resamples in residual blocks")
         if self.widths[-1] % (self.middle_attention_groups or 1):
             raise ValueError(f"{self.middle_attention_groups} attention groups do not divide the last width")
         if any(width % (self.head_width or self.head_count(width, up=up)) for width, up in self.attended()):
@@ -93,6 +99,16 @@ class UNetConfig(Record):
 
     def head_count(self, width: int, *, up: bool = False) -> int:
         return width // self.head_width if self.head_width else (up and self.up_heads) or self.heads or 1
+
+    @property
+    def folded(self) -> int:
+        """How many places a patch holds."""
+        return self.patch if self.series else self.patch**2
+
+    @property
+    def multiple(self) -> int:
+        """Sides are padded to a multiple of this."""
+        return self.patch * 2 ** (len(self.widths) - 1)
 
     @property
     def label_rows(self) -> int:
@@ -117,7 +133,7 @@ class UNetConfig(Record):
 
     def activations(self, height: int, width: int) -> int:
         """The size of one image's first feature map, to which memory is roughly proportional."""
-        return self.widths[0] * height * width // self.patch**2
+        return self.widths[0] * height * width // self.folded
 
 
 def _block(config: UNetConfig, inputs: int, outputs: int, resample: nn.Module | None = None) -> ResidualBlock:
@@ -130,7 +146,15 @@ def _block(config: UNetConfig, inputs: int, outputs: int, resample: nn.Module | 
         scale_shift=config.scale_shift,
         dropout=config.dropout,
         resample=resample,
+        flat=bool(config.series),
     )
+
+
+def _resampler(config: UNetConfig, width: int, *, up: bool) -> nn.Module:
+    if config.resample == "convolution":
+        return Upsample(width) if up else Downsample(width, config.downsample_padding)
+    factor = (1, 2) if config.series else (2, 2)
+    return _block(config, width, width, nn.Upsample(scale_factor=factor) if up else nn.AvgPool2d(factor))
 
 
 def _attention(config: UNetConfig, width: int, groups: int | None, *, up: bool = False) -> Attention:
@@ -160,8 +184,12 @@ class Encoder(nn.Module):
         self.time1 = nn.Linear(config.time_width or widths[0], config.embedding)
         self.time2 = nn.Linear(config.embedding, config.embedding)
         self.label = nn.Embedding(config.label_rows, config.embedding) if config.class_count else None
-        inputs = config.channels * (INPUTS_A_CHANNEL if config.filter_levels else 1)
-        self.stem = nn.Conv2d(inputs * config.patch**2, widths[0], 3, padding=1)
+        inputs = config.channels * (INPUTS_A_CHANNEL if config.filter_levels else 2 if config.series else 1)
+        self.stem = convolution(inputs * config.folded, widths[0], flat=bool(config.series))
+        self.places = None
+        if config.series:
+            steps = config.series.length + -config.series.length % config.multiple
+            self.places = nn.Parameter(torch.zeros(widths[0], 1, steps // config.patch))
 
         self.down = nn.ModuleList()
         self.downsample = nn.ModuleList()
@@ -174,11 +202,7 @@ class Encoder(nn.Module):
                 self.down.append(Stage(config, self.skip_widths[-1], width, attention))
                 self.skip_widths.append(width)
             if level < len(widths) - 1:
-                self.downsample.append(
-                    _block(config, width, width, nn.AvgPool2d(2))
-                    if config.resample == "residual"
-                    else Downsample(width, config.downsample_padding)
-                )
+                self.downsample.append(_resampler(config, width, up=False))
                 self.skip_widths.append(width)
 
         attention = (
@@ -210,12 +234,21 @@ class Encoder(nn.Module):
         return timesteps * self.config.time_scale
 
     def fold(self, x: Tensor) -> Tensor:
-        multiple = self.config.patch * 2 ** (len(self.config.widths) - 1)
+        multiple = self.config.multiple
+        if self.config.series:
+            runs = F.pad(x, (0, -x.shape[3] % multiple)).unflatten(3, (-1, self.config.patch))
+            return runs.movedim(4, 2).flatten(1, 2)
         x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
         return F.pixel_unshuffle(x, self.config.patch)
 
     def enter(self, x: Tensor) -> Tensor:
-        return self.stem(self.fold(x)).contiguous(memory_format=torch.channels_last)
+        h = self.stem(self.fold(x))
+        return (h if self.places is None else h + self.places).contiguous(memory_format=torch.channels_last)
+
+    def unfold(self, x: Tensor) -> Tensor:
+        if self.config.series:
+            return x.unflatten(1, (-1, self.config.patch)).movedim(2, 4).flatten(3)
+        return F.pixel_shuffle(x, self.config.patch)
 
     def descend(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> tuple[Tensor, list[Tensor]]:
         """The middle's output, and the maps that skip across."""
@@ -261,28 +294,29 @@ class UNet(Encoder):
                 self.up.append(Stage(config, current + skips.pop(), width, attention))
                 current = width
             if level:
-                self.upsample.append(
-                    _block(config, width, width, nn.Upsample(scale_factor=2))
-                    if config.resample == "residual"
-                    else Upsample(width)
-                )
+                self.upsample.append(_resampler(config, width, up=True))
 
-        outputs = config.channels * config.patch**2 * (2 if config.learned_variance else 1)
+        outputs = config.channels * config.folded * (2 if config.learned_variance else 1)
         self.out_norm = GroupNorm(config.groups, current, config.norm_eps)
-        self.out = zeroed(nn.Conv2d(current, outputs, 3, padding=1))
+        self.out = zeroed(convolution(current, outputs, flat=bool(config.series)))
         self.skip_weights = zeroed(nn.Linear(config.embedding, 2)) if config.input_skip else None
+        self.gaussian = SeriesGaussian(config.channels, config.series) if config.series else None
         self.filters = None
         if config.filter_levels:
             self.filters = NoiseFilters(config.channels, current, config.patch, config.filter_levels)
 
     def times(self, timesteps: Tensor) -> Tensor:
         """The first ten timesteps span two octaves of noise, which the log-SNR tells apart better."""
+        if self.gaussian:
+            return -_TIME_A_LOG_SNR * self.gaussian.alpha_bars[timesteps].logit()
         return (
             -_TIME_A_LOG_SNR * self.filters.log_snrs[timesteps] if self.filters else super().times(timesteps)
         )
 
     def inputs(self, x: Tensor, timesteps: Tensor) -> Tensor:
         """What `features` takes."""
+        if self.gaussian:
+            return torch.cat([x, self.gaussian.whitened(x, timesteps)], 1)
         return self.filters.with_bands(x, timesteps) if self.filters else x
 
     def forward(
@@ -304,12 +338,14 @@ class UNet(Encoder):
             if cache:
                 cache.features = deep
         last = F.silu(self.out_norm(last))
-        out = F.pixel_shuffle(self.out(last), self.config.patch)
+        out = self.unfold(self.out(last))
         out = out[..., : x.shape[2], : x.shape[3]].contiguous()
         predicted, variance = out.split([x.shape[1], out.shape[1] - x.shape[1]], 1)
         if self.skip_weights:
             of_pixels, of_mean = self.skip_weights(embedding)[..., None, None].chunk(2, dim=1)
             predicted = predicted + (of_pixels * x + of_mean * x.mean((2, 3), keepdim=True))
+        if self.gaussian:
+            predicted = self.gaussian.v(inputs[:, x.shape[1] :], predicted, timesteps)
         if self.filters:
             folded = self.fold(inputs).contiguous(memory_format=torch.channels_last)
             predicted = predicted + self.filters(x, folded, last, timesteps)

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from PIL import Image
 from torch import Tensor
@@ -17,7 +17,8 @@ class Grid:
     COLUMNS = 10
     ROWS = 20
 
-    def __init__(self) -> None:
+    def __init__(self, draw: Callable[[Tensor], Image.Image] = to_pil) -> None:
+        self._draw = draw
         self._rows: dict[str | None, list[Image.Image]] = {}
 
     def add(self, images: Iterable[Tensor], classes: Sequence[str | None]) -> "Grid":
@@ -25,7 +26,7 @@ class Grid:
             if name in self._rows or len(self._rows) < self.ROWS:
                 row = self._rows.setdefault(name, [])
                 if len(row) < self.COLUMNS * (self.COLUMNS if len(self._rows) == 1 else 1):
-                    row.append(thumbnail(to_pil(image)))
+                    row.append(thumbnail(self._draw(image)))
         return self
 
     @property

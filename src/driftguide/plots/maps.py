@@ -25,7 +25,7 @@ def difference_map(change: Tensor) -> Image.Image:
 
 def overlay(image: Tensor, change: Tensor) -> Image.Image:
     """The image in gray, which turns red and then yellow where it changed."""
-    gray = to_pil(image).convert("L").convert("RGB")
+    gray = to_pil(image.mean(0, keepdim=True)).convert("RGB")
     opacity = (change / _OPAQUE).clamp(max=1).numpy() * 255
     colours = _colours(change, FULL_SCALE, darkest=0.5)
     return Image.composite(colours, gray, Image.fromarray(opacity.astype(np.uint8)))

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from driftguide.data.pixels import to_pil
+from driftguide.data.pixels import ImageFormat
 from driftguide.plots.grid import png_bytes
+from driftguide.plots.pictures import picture
 from driftguide.plots.sheet import sheet
 
 
@@ -18,7 +19,8 @@ class Trajectory:
     IMAGES = 4
     STEPS = 12
 
-    def __init__(self, steps: int, titles: Sequence[str]) -> None:
+    def __init__(self, steps: int, titles: Sequence[str], kind: ImageFormat) -> None:
+        self._kind = kind
         self._kept = set(np.linspace(0, steps - 1, self.STEPS).round().astype(int).tolist())
         self._titles = titles[: self.IMAGES]
         self._columns: dict[int, tuple[str, dict[int, list[Image.Image]]]] = {}
@@ -27,7 +29,7 @@ class Trajectory:
         for index, noisy, predicted in zip(indices, x, x0, strict=True):
             if number in self._kept and index < self.IMAGES:
                 _, pairs = self._columns.setdefault(number, (f"t = {timestep}", {}))
-                pairs[index] = [to_pil(noisy), to_pil(predicted)]
+                pairs[index] = [picture(noisy, self._kind), picture(predicted, self._kind)]
 
     def files(self) -> dict[str, bytes]:
         headings, columns = zip(*self._columns.values(), strict=True)

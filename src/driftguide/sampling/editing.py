@@ -1,6 +1,7 @@
 """Starting from real data: running the sampler backwards, and holding known parts in place."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -74,15 +75,25 @@ def inpainting(denoiser: Denoiser, known: Tensor, mask: Tensor) -> Denoiser:
     def denoise(x: Tensor, level: Level) -> Prediction:
         prediction = denoiser(x, level)
         gradient = None if prediction.gradient is None else prediction.gradient * mask
-        return replace(prediction, x0=prediction.x0.where(mask, known), gradient=gradient)
+        return replace(prediction, x0=known.to(x).lerp(prediction.x0, mask.to(x)), gradient=gradient)
 
     return denoise
 
 
-def restrained(denoiser: Denoiser, weights: Tensor) -> Denoiser:
+def restrained(denoiser: Denoiser, weights: Tensor | float, cap: float) -> Denoiser:
     def denoise(x: Tensor, level: Level) -> Prediction:
         prediction = denoiser(x, level)
-        gradient = None if prediction.gradient is None else prediction.gradient * weights
-        return replace(prediction, gradient=gradient)
+        if prediction.gradient is None:
+            return prediction
+        limit = cap * float(level.alpha / level.sigma) if cap else math.inf
+        return replace(prediction, gradient=(prediction.gradient * weights).clamp(-limit, limit))
+
+    return denoise
+
+
+def projected(denoiser: Denoiser, projection: Callable[[Tensor, Level], Tensor]) -> Denoiser:
+    def denoise(x: Tensor, level: Level) -> Prediction:
+        prediction = denoiser(x, level)
+        return Prediction(projection(prediction.guided_x0(level), level), prediction.variance)
 
     return denoise

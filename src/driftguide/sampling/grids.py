@@ -1,7 +1,8 @@
 """Choosing which timesteps of a schedule a sampler visits."""
 
 import re
-from itertools import accumulate, islice
+from collections.abc import Sequence
+from itertools import accumulate, islice, pairwise
 from typing import Literal
 
 import numpy as np
@@ -36,7 +37,9 @@ def make_grid(
     elif spacing == "quadratic":
         wanted = (low**0.5 + (high**0.5 - low**0.5) * fractions).square().round().long()
     elif spacing == "log-snr":
-        wanted = schedule.nearest(schedule.level(low).log_snr.lerp(schedule.level(high).log_snr, fractions))
+        finite = high - int(schedule.alpha_bars[high] == 0)
+        wanted = schedule.nearest(schedule.level(low).log_snr.lerp(schedule.level(finite).log_snr, fractions))
+        wanted[-1] = high
     else:
         raise InputError(f"Unknown grid '{spacing}'. Choose uniform, quadratic or log-snr.")
 
@@ -44,6 +47,13 @@ def make_grid(
     ranks = torch.arange(steps)
     distinct = (wanted - ranks).cummax(0).values.clamp(max=high - steps + 1) + ranks
     return [*(schedule.level(index) for index in distinct.flip(0)), CLEAN]
+
+
+def grid_at(schedule: Schedule, times: Sequence[float]) -> list[Level]:
+    """At the model's own times, noisiest first."""
+    if not times or any(later >= earlier for earlier, later in pairwise(times)):
+        raise InputError("`times` must fall from each to the next, with none repeated.")
+    return [*map(schedule.at_time, times), CLEAN]
 
 
 def respaced_grid(schedule: Schedule, respacing: str) -> list[Level]:

@@ -75,7 +75,9 @@ class Declared(NamedTuple):
             check_choice(self.name, str(value).lower(), self.choices)
             return str(value).lower()
         try:
-            return _adapter(self.type, self.option).validate_python(_as_builtin(value))
+            return _adapter(self.type, self.option).validate_python(
+                value if self.type is Any else _as_builtin(value)
+            )
         except ValidationError as error:
             reason = error.errors()[0]["msg"].replace("Input should", "It must")
             reason = reason.replace("greater than or equal to", "at least")
@@ -152,10 +154,14 @@ def in_terms_of(names: Mapping[str, str], message: object) -> str:
 
 
 def _as_builtin(value: Any) -> Any:
-    """NumPy's numbers stand for Python's, and any collection of names for a list."""
+    """NumPy's and torch's numbers stand for Python's, and any collection of names for a list."""
     if isinstance(value, Set | Iterator):
         return list(value)
-    return value.tolist() if type(value).__module__ == "numpy" and value.ndim < 2 else value
+    return (
+        value.tolist()
+        if type(value).__module__ in ("numpy", "torch") and hasattr(value, "tolist") and value.ndim < 2
+        else value
+    )
 
 
 @cache

@@ -33,13 +33,18 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 
-def images_at_once(activations: int, device: torch.device, *, training: bool) -> int:
-    """How many images to put through a network together, given the size of one's first feature map."""
+def images_at_once(activations: int, device: torch.device, *, training: bool, tiny: bool = False) -> int:
+    """How many images to put through a network together, given the size of one's first feature map.
+
+    Many more go together if they are `tiny`, as each call then costs more than its arithmetic.
+    """
     room = 2**24 if device.type == "cuda" else 2**21 * (1 if training else 2)
     if device.type == "cuda" and not training:
         # A guided step holds some tens of such maps at its peak, more with a gradient through the U-Net.
         room = torch.cuda.mem_get_info(device)[0] // _BYTES_AN_ACTIVATION
-    return max(1, min(room // max(1, activations), 64 if device.type == "cpu" else 256))
+    return max(
+        1, min(room // max(1, activations), (64 if device.type == "cpu" else 256) * (8 if tiny else 1))
+    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from driftguide.data.attributes import output_slices
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.diffusion.process import diffuse
@@ -28,13 +29,13 @@ def hold_out(data: ImageSet, limit: int) -> tuple[ImageSet, ImageSet]:
     rng = generator(0, 0, Stream.HELD_OUT)
     each = max(1, limit // max(1, len(groups)))
     spare = [data.split(name) for name in ("validation", "test") if name in data.splits]
-    trained_labels = set(training.labels.tolist()) - {-1}
+    trained_labels = set(training.labels[training.is_labelled].tolist())
     for split in spare if len(training) < len(data) else []:
         known = [group for group in members_by_class(split) if split.labels[group[0]] in trained_labels]
         if known:
             chosen = np.concatenate([rng.permutation(group)[:each] for group in known])
-            return training.subset(np.flatnonzero(training.labels >= 0)), split.subset(chosen)
-    kept = training.labels >= 0
+            return training.subset(np.flatnonzero(training.is_labelled)), split.subset(chosen)
+    kept = training.is_labelled
     held = np.zeros(len(training), dtype=bool)
     for group in groups:
         count = min(each, max(len(group) > 2, round(_HELD_OUT_SHARE * len(group))))
@@ -72,3 +73,25 @@ def accuracy_by_noise(
         }
         for level, found in zip(levels, hits, strict=True)
     ]
+
+
+@torch.no_grad()
+def attribute_scores(
+    classifier: Classifier, batches: Iterable[Tensor], level: Level, data: ImageSet
+) -> dict[str, float]:
+    """For each attribute that has held-out cells: the mean of its classes' accuracies, or its RMS error."""
+    outputs = torch.cat([classifier(x0, level).cpu() for x0 in batches]).double().numpy()
+    scores = {}
+    for attribute, own, wanted in zip(
+        data.attributes, output_slices(data.attributes), data.attribute_values.T, strict=True
+    ):
+        known = ~np.isnan(wanted)
+        if known.any() and attribute.range:
+            found = outputs[known, own.start] * attribute.range.deviation + attribute.range.mean
+            scores[attribute.name] = float(np.sqrt(np.square(found - wanted[known]).mean()))
+        elif known.any():
+            hits = outputs[:, own].argmax(1) == wanted
+            scores[attribute.name] = float(
+                np.mean([hits[wanted == label].mean() for label in np.unique(wanted[known])])
+            )
+    return scores

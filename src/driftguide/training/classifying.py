@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.acceleration.tuned_unet import TunedUNet
+from driftguide.data.attributes import output_slices
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
+from driftguide.guidance.guides import mean_and_variance
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.patch_classifier import pooled
 from driftguide.support.devices import images_at_once
@@ -23,8 +26,8 @@ from driftguide.training.examples import Examples, ExampleSource, ImageSource, O
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.task import Task
 
-
 _PATCH_WEIGHT = 20
+_MOST_GAIN = 0.03
 _WARM_UP_STEPS = 200
 
 
@@ -36,6 +39,47 @@ def balanced_examples(data: ImageSet, recipe: ClassifierRecipe, teacher: Teacher
         return ExampleSource(images, recipe)
     partners = replace(images, order=Order.shuffled(data, recipe.seed))
     return ExampleSource(TaughtSource(images, partners, teacher), recipe)
+
+
+def label_losses(outputs: Tensor, labels: Tensor, recipe: ClassifierRecipe) -> Tensor:
+    """One for each example. A missing cell adds nothing."""
+    cross_entropy = partial(F.cross_entropy, reduction="none", label_smoothing=recipe.label_smoothing)
+    if not recipe.attributes:
+        return cross_entropy(outputs, labels)
+    total = outputs.new_zeros(len(outputs))
+    for attribute, own, wanted in zip(
+        recipe.attributes, output_slices(recipe.attributes), labels.T, strict=True
+    ):
+        if attribute.range:
+            mean, variance = mean_and_variance(outputs[:, own])
+            # Weighted so, faint noise does not drown out the rest (Seitzer et al. 2022).
+            loss = (
+                (mean - wanted.nan_to_num()).square() / variance + variance.log()
+            ) * variance.detach().sqrt()
+        else:
+            loss = cross_entropy(outputs[:, own], wanted.nan_to_num().long())
+        total = total + loss * ~wanted.isnan()
+    return total
+
+
+def _patch_losses(patches: Tensor, labels: Tensor, recipe: ClassifierRecipe) -> Tensor:
+    """Each patch is given its image's classes. Chance is taken off, as most patches can reach no more."""
+    columns = [(slice(None), labels)]
+    if recipe.attributes:
+        every = zip(recipe.attributes, output_slices(recipe.attributes), labels.T, strict=True)
+        columns = [
+            (own, wanted.nan_to_num(-1).long()) for attribute, own, wanted in every if attribute.classes
+        ]
+    total = patches.new_zeros(len(patches))
+    for own, wanted in columns:
+        ratios = F.softplus(patches[:, own])
+        each = F.cross_entropy(
+            ratios, wanted[:, None].expand(-1, ratios.shape[2]), reduction="none", ignore_index=-1
+        )
+        excess = each.mean(1) - math.log(ratios.shape[1]) * (wanted >= 0)
+        # A cause fills a part of an image. Else a trait of the whole, such as its camera, would win.
+        total = total + excess.where(excess > 0, _MOST_GAIN * (excess / _MOST_GAIN).tanh())
+    return total
 
 
 class PixelClassifying(Task[Examples]):
@@ -51,8 +95,7 @@ class PixelClassifying(Task[Examples]):
     def losses(self, network: nn.Module, batch: Examples) -> Tensor:
         x0, noise, labels, timesteps = batch.to(self.device)
         level = self.source.schedule.level(timesteps)
-        logits = network(diffuse(x0, level, noise), level)
-        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.recipe.label_smoothing)
+        return label_losses(network(diffuse(x0, level, noise), level), labels, self.recipe)
 
 
 class PatchClassifying(Task[list[Examples]]):
@@ -62,6 +105,7 @@ class PatchClassifying(Task[list[Examples]]):
         self, source: ExampleSource, recipe: ClassifierRecipe, device: torch.device, pixels: int
     ) -> None:
         self.source = source
+        self.recipe = recipe
         self.device = device
         self.activations = 4 * pixels
 
@@ -78,11 +122,8 @@ class PatchClassifying(Task[list[Examples]]):
         level = self.source.schedule.level(examples.timesteps)
         losses = []
         for patches in network(diffuse(examples.x0, level, examples.noise), level, pool=False):
-            labels = examples.labels[:, None].expand(-1, patches.shape[2])
-            of_patches = F.cross_entropy(F.softplus(patches), labels, reduction="none").mean(1)
-            # Less chance, which is all that most patches can reach.
-            of_patches = of_patches - math.log(patches.shape[1])
-            of_image = F.cross_entropy(pooled(patches), examples.labels, reduction="none")
+            of_patches = _patch_losses(patches, examples.labels, self.recipe)
+            of_image = label_losses(pooled(patches), examples.labels, self.recipe)
             losses.append(of_image + min(_PATCH_WEIGHT, patches.shape[2] / 50) * self._warmth * of_patches)
         return torch.stack(losses).mean(0)
 
@@ -125,7 +166,9 @@ class FeatureClassifying(Task[Features]):
         self.source = source
         self.bank = Features(
             torch.empty(self.BANK, recipe.network.features, dtype=torch.float16),
-            torch.empty(self.BANK, dtype=torch.long),
+            torch.empty(self.BANK, len(recipe.attributes))
+            if recipe.attributes
+            else torch.empty(self.BANK, dtype=torch.long),
             torch.empty(self.BANK, dtype=torch.long),
         )
         self.made = 0
@@ -150,7 +193,7 @@ class FeatureClassifying(Task[Features]):
         x0, noise, labels, timesteps = self.source(positions)
         level = self.source.schedule.level(timesteps)
         x = diffuse(x0, level, noise).to(self.device)
-        labels = labels.argmax(1) if labels.ndim > 1 else labels
+        labels = labels.argmax(1) if self.recipe.teacher else labels
         return Features(self.unet.pooled_features(self.taps, x, level).cpu(), labels, timesteps)
 
     def batch(self, positions: range) -> Features:
@@ -162,8 +205,7 @@ class FeatureClassifying(Task[Features]):
 
     def losses(self, network: nn.Module, batch: Features) -> Tensor:
         logits = network(batch.values.to(self.device).float(), self.source.schedule.level(batch.timesteps))
-        labels = batch.labels.to(self.device)
-        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.recipe.label_smoothing)
+        return label_losses(logits, batch.labels.to(self.device), self.recipe)
 
     def state(self) -> Tensors:
         filled = {name: stored[: self.made] for name, stored in self.bank._asdict().items()}

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from driftguide.checkpoints.saving import check_unused
 from driftguide.checkpoints.specs import DenoiserSpec
@@ -29,8 +30,10 @@ from driftguide.training.held_out import count_to_set_aside, divide
 from driftguide.training.learner import Learner
 from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.run import (
+    check_flip,
     data_fingerprint,
     fit,
+    signal_bands,
     summary,
     training_format,
     with_learnable_classes,
@@ -49,6 +52,8 @@ def train_denoiser(
 ) -> Trained:
     """`stated` holds the settings of the recipe that the user gave, and whether it is `conditional`."""
     earlier = folder.earlier_recipe(DenoiserRecipe)
+    check_flip(images.format, stated)
+    images = images.without_attributes()
     if stated["conditional"]:
         inherited = (earlier.classes if earlier else base and base.spec.classes) or []
         images = _with_classes(images, inherited)
@@ -66,7 +71,8 @@ def train_denoiser(
     training, held_out = divide(images.as_format(recipe.image), recipe.set_aside)
     prepared = cropped_once if recipe.crop else ImageSet.resized_once
     training = prepared(training)
-    spectrum = _spectrum_of(training)
+    spectrum = None if recipe.image.is_series else _spectrum_of(training)
+    bands = signal_bands(training)
 
     def stored(learner: Learner) -> StoredDenoiser:
         assert isinstance(learner.ema.network, UNet)
@@ -78,10 +84,11 @@ def train_denoiser(
             classes=classes,
             crops=bool(recipe.crop),
             spectrum=spectrum,
+            bands=bands,
             qualities=recipe.qualities,
             snapshot=bool(learner.snapshot),
             recommended=presets.denoiser_recommendations(
-                clip=recipe.clip, has_qualities=bool(recipe.qualities)
+                clip=recipe.clip, has_qualities=bool(recipe.qualities), is_series=recipe.image.is_series
             ),
             training=summary(learner),
         )
@@ -107,7 +114,14 @@ def train_denoiser(
 
     task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
     return fit(
-        partial(_initial_network, recipe, base), task, recipe, folder, budget, stored, preview, bases_snapshot
+        partial(_initial_network, recipe, base, training),
+        task,
+        recipe,
+        folder,
+        budget,
+        stored,
+        preview,
+        bases_snapshot,
     )
 
 
@@ -125,6 +139,12 @@ def _new_recipe(
     data: ImageSet, base: StoredDenoiser | None, stated: dict[str, Any], device: torch.device
 ) -> DenoiserRecipe:
     images = data.training_images()
+    for name in (
+        stated.keys() & {"image", "crop", "preset", "prediction", "objective"}
+        if data.format.is_series
+        else ()
+    ):
+        raise InputError(f"Signals have one network and recipe. Drop `{name.replace('image', 'size')}`.")
     if crop := stated.get("crop"):
         images = images.at_size(crop, crop)
         stated = stated | {"image": images.format}
@@ -139,7 +159,11 @@ def _new_recipe(
             kind=stated.get("schedule", "linear"), timesteps=stated.get("timesteps", 1000)
         )
         schedule.build()  # Refuses one that is too short or too long.
-        values = presets.denoiser_defaults(preset, image)
+        values = (
+            presets.series_defaults(image, schedule.timesteps)
+            if image.is_series
+            else presets.denoiser_defaults(preset, image)
+        )
         values |= {"preset": preset, "image": image, "schedule": schedule, "objective": "simple"}
 
     values |= presets.crop_defaults(values, on_cpu=device.type == "cpu") if crop else {}
@@ -151,6 +175,7 @@ def _new_recipe(
     # The filters' clip would hide from the bound how far a pixel overshoots, and it then diverges.
     if (
         values["preset"] in presets.FILTERED
+        and not values["image"].is_series
         and values["prediction"] == "v"
         and values["objective"] != "bound"
     ):
@@ -168,6 +193,8 @@ def _fine_tuning_values(
     images: ImageSet, base: StoredDenoiser, stated: dict[str, Any], device: torch.device
 ) -> dict[str, Any]:
     spec = base.spec
+    if spec.image.units or images.format.units:
+        images = images.as_format(spec.image)
     at_its_size = images.at_size(spec.image.height, spec.image.width).format
     image = training_format(images, stated.get("image", at_its_size), max(spec.image.shape[1:]))
     spectrum = _spectrum_of(images.as_format(image), _SPECTRUM_VALUES // 4)
@@ -175,12 +202,24 @@ def _fine_tuning_values(
 
 
 def _spectrum_of(images: ImageSet, values: int = _SPECTRUM_VALUES) -> Spectrum:
+    return Spectrum.fit(_some(images, values))
+
+
+def _some(images: ImageSet, values: int) -> Tensor:
     few = images.at_random(max(2, values // math.prod(images.format.shape)), 0)
-    return Spectrum.fit(few.images(range(len(few))))
+    return few.images(range(len(few)))
 
 
-def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None) -> UNet:
-    return _transplanted(base.network, base, recipe) if base else _new_network(recipe)
+def _initial_network(recipe: DenoiserRecipe, base: StoredDenoiser | None, data: ImageSet) -> UNet:
+    if base:
+        return _transplanted(base.network, base, recipe)
+    network = UNet(recipe.network)
+    alpha_bars = recipe.schedule.build().alpha_bars
+    if network.filters:
+        network.filters.log_snrs.copy_(alpha_bars.logit())
+    if network.gaussian:
+        network.gaussian.fit(_some(data, _SPECTRUM_VALUES), alpha_bars)
+    return network
 
 
 def _transplanted(network: UNet, base: StoredDenoiser, recipe: DenoiserRecipe) -> UNet:
@@ -188,16 +227,11 @@ def _transplanted(network: UNet, base: StoredDenoiser, recipe: DenoiserRecipe) -
     return transplant(network, recipe.network, rows)
 
 
-def _new_network(recipe: DenoiserRecipe) -> UNet:
-    network = UNet(recipe.network)
-    if network.filters:
-        network.filters.log_snrs.copy_(recipe.schedule.build().alpha_bars.logit())
-    return network
-
-
 def _suggest_a_route(recipe: DenoiserRecipe) -> None:
     """For a CPU, whose minutes go further from a pretrained model and at a small size."""
     image = recipe.image
+    if image.is_series:
+        return
     side = max(image.height, image.width)
     if recipe.preset == "cpu" and image.channels == 3 and side >= _SMALL_SIDE:
         log.info("If these are photographs, `start_from` cifar10 gives much better images in the same time.")

@@ -20,7 +20,10 @@ class Examples(NamedTuple):
     x0: Tensor
     noise: Tensor
     labels: Tensor
-    """−1 where there is none, or where it is hidden. From a teacher, a probability for each class."""
+    """−1 where there is none, or where it is hidden. From a teacher, a probability for each class.
+
+    With attributes, a column for each, and NaN where it is missing.
+    """
     timesteps: Tensor
     """Always on the CPU, as the schedule is."""
 
@@ -55,10 +58,19 @@ class Order:
 
 
 def members_by_class(data: ImageSet) -> list[NDArray[Any]]:
-    """The indices of each class that has images."""
+    """The indices of each class that has images. Those with only other attributes are one more group."""
     ranked = np.argsort(data.labels, kind="stable")
-    labels, starts = np.unique(data.labels[ranked], return_index=True)
-    return [group for label, group in zip(labels, np.split(ranked, starts[1:]), strict=False) if label >= 0]
+    _, starts = np.unique(data.labels[ranked], return_index=True)
+    labelled = data.is_labelled
+    groups = (group[labelled[group]] for group in np.split(ranked, starts[1:]))
+    return [group for group in groups if len(group)]
+
+
+def standardised(data: ImageSet, indices: Sequence[int]) -> Tensor:
+    """Those images' attributes: a class's place, or a number in deviations from its mean."""
+    ranges = [attribute.range for attribute in data.attributes]
+    means, deviations = np.array([(one.mean, one.deviation) if one else (0, 1) for one in ranges]).T
+    return torch.from_numpy((data.attribute_values[list(indices)] - means) / deviations).float()
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,8 @@ class ImageSource:
             images = images.where((flips >= 0.5)[:, None, None, None], images.flip(3))
         if self.shift:
             images = self._shifted(self._shifted(images, 2, downs), 3, acrosses)
+        if self.data.attributes:
+            return images, standardised(self.data, indices)
         labels = torch.tensor(self.data.labels[indices].tolist())
         return images, labels.masked_fill(hides < self.label_dropout, -1)
 

@@ -27,7 +27,9 @@ def probe_count(activations: int) -> int:
 def count_to_set_aside(data: ImageSet) -> int:
     if data.spare_split():
         return 0
-    return min(int(_SHARE_SET_ASIDE * len(data.training_images())), _MAX_SET_ASIDE)
+    # Signals are often few, and their run is stopped by these.
+    share = _SHARE_SET_ASIDE * (2.5 if data.format.is_series else 1)
+    return min(int(share * len(data.training_images())), _MAX_SET_ASIDE)
 
 
 def divide(data: ImageSet, set_aside: int) -> tuple[ImageSet, ImageSet | None]:
@@ -62,6 +64,12 @@ def standing(journal: Sequence[Mapping[str, float]], images_seen: int) -> HeldOu
     elif not rose and last["held_out_loss"] < (1 - _CLEAR_FALL) * halfway["held_out_loss"]:
         found["verdict"] = "improving"
     return found
+
+
+def has_turned(journal: Sequence[Mapping[str, float]]) -> bool:
+    """Whether the last two held-out losses are both clearly above the best."""
+    losses = [entry["held_out_loss"] for entry in journal if "held_out_loss" in entry]
+    return len(losses) > 2 and min(losses[-2:]) > (1 + _CLEAR_RISE) * min(losses)
 
 
 def _gap(entry: Mapping[str, float]) -> float:

@@ -11,8 +11,9 @@ from driftguide.support import signals
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import DivergedError, InputError, StoppedError
 from driftguide.training.budget import Budget, Forecast
+from driftguide.training.held_out import has_turned
 from driftguide.training.learner import Learner
-from driftguide.training.log import TrainingLog
+from driftguide.training.log import TrainingLog, read_log
 from driftguide.training.run_folder import RunFolder
 
 _SECONDS_BETWEEN_REPORTS = 300
@@ -40,6 +41,7 @@ class Loop:
         self.training_log: TrainingLog | None = None
         self._measured: dict[str, float] = {}
         self._measured_at = 0
+        self.stopped_early = False
         self._forecast = Forecast(budget, learner.recipe.batch_size)
 
     def run(self) -> None:
@@ -68,7 +70,8 @@ class Loop:
         progress = self.learner.progress
         origin = time.monotonic() - progress.seconds
         saved_at = reported_at = progress.seconds
-        done = self.budget.share_done(progress)
+        self.stopped_early = self.world.on_leader(self._memorises)
+        done = 1 if self.stopped_early else self.budget.share_done(progress)
         with progress_bar("Training", 1 - done) as advance:
             while done < 1:
                 values = self.learner.step()
@@ -78,6 +81,10 @@ class Loop:
                 before = done
                 done = self.budget.share_done(progress)
                 self._record(values, is_last=done >= 1)
+                if self.learner.recipe.stops_early and done < 1:
+                    just_measured = self._measured_at == progress.step
+                    self.stopped_early = self.world.on_leader(self._memorises if just_measured else bool)
+                    done = 1 if self.stopped_early else done
                 advance(done - before, f"step {progress.step:,}  {self._losses()}")
                 if self.training_log and done < 1:
                     self._forecast.add(progress)
@@ -118,6 +125,10 @@ class Loop:
             measured = self._measured = learner.held_out_losses()
             self._measured_at = step
         self.training_log.add(step, learner.progress.seconds, values, measured)
+
+    def _memorises(self) -> bool:
+        may_stop = self.learner.recipe.stops_early and not self.budget.steps
+        return may_stop and has_turned(read_log(self.folder.path))
 
     def _losses(self) -> str:
         held_out = f", held out {self._measured['held_out_loss']:.4f}" if self._measured else ""

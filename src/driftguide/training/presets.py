@@ -10,7 +10,7 @@ from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
-from driftguide.sampling.defaults import Recommendations
+from driftguide.sampling.defaults import Recommendations, for_every_sampler
 from driftguide.sampling.few_steps import few_steps, timestep_at
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.training.timesteps import TimestepDensity
@@ -22,6 +22,7 @@ FILTERED = ("tiny", "cpu", "gpu")
 FEW_LABELS = 500
 """With fewer images than this in a typical class, a head on the denoiser's features is chosen."""
 _HEAD_CALLS = 9
+_SERIES_PLACES = 64
 _PIXELS_A_STEP = 2**15
 _NEARLY_NOISE = -6.5
 SAMPLING_STEPS = 20
@@ -59,6 +60,28 @@ def denoiser_defaults(preset: str, image: ImageFormat) -> dict[str, Any]:
         "weight_decay": 0.05,
         "snapshot_step": 4000 if preset == "gpu" else 400,
     }
+
+
+def series_defaults(image: ImageFormat, timesteps: int) -> dict[str, Any]:
+    patch = math.ceil(image.width / _SERIES_PLACES)
+    levels = max(2, 1 + math.ceil(math.log2(image.width / patch / 16)))
+    width = 32 * min(8, max(2, math.ceil(image.channels * patch / 32)))
+    network = {"widths": (width,) * levels, "blocks": 1, "embedding": 64, "groups": 8, "patch": patch}
+    network |= {"middle_attention_groups": 8, "scale_shift": True, "resample": "residual", "dropout": 0.1}
+    return {
+        "network": network | {"series": {"length": image.width, "timesteps": timesteps}},
+        "prediction": "v",
+        "density": TimestepDensity(kind="logistic", centre=-0.7, spread=0.9),
+        "batch_size": 64,
+        "learning_rate": 3e-3,
+        "decay_after": 300,
+        "weight_decay": 0.1,
+        "stops_early": True,
+    }
+
+
+def series_guidance() -> Recommendations:
+    return for_every_sampler(scale=2.0, cap=0.0)
 
 
 def crop_defaults(usual: dict[str, Any], *, on_cpu: bool) -> dict[str, Any]:
@@ -112,14 +135,14 @@ def autoencoder_defaults(family: Family, image: ImageFormat) -> dict[str, Any]:
     }
 
 
-def denoiser_recommendations(*, clip: bool, has_qualities: bool) -> Recommendations:
+def denoiser_recommendations(*, clip: bool, has_qualities: bool, is_series: bool) -> Recommendations:
     unclipped = {} if clip else {"clip": False}
     recommended = {
         name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
         for name, kind in SAMPLERS.items()
     }
     # These would override a quality.
-    usual = {} if has_qualities else _WITH_A_SPECTRUM
+    usual = {} if has_qualities else {"steps": SAMPLING_STEPS} if is_series else _WITH_A_SPECTRUM
     return recommended | {DEFAULT_SAMPLER: {**usual, **unclipped}}
 
 
@@ -155,8 +178,25 @@ def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) ->
     return recommended
 
 
-def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: UNetConfig) -> dict[str, Any]:
-    shared = {"shift": round(min(image.height, image.width) / 16), "batch_size": 128}
+def _shift(shape: tuple[int, ...]) -> int:
+    return round(min(shape[1:]) / 16)
+
+
+def head_defaults(image: ImageFormat, class_count: int, unet: UNetConfig) -> dict[str, Any]:
+    return {
+        "network": FeatureHeadConfig.sized_for(unet, class_count),
+        "density": TimestepDensity.around(0.0, 0.55, image),
+        "shift": _shift(image.shape),
+        "batch_size": 128,
+        "optimiser": "adamw",
+        "learning_rate": 1e-3,
+        "decay_after": 1000,
+        "weight_decay": 1.0,
+        "label_smoothing": 0.1,
+    }
+
+
+def classifier_defaults(kind: str, image: ImageFormat, class_count: int) -> dict[str, Any]:
     if kind == "patches":
         return {
             "network": PatchClassifierConfig(channels=image.channels, class_count=class_count),
@@ -167,19 +207,24 @@ def classifier_defaults(kind: str, image: ImageFormat, class_count: int, unet: U
             "decay_after": 300,
             "weight_decay": 0.1,
         }
-    if kind == "feature-head":
-        return shared | {
-            "network": FeatureHeadConfig.sized_for(unet, class_count),
-            "density": TimestepDensity.around(0.0, 0.55, image),
-            "optimiser": "adamw",
-            "learning_rate": 1e-3,
-            "decay_after": 1000,
-            "weight_decay": 1.0,
-            "label_smoothing": 0.1,
-        }
-    return shared | {
-        "network": ConvClassifierConfig.sized_for(image.shape, class_count),
-        "density": TimestepDensity.around(-0.25, 0.65, image),
+    usual = _convolutional(image.shape, class_count)
+    if image.is_series:
+        return usual | {"batch_size": 64, "density": TimestepDensity(kind="logistic", spread=0.8)}
+    return usual | {"density": TimestepDensity.around(-0.25, 0.65, image)}
+
+
+def latent_classifier_defaults(shape: tuple[int, int, int], class_count: int) -> dict[str, Any]:
+    """Latents repeat themselves less than pixels do, so their classes drown in about the same noise."""
+    centre = -0.25 + max(0, math.log(math.sqrt(shape[1] * shape[2]) / 32))
+    density = TimestepDensity(kind="logistic", centre=round(centre, 3), spread=0.65)
+    return _convolutional(shape, class_count) | {"density": density}
+
+
+def _convolutional(shape: tuple[int, int, int], class_count: int) -> dict[str, Any]:
+    return {
+        "network": ConvClassifierConfig.sized_for(shape, class_count),
+        "shift": _shift(shape),
+        "batch_size": 128,
         "learning_rate": 3e-3,
         "decay_after": 500,
         "weight_decay": 0.1,

@@ -4,12 +4,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from driftguide.data.attributes import Attribute
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.sampling.defaults import Qualities
@@ -37,6 +39,8 @@ class Recipe(Versioned):
     """The layers that keep their weights."""
     snapshot_step: PositiveInt | None = None
     """The averaged weights of this step are kept."""
+    stops_early: bool = False
+    """Whether a budget of minutes ends once the network begins to memorise."""
 
     def settings(self) -> dict[str, Any]:
         """Its values, by the names of the options that set them."""
@@ -95,6 +99,9 @@ class ClassifierRecipe(NoisedRecipe):
     """The digest of the weights whose features a head reads."""
     teacher: str | None = None
     """The digest of the classifier that is distilled."""
+    attributes: list[Attribute] = Field(default_factory=list)
+    latents: LatentSpace | None = None
+    """If given, it learns on those."""
     shift: Annotated[int, Field(ge=0)]
     """Examples are moved by up to this many pixels."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -8,6 +8,7 @@ from torch import nn
 from driftguide.backbones.backbone import Backbone
 from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.checkpoints.stored import Stored
+from driftguide.data.attributes import check_not_continuous
 from driftguide.data.image_set import ImageSet
 from driftguide.data.limits import check_model_size
 from driftguide.data.pixels import ImageFormat
@@ -15,6 +16,7 @@ from driftguide.generation.planning import plan_sampling
 from driftguide.generation.run import Run
 from driftguide.plots.curves import plot_loss
 from driftguide.plots.grid import Grid, png_bytes
+from driftguide.plots.series import Bands, bands_of
 from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.errors import InputError, out_of_memory
@@ -31,9 +33,13 @@ from driftguide.training.recipes import ImageRecipe, Recipe
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.task import Task
 
+_BAND_SERIES = 2000
 
-def with_learnable_classes(data: ImageSet, purpose: str) -> ImageSet:
+
+def with_learnable_classes(data: ImageSet, purpose: str, column: str | None = None) -> ImageSet:
     """Keep only the classes that have training images: the others could be asked for, and never learned."""
+    if data.attributes:
+        return data
     counts = data.training_images().class_counts
     present = [name for name, count in counts.items() if count]
     if len(present) < 2:
@@ -42,6 +48,7 @@ def with_learnable_classes(data: ImageSet, purpose: str) -> ImageSet:
             f"{purpose} needs at least two classes, and the training images have {found}. Sort them into a "
             "folder for each class, add a labels CSV, or give `prefix_labels`."
         )
+    check_not_continuous(column, {name: counts[name] for name in present})
     if absent := [name for name, count in counts.items() if not count]:
         log.warning(f"Left out classes with no training image: {listing(absent)}.")
     return data.with_classes(present)
@@ -56,13 +63,26 @@ def data_fingerprint(images: ImageSet, earlier: ImageRecipe | None) -> str:
 def training_format(images: ImageSet, asked: ImageFormat | None, longest: int) -> ImageFormat:
     """The format asked for, or else the data's own, shrunk until no side is above `longest`."""
     image = images.format
+    if image.is_series:
+        return image
     zoom = min(1, longest / max(image.height, image.width))
-    sides = {"height": max(1, round(image.height * zoom)), "width": max(1, round(image.width * zoom))}
-    image = asked or image.model_copy(update=sides)
+    image = asked or image.at_size(max(1, round(image.height * zoom)), max(1, round(image.width * zoom)))
     check_model_size(image.height, image.width)
     if image != images.format:
         log.info(f"Training at {image}. See `size`.")
     return image
+
+
+def check_flip(image: ImageFormat, stated: dict[str, Any]) -> None:
+    if image.is_series and stated.get("flip"):
+        raise InputError("`flip` would run signals backwards. Drop it.")
+
+
+def signal_bands(data: ImageSet) -> Bands | None:
+    if not data.format.is_series:
+        return None
+    few = data.at_random(_BAND_SERIES, 0)
+    return bands_of(few.images(range(len(few))), few.class_names)
 
 
 def write_preview(backbone: Backbone, folder: RunFolder, learner: Learner, **settings: Any) -> None:
@@ -110,9 +130,12 @@ def fit(
             plot_loss(folder.path / "loss.png", read_log(folder.path))
             report(learner)
 
-        Loop(learner, folder, budget, lambda: stored(learner).republish(folder.out), report_with_loss).run()
+        loop = Loop(learner, folder, budget, lambda: stored(learner).republish(folder.out), report_with_loss)
+        loop.run()
     done = summary(learner)
     held_out = world.on_leader(lambda: standing(read_log(folder.path), done.images_seen))
+    if held_out and loop.stopped_early:
+        held_out["verdict"] = "stopped early"
     result: Trained = {
         "out": str(folder.out),
         "loss": learner.progress.loss,

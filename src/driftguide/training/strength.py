@@ -195,7 +195,7 @@ class _Trials:
             # Batches grow, so that a slow model shows its pace early and a quick one is used well.
             indices = range(made, min(made + min(max(made, _BATCH), run.batch_size), _MAX_SAMPLES))
             try:
-                batches.append(finished(run.generate(indices, self._check_time)))
+                batches.append(finished(run.generate(indices, self._check_time), self.backbone))
             except DivergedError:
                 return False
             made = indices.stop

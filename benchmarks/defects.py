@@ -1,0 +1,73 @@
+"""Defect maps from image labels alone: painted solar cells, their real grades, and stains on textures."""
+
+from pathlib import Path
+
+import numpy as np
+import typer
+from PIL import Image
+from scipy.ndimage import gaussian_filter, median_filter
+from sklearn.metrics import roc_auc_score
+
+import driftguide as dg
+from benchmarks import painted
+from benchmarks.commands import report
+from driftguide.evaluation import segmentation
+
+WRITERS = {"painted": painted.write_painted, "graded": painted.write_graded, "stained": painted.write_stained}
+MEDIAN_SIDES = (7, 15, 31)
+
+
+def median_residuals(folder: Path, sources: list[str]) -> dict[str, float]:
+    """At the best of three filter sizes, and at the threshold that suits these very masks best."""
+    found = []
+    for side in MEDIAN_SIDES:
+        counts = 0
+        for source in sources:
+            image = np.asarray(Image.open(folder / "data/test" / source), dtype=np.float32)
+            path = folder / "masks" / Path(source).name
+            mask = np.asarray(Image.open(path)) > 0 if path.exists() else np.zeros(image.shape, bool)
+            # The median of every second pixel is nearly the same, and many times quicker.
+            ground = median_filter(image[::2, ::2], side // 2 + 1).repeat(2, 0).repeat(2, 1)
+            residual = gaussian_filter(image - ground[: len(image), : image.shape[1]], 1)
+            counts = counts + segmentation.counts(np.abs(residual), mask)
+        found.append(
+            (segmentation.auroc(counts), segmentation.dice([counts], [segmentation.best_bin(counts)]))
+        )
+    return dict(zip(("pixel_auroc", "dice"), np.max(found, 0).round(3).tolist(), strict=True))
+
+
+def main(
+    work: Path = Path("runs/defects"), parts: str = ",".join(WRITERS), minutes: float = 20, seed: int = 1
+) -> None:
+    """The classifier trains for a quarter of MINUTES. What is finished in WORK is not done again."""
+    for part in parts.split(","):
+        folder = work / part
+        model = folder / "model"
+        if not (folder / "data").exists():
+            WRITERS[part](folder, seed)
+        if not (model / "denoiser.json").exists():
+            dg.train(folder / "data", model, crop=64, flip=True, minutes=minutes)
+        if not (model / "classifier.json").exists():
+            dg.train_classifier(folder / "data", model, model, flip=True, minutes=minutes / 4)
+        run = dg.edit(folder / "data/test", model, folder / "edits", "healthy")
+        defective = np.array([edit["source"].startswith("defective") for edit in run["edits"]])
+        changes = np.array([edit["change"] for edit in run["edits"]])
+        means = [np.load(folder / f"edits/maps/{edit['map']}.npy").mean() for edit in run["edits"]]
+        figures = {
+            "seconds_an_image": run["seconds"] / run["count"],
+            "healthy_over_defective": changes[~defective].mean() / changes[defective].mean(),
+            "auroc_of_the_maps_mean": roc_auc_score(defective, means),
+            "reached": np.mean([edit["reached"] for edit in run["edits"]], where=defective),
+        }
+        if (folder / "masks").exists():
+            scores = dg.evaluate_maps(folder / "edits", folder / "masks")
+            figures |= {name: scores[name] for name in ("pixel_auroc", "dice")}
+            report(
+                f"{part}, a median filter",
+                median_residuals(folder, [edit["source"] for edit in run["edits"]]),
+            )
+        report(part, {name: round(float(value), 3) for name, value in figures.items()})
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,58 @@
+"""An independent judge of targets, for `tune`: one linear model on features for each attribute."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from driftguide.data.attributes import Attribute
+from driftguide.data.image_set import ImageSet
+from driftguide.evaluation.features import FeatureNetwork
+from driftguide.support.errors import InputError
+from driftguide.support.extras import import_extra
+from driftguide.support.names import find_name, fold
+
+# A number counts as met within this many of the data's deviations.
+_NEAR = 0.5
+
+
+class TargetJudge:
+    def __init__(self, reference: ImageSet, network: FeatureNetwork, names: Sequence[str]) -> None:
+        self.features = network(reference, keep=True)
+        self._fitted = {}
+        # One column of classes is read without attributes.
+        attributes = reference.attributes or [Attribute(name=names[0], classes=reference.classes or [])]
+        labels = np.where(reference.labels < 0, np.nan, reference.labels)[:, None]
+        values = reference.attribute_values if reference.attributes else labels
+        known = [fold(attribute.name) for attribute in attributes]
+        for name in names:
+            if fold(name) not in known or np.isnan(values[:, known.index(fold(name))]).all():
+                raise InputError(
+                    f"The reference has no attribute {name}. Give data with the classifier's columns."
+                )
+            at = known.index(fold(name))
+            attribute = attributes[at]
+            rows = ~np.isnan(values[:, at])
+            ridge = import_extra("sklearn.linear_model", "eval").RidgeCV(np.logspace(-2, 4, 7))
+            model = ridge if attribute.range else network.judge()
+            model.fit(self.features[rows].double().numpy(), values[rows, at])
+            self._fitted[name] = attribute, model
+
+    def chance(self, targets: Sequence[Mapping[str, Any]]) -> float:
+        """How often real images meet targets that were not meant for them."""
+        turns = [targets[row % len(targets)] for row in range(len(self.features))]
+        return float(self.agrees(self.features, turns).double().mean())
+
+    def agrees(self, features: Tensor, targets: Sequence[Mapping[str, Any]]) -> Tensor:
+        """For each sample, whether it meets all of its targets."""
+        met = np.ones(len(features), dtype=bool)
+        for name, (attribute, model) in self._fitted.items():
+            found = model.predict(features.double().numpy())
+            wanted = [target[name] for target in targets]
+            if attribute.range:
+                met &= np.abs(found - wanted) <= _NEAR * attribute.range.deviation
+            else:
+                met &= found == [find_name(value, attribute.classes or []) for value in wanted]
+        return torch.from_numpy(met)
