@@ -17,7 +17,7 @@ from filelock import FileLock
 import driftguide
 from driftguide import InputError, StoppedError
 from driftguide.checkpoints.stored import StoredClassifier
-from driftguide.generation import writer
+from driftguide.generation import stores
 from driftguide.training.denoising import Denoising
 from tests.helpers import TINY, assert_same, shared, write_bars
 
@@ -129,15 +129,15 @@ def stop_at(monkeypatch):
     """Send a signal in the middle of a batch, just as that image is written."""
 
     def arrange(index, number):
-        real = writer.write_bytes
+        real = stores.write_bytes
 
         def write_bytes(path, content):
             real(path, content)
             if path.name == f"{index}.png":
-                monkeypatch.setattr(writer, "write_bytes", real)
+                monkeypatch.setattr(stores, "write_bytes", real)
                 signal.raise_signal(number)
 
-        monkeypatch.setattr(writer, "write_bytes", write_bytes)
+        monkeypatch.setattr(stores, "write_bytes", write_bytes)
 
     # A shell ignores Ctrl-C in a job that it starts in the background.
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -59,6 +59,7 @@ def test_every_flag_is_a_keyword_of_its_call():
     for name, command in typer.main.get_command(make_app()).commands.items():
         call = {"eval": "evaluate", "studio": "load"}.get(name, name.replace("-", "_"))
         keywords = inspect.signature(getattr(driftguide, call)).parameters.keys()
+        keywords |= inspect.signature(driftguide.evaluate_maps).parameters.keys() if name == "eval" else set()
         assert {flag.name for flag in command.params} - keywords <= {"as_json", "port", "browser"}
 
 

@@ -111,8 +111,6 @@ def test_each_scheduler_has_its_own_defaults(name):
     [
         ("DDPMWuerstchenScheduler", {}),
         ("ScoreSdeVeScheduler", {}),
-        ("EDMEulerScheduler", {}),
-        ("FlowMatchEulerDiscreteScheduler", {}),
         ("CogVideoXDDIMScheduler", {}),
         ("LCMScheduler", {}),
         ("DPMSolverMultistepScheduler", {"use_flow_sigmas": True}),
@@ -130,6 +128,20 @@ def test_other_schedulers_are_refused_with_a_name_or_without(other, name, option
         edit("run" / SCHEDULER, _class_name=class_name)
         with pytest.raises(InputError, match=cause):
             driftguide.load("run")
+
+
+@pytest.mark.parametrize("name", ["EDMEulerScheduler", "FlowMatchEulerDiscreteScheduler"])
+def test_a_model_of_pixels_in_continuous_time_loads_as_it_wraps(other, name, bars):
+    scheduler = getattr(diffusers, name)()
+    diffusers.DDPMPipeline(other, scheduler).save_pretrained("continuous")
+    loaded, wrapped = driftguide.load("continuous"), driftguide.wrap(other, scheduler)
+    assert loaded.schedule.is_continuous
+    images = [model.sample(n=2, steps=4, seed=0).images for model in (loaded, wrapped)]
+    assert_same(*images, atol=1e-4)
+    driftguide.train_classifier(bars, "continuous", "steered", steps=2)
+    assert driftguide.load("steered").edit(bars / "down/0.png", "across", steps=2).images.isfinite().all()
+    with pytest.raises(InputError, match="continuous time"):
+        driftguide.likelihood("continuous", bars)
 
 
 def test_a_scheduler_with_no_name_is_told_by_its_betas_and_the_index(other):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from diffusers import DDPMPipeline, DDPMScheduler, FlowMatchEulerDiscreteScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, ScoreSdeVeScheduler, UNet2DModel
 
 import driftguide
 from driftguide import InputError, Schedule
@@ -81,6 +81,6 @@ def test_a_plain_module_is_wrapped():
     with pytest.raises(InputError, match="wrong guess"):
         driftguide.wrap(AlwaysGray(), Schedule.cosine(50))
     with pytest.raises(InputError, match="no DDPM schedule"):
-        driftguide.wrap(AlwaysGray(), FlowMatchEulerDiscreteScheduler(), shape=(1, 3, 5))
+        driftguide.wrap(AlwaysGray(), ScoreSdeVeScheduler(), shape=(1, 3, 5))
     with pytest.raises(InputError, match="wrapped network"):
         driftguide.convert(model, "out")

@@ -398,3 +398,25 @@ def test_the_model_tab_says_what_it_is_and_how_accurate(open_page):
     )
     expect(facts).to_contain_text(MARKUP)
     expect(facts.get_by_role("img", name=re.compile("accuracy|denoiser's training"))).to_have_count(2)
+
+
+def test_a_number_is_a_slider_and_signals_are_plotted(browser, cli):
+    levels = np.linspace(10, 20, 30)
+    np.savez(
+        "data.npz", x=levels[:, None] + np.arange(8.0), level=levels, shift=np.resize(["day", "night"], 30)
+    )
+    driftguide.train("data.npz", "model", signals=True, steps=2, preview_every=0)
+    driftguide.train_classifier("data.npz", "model", "model", label_column="shift", numeric="level", steps=2)
+    with serving(driftguide.load("model")) as address:
+        page = browser.new_page()
+        page.goto(address)
+        page.get_by_label("number input for level").fill("12.5")
+        expect(page.get_by_label("Steer level")).to_be_checked()
+        press(page, "Generate")
+        says(page, "Done.")
+        expect(page.locator(".panels img:visible")).to_have_count(16)
+        command = shlex.split(page.locator("samp:visible").inner_text())
+        page.get_by_role("tab", name="Model").click()
+        expect(page.locator("#facts")).to_contain_text("signals of 8 steps")
+        page.close()
+    assert cli(*command[1:], "--json").json["target_turns"] == {"level": [12.5]}

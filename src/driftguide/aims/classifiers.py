@@ -59,7 +59,7 @@ class GuidingClassifier(ABC):
         """For one run: from a goal to its log-probability."""
 
     @abstractmethod
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
         """For clean images, of the `classes` of one attribute."""
 
     def outputs(self, backbone: Backbone, precision: str) -> Classifier:
@@ -86,8 +86,8 @@ class NoiseAwareClassifier(GuidingClassifier):
         return lambda goal: lambda x, level: goal(classifier(x, level)[:, : len(self.classes)])
 
     @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
-        outputs = self.outputs(backbone, "auto")(backbone.codec.encode(images), backbone.schedule.level(0))
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
+        outputs = self.outputs(backbone, precision)(backbone.codec.encode(images), backbone.schedule.level(0))
         return outputs[:, classes].softmax(1)
 
     def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
@@ -142,7 +142,7 @@ class OrdinaryClassifier(GuidingClassifier):
         return lambda goal: CleanGuide(partial(score, goal), running.through_denoiser)
 
     @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice) -> Tensor:
+    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
         logits = self.clean(images)
         return logits.softmax(1) if self.exclusive else logits.sigmoid()
 

@@ -92,7 +92,7 @@ class EditRun(RealImageRun):
         request, settings = plan_guidance(backbone, classifier, classes, asked, job)
         self._steers = bool(request.plan.aims)
         self._check(request.plan.sampler.rows_per_image, settings, masked)
-        self._judge = EditJudge(backbone, classifier, request.plan.aims)
+        self._judge = EditJudge(request.plan, classifier)
         self._repairs = self._keeps and self._judge.locates and not self._inverts
         self._cap = settings.cap
 

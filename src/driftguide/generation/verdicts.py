@@ -6,12 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driftguide.aims.aim import Aim
 from driftguide.aims.classes import ClassifierAim, Conditioning, take_turns
 from driftguide.aims.classifiers import GuidingClassifier, LocatingClassifier
 from driftguide.aims.targets import TargetAim
-from driftguide.backbones.backbone import Backbone
 from driftguide.data.attributes import output_slices
+from driftguide.generation.plan import Plan
 
 # Between these probabilities of its class, an image goes from being edited in full to being left alone.
 _KEPT = (0.25, 0.6)
@@ -43,8 +42,10 @@ class Verdicts(NamedTuple):
 
 
 class EditJudge:
-    def __init__(self, backbone: Backbone, classifier: GuidingClassifier | None, aims: Sequence[Aim]) -> None:
-        self._backbone = backbone
+    def __init__(self, plan: Plan, classifier: GuidingClassifier | None) -> None:
+        aims = plan.aims
+        self._backbone = plan.backbone
+        self._precision = plan.precision
         self._classifier = classifier
         self._targets = next((aim for aim in aims if isinstance(aim, TargetAim)), None)
         by_classifier = next((aim for aim in aims if isinstance(aim, ClassifierAim)), None)
@@ -74,7 +75,7 @@ class EditJudge:
         has_classes = torch.ones(len(images), dtype=torch.bool)
         for outputs, labels in self._wanted:
             assert self._classifier is not None
-            every = self._classifier.probabilities(self._backbone, images, outputs).cpu()
+            every = self._classifier.probabilities(self._backbone, images, outputs, self._precision).cpu()
             own = every[range(len(images)), take_turns(labels, indices)]
             probabilities *= own
             has_classes &= own >= (every.amax(1) if self._classifier.exclusive else 0.5)

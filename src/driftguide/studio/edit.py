@@ -15,6 +15,7 @@ from PIL import Image
 import driftguide
 from driftguide.studio.mask import mask_box, painted_mask, unpainted
 from driftguide.studio.runs import Report
+from driftguide.studio.targets import Wishes
 from driftguide.studio.uploads import read_upload
 from driftguide.studio.view import Panel, View, for_screen, on_screen, step_status
 from driftguide.studio.workspace import Workspace, seed_box
@@ -28,6 +29,9 @@ _MASK = "mask.png"
 
 def edit_tab(workspace: Workspace) -> None:
     model = workspace.model
+    if model.image.units:
+        gr.Markdown("This model's data are arrays, not picture files. Edit them with `driftguide edit`.")
+        return
     with gr.Row():
         with gr.Column():
             # A plain file, so that driftguide's reader, with its limits, is the only one to decode it.
@@ -39,6 +43,7 @@ def edit_tab(workspace: Workspace) -> None:
                 label="Turn into",
                 visible=bool(model.classes),
             )
+            wishes = Wishes(model)
             with gr.Row():
                 usual = driftguide.edit_strength(model.backbone)
                 strength = gr.Slider(
@@ -51,9 +56,9 @@ def edit_tab(workspace: Workspace) -> None:
                 seed = seed_box()
         with gr.Column() as painting:
             mask = mask_box()
-    inputs = [upload, job, mask, target, strength, blur, factor, seed]
+    inputs = [upload, job, mask, target, strength, blur, factor, seed, *wishes.inputs]
     workspace.runner.add_controls(
-        "Apply", partial(_apply, workspace), inputs, partial(_hint, model), [upload, job]
+        "Apply", partial(_apply, workspace, wishes), inputs, partial(_hint, model), [upload, job]
     )
 
     def show_upload(path: str | None) -> dict[str, Any]:
@@ -81,6 +86,7 @@ def _choices(model: driftguide.Model) -> str:
 
 def _apply(
     workspace: Workspace,
+    wishes: Wishes,
     report: Report,
     path: str | None,
     job: str,
@@ -90,16 +96,18 @@ def _apply(
     blur: float,
     factor: float,
     seed: int | None,
+    *wished: Any,
 ) -> View:
     upload = read_upload(workspace.model, path)
     image = upload.images([0])
     given = {_ORIGINAL: driftguide.to_pil(image[0], upload.format.peak)}
-    options: dict[str, Any] = {"seed": seed or 0}
+    asked = wishes.options(wished)
+    options: dict[str, Any] = {"seed": seed or 0, **asked}
     if job != "edit":
         options[job] = {"denoise": True, "deblur": float(blur), "upscale": int(factor)}[job]
     elif mask := painted_mask(painted, given[_ORIGINAL].size):
         given[_MASK] = mask
-    elif name:
+    elif name or asked:
         options["strength"] = float(strength)
     else:
         raise driftguide.InputError(f"There is nothing to change yet. {_choices(workspace.model)}.")
@@ -145,7 +153,11 @@ def _outcome(job: str, manifest: Mapping[str, Any]) -> str:
         again = "Blurred" if job == "deblur" else "Shrunk"
         return f"{again} again, it differs from the original by {manifest['measurement_error']:.2%}."
     (edit,) = manifest["edits"]
-    if edit["after"] is None:
-        return ""
-    missed = "" if edit["reached"] else " It did not get there: try a higher Strength."
-    return "The probability of {class} went from {before:.0%} to {after:.0%}.".format(**edit) + missed
+    readings = [
+        f"The classifier's reading of {name} went from {one['before']:.3g} to {one['after']:.3g}."
+        for name, one in edit.get("targets", {}).items()
+    ]
+    if edit["class"] and edit["after"] is not None:
+        readings.insert(0, "The probability of {class} went from {before:.0%} to {after:.0%}.".format(**edit))
+    missed = ["It did not get there: try a higher Strength."] if edit["reached"] is False else []
+    return " ".join(readings + missed)

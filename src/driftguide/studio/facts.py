@@ -31,15 +31,24 @@ def model_tab(workspace: Workspace) -> None:
 
 
 def _what_it_is(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
-    channels, height, width = model.image.shape
     millions = facts["denoiser"]["parameters"] / 1e6
     return (
         f"{model.names['model']} is a diffusion model of {millions:,.{1 if millions >= 1 else 3}f} million "
-        f"parameters that draws {'gray' if channels == 1 else 'colour'} images of {height}×{width} pixels."
+        f"parameters that draws {_what_it_draws(model)}."
     )
 
 
+def _what_it_draws(model: driftguide.Model) -> str:
+    channels, height, width = model.image.shape
+    if model.image.is_series:
+        return f"signals of {width:,} steps" + (f" in {channels} channels" if channels > 1 else "")
+    kind = f"{channels}-channel" if model.image.units else "gray" if channels == 1 else "colour"
+    return f"{kind} images of {height}×{width} pixels"
+
+
 def _how_it_steers(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
+    if model.attributes and not model.classes:
+        return f"Its classifier steers it by {', '.join(map(str, model.attributes))}."
     if not model.classes:
         return "It has no classifier, so it cannot be steered to a class."
     classes = f"{len(model.classes):,} classes"

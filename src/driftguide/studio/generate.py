@@ -9,8 +9,9 @@ import gradio as gr
 
 import driftguide
 from driftguide.studio.runs import Report
+from driftguide.studio.targets import Wishes
 from driftguide.studio.uploads import read_example
-from driftguide.studio.view import Panel, View, for_screen, step_status
+from driftguide.studio.view import Panel, View, samples_for_screen, step_status
 from driftguide.studio.workspace import Workspace, seed_box
 
 _MAX_IMAGES = 16
@@ -38,6 +39,7 @@ def generate_tab(workspace: Workspace) -> None:
             info="1 is the model's default.",
             visible=bool(_off(model)) or model.backbone.takes_shifts,
         )
+    wishes = Wishes(model)
     with gr.Row():
         quality = gr.Radio(
             ["fast", "balanced", "best"], value="balanced", label="Quality", scale=2, min_width=310
@@ -49,16 +51,17 @@ def generate_tab(workspace: Workspace) -> None:
         file_count="multiple",
         height=130,
         elem_id="examples",
-        visible=model.backbone.takes_shifts,
+        visible=model.backbone.takes_shifts and not model.image.units,
     )
-    inputs = [classes, examples, strength, quality, count, seed]
+    inputs = [classes, examples, strength, quality, count, seed, *wishes.inputs]
     workspace.runner.add_controls(
-        "Generate", partial(_generate, workspace), inputs, lambda: View("Press Generate.")
+        "Generate", partial(_generate, workspace, wishes), inputs, lambda: View("Press Generate.")
     )
 
 
 def _generate(
     workspace: Workspace,
+    wishes: Wishes,
     report: Report,
     names: list[str],
     uploads: list[str] | None,
@@ -66,6 +69,7 @@ def _generate(
     quality: str,
     count: float,
     seed: int | None,
+    *wished: Any,
 ) -> View:
     model = workspace.model
     if model.needs_labels and not names:
@@ -78,16 +82,20 @@ def _generate(
         "seed": seed or 0,
         "quality": quality,
         "batch_size": int(count),
+        **wishes.options(wished),
     }
+    steers = bool(names or "targets" in shared)
     examples = {
         f"example-{number}.png": driftguide.to_pil(read_example(model, path), model.image.peak)
         for number, path in enumerate(uploads or [])
     }
-    compared = bool(examples or (names and _off(model)))
-    options = shared | _guidance(model, names, bool(examples), quality, strength) if compared else shared
+    compared = bool(examples or (steers and _off(model)))
+    options = (
+        shared | _guidance(model, names, steers, bool(examples), quality, strength) if compared else shared
+    )
 
     statuses: list[str] = []
-    unguided = model.watch(names, **shared | (_off(model) if names else {})) if compared else None
+    unguided = model.watch(names, **shared | (_off(model) if steers else {})) if compared else None
     # It reads the very files that the command names.
     with TemporaryDirectory(dir=workspace.folder) as folder:
         for file_name, picture in examples.items():
@@ -96,11 +104,12 @@ def _generate(
         guided = model.watch(
             names, like=like, progress=lambda *at: statuses.append(step_status(*at)), **options
         )
+    title = "Guided" if steers or examples or "prompt" in shared else "Unguided"
     for samples in guided:
         captions = samples.classes if len(names) > 1 else []
-        panels = [Panel("Guided" if names or examples else "Unguided", for_screen(samples.images), captions)]
+        panels = [Panel(title, samples_for_screen(samples), captions)]
         if unguided:
-            panels.insert(0, Panel("Unguided", for_screen(next(unguided).images), [None] * len(captions)))
+            panels.insert(0, Panel("Unguided", samples_for_screen(next(unguided)), [None] * len(captions)))
         report(View(statuses[-1], panels))
 
     downloads = {"grid.png": samples.grid()}
@@ -110,7 +119,7 @@ def _generate(
         ["sample", workspace.model_name], {"class": names, "like": list(examples)} | options
     )
     advice = (
-        " Choose a class to see the same noise guided." if model.classes and not (names or examples) else ""
+        " Choose a class to see the same noise guided." if model.classes and not (steers or examples) else ""
     )
     return View(f"Done.{advice}", panels, command, downloads | examples)
 
@@ -122,17 +131,17 @@ def _off(model: driftguide.Model) -> dict[str, Any]:
 
 
 def _guidance(
-    model: driftguide.Model, names: list[str], has_examples: bool, quality: str, strength: float
+    model: driftguide.Model, names: list[str], steers: bool, has_examples: bool, quality: str, strength: float
 ) -> dict[str, Any]:
     """Where the cap binds, the scale alone changes nothing, so the strength multiplies every push."""
     if strength == 1:
         return {}
     usual = model.resolve_settings({"quality": quality})
     pushes = {}
-    if names and model.guiding:
+    if steers and model.guiding:
         pushes = {"scale": usual.scale, "cap": usual.cap}
-        pushes |= {"directions": usual.directions} if model.guiding.profiles else {}
-    elif names and not model.needs_labels:
+        pushes |= {"directions": usual.directions} if names and model.guiding.profiles else {}
+    elif steers and not model.needs_labels:
         pushes = {"cfg_scale": usual.cfg_scale}
     pushes |= {"directions": driftguide.EXAMPLE_WEIGHT} if has_examples else {}
     return {name: round(strength * value, 4) for name, value in pushes.items()}

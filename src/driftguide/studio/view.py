@@ -46,6 +46,10 @@ def for_screen(images: Tensor) -> list[Image.Image]:
     return [on_screen(driftguide.to_pil(image)) for image in images]
 
 
+def samples_for_screen(samples: driftguide.Samples) -> list[Image.Image]:
+    return list(map(on_screen, samples.to_pil())) if samples.format.units else for_screen(samples.images)
+
+
 def on_screen(picture: Image.Image) -> Image.Image:
     picture = picture.copy()
     picture.thumbnail((_SCREEN, _SCREEN))

@@ -10,6 +10,8 @@ import gradio as gr
 import driftguide
 from driftguide.studio.runs import Runner
 
+_FLAGS = {"n": "-n", "targets": "--target"}
+
 
 class Workspace:
     def __init__(self, model: driftguide.Model, device: str | None, folder: Path, runner: Runner) -> None:
@@ -23,7 +25,7 @@ class Workspace:
         """A line for a shell. An option that is a list is repeated, and one that is None is left out."""
         words = ["driftguide", *words]
         for name, given in {**options, **self._loaded_with}.items():
-            flag = "-n" if name == "n" else f"--{name.replace('_', '-')}"
+            flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
             for value in given if isinstance(given, list) else [given]:
                 if value is True:
                     words.append(flag)
