@@ -18,10 +18,10 @@ MEDIAN_SIDES = (7, 15, 31)
 
 
 def median_residuals(folder: Path, sources: list[str]) -> dict[str, float]:
-    """At the best of three filter sizes, and at the threshold that suits these very masks best."""
+    """The best of three sizes, of the whole residual or its dark part, at the threshold that suits best."""
     found = []
     for side in MEDIAN_SIDES:
-        counts = 0
+        whole = dark = 0
         for source in sources:
             image = np.asarray(Image.open(folder / "data/test" / source), dtype=np.float32)
             path = folder / "masks" / Path(source).name
@@ -29,10 +29,12 @@ def median_residuals(folder: Path, sources: list[str]) -> dict[str, float]:
             # The median of every second pixel is nearly the same, and many times quicker.
             ground = median_filter(image[::2, ::2], side // 2 + 1).repeat(2, 0).repeat(2, 1)
             residual = gaussian_filter(image - ground[: len(image), : image.shape[1]], 1)
-            counts = counts + segmentation.counts(np.abs(residual), mask)
-        found.append(
+            whole = whole + segmentation.counts(np.abs(residual), mask)
+            dark = dark + segmentation.counts(np.maximum(-residual, 0), mask)
+        found += [
             (segmentation.auroc(counts), segmentation.dice([counts], [segmentation.best_bin(counts)]))
-        )
+            for counts in (whole, dark)
+        ]
     return dict(zip(("pixel_auroc", "dice"), np.max(found, 0).round(3).tolist(), strict=True))
 
 

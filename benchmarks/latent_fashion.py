@@ -80,7 +80,7 @@ def train_pipeline(images: torch.Tensor, minutes: float) -> LDMPipeline:
 
 
 def main(
-    fashion: Path, work: Path = Path("runs/latent"), minutes: float = 6, n: int = 200, seed: int = 2035
+    fashion: Path, work: Path = Path("runs/latent"), minutes: float = 12, n: int = 500, seed: int = 2035
 ) -> None:
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
     data = dg.read_images(fashion, class_names=dg.load("fashion").classes)

@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 import driftguide as dg
+from driftguide.generation.verdicts import near_a_cause
 from tests.helpers import TINY, assert_same, save_image
 
 
@@ -94,3 +95,12 @@ def test_a_result_that_misses_its_class_says_so(model, bars, caplog):
     (edit,) = model.edit(bars / "across/0.png", "down", strength=0.001, seed=0).manifest["edits"]
     assert edit["reached"] is False
     assert "did not reach their class: 0.png" in caplog.text
+
+
+def test_faint_blame_counts_only_near_a_clear_cause_or_without_one():
+    blame = torch.full((2, 1, 8, 100), 0.5)
+    blame[0, 0, 4, 10] = 8
+    allowed = near_a_cause(blame)
+    assert allowed[0, ..., :30].min() > 0.99
+    assert allowed[0, ..., 40:].max() < 0.05
+    assert allowed[1].min() == 1

@@ -131,3 +131,12 @@ def test_wrap_takes_any_shape(shape):
 
     samples = dg.wrap(Constant(), dg.Schedule.linear(), prediction="x0", shape=shape).sample(n=2, steps=2)
     torch.testing.assert_close(samples.images, Constant()(torch.zeros(2, *shape), None))
+
+
+@pytest.mark.parametrize("text", ["t1,t2,t3,t4,t5\n0.5,,1.5,2.5,\n", "0.5,,1.5,2.5,NaN,\n"])
+def test_a_step_that_is_empty_in_every_row_is_a_gap(text):
+    Path("gaps.csv").write_text(text)
+    read = dg.read_images("gaps.csv", signals=True, allow_gaps=True)
+    assert read.images([0]).isnan().flatten().tolist() == [False, True, False, False, True]
+    with pytest.raises(dg.InputError, match="missing"):
+        dg.read_images("gaps.csv", signals=True)

@@ -145,10 +145,10 @@ def test_the_hub_is_asked_for_weights_only_when_they_run(built, colour_bars, tmp
     )
     assert "no classifier" in cli("sample", "some/model", "--class", "cat", code=2).err
     assert not list(snapshot.rglob("*.safetensors"))
+    dg.train_classifier(colour_bars, "some/model", "steered", steps=1, **QUICK)
+    assert [path.parent.name for path in snapshot.rglob("*.safetensors")] == ["vae"]
     asked = {"seed": 0, "steps": 2, **WORDS}
-    assert_same(
-        dg.load("some/model").sample(n=1, **asked).images, dg.load(source).sample(n=1, **asked).images
-    )
+    assert_same(dg.load("steered").sample(n=1, **asked).images, dg.load(source).sample(n=1, **asked).images)
 
 
 def test_a_prompt_needs_a_model_that_reads_text(built):

@@ -37,6 +37,7 @@ def symmetric(x, level):
 
 DARK = driftguide.CleanGuide(lambda x0: -x0.mean((1, 2, 3)))
 ORIGINALS = torch.linspace(-0.8, 0.8, 192).reshape(3, 1, 8, 8).sin()
+EIGHT_BIT_ORIGINALS = ((ORIGINALS + 1) * 127.5).round() / 127.5 - 1
 MASK = torch.arange(64).reshape(8, 8) % 8 > 4
 # The name, then the model, the classes and the options. With "images" it is an edit.
 REQUESTS = {
@@ -53,7 +54,7 @@ REQUESTS = {
     "ordinary": ("ordinary", "all", {"steps": 4}),
     "straight": ("ordinary", "all", {"steps": 4, "through_denoiser": False}),
     "conditional": ("conditional", "all", {"steps": 4, "sampler": "ddpm"}),
-    "invert": ("guided", "all", {"images": ORIGINALS, "steps": 5}),
+    "invert": ("guided", "all", {"images": EIGHT_BIT_ORIGINALS, "steps": 5, "keep": False}),
     "noise": ("conditional", "down", {"images": ORIGINALS, "method": "noise", "strength": 0.5, "steps": 5}),
     "masked": ("guided", "down", {"images": ORIGINALS, "mask": MASK, "steps": 5}),
     "fashion": ("fashion", "bag", {"quality": "fast", "precision": "float32"}),

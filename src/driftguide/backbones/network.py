@@ -86,7 +86,7 @@ class NetworkBackbone(Backbone):
         self.qualities = spec.qualities
         self.defaults = Defaults("the denoiser's file", given({"sampler": spec.sampler}), spec.recommended)
         self._schedule = spec.schedule.build()
-        check_target(spec.prediction, self._schedule)
+        check_target(spec.prediction, self._schedule, "prediction")
 
     @property
     def schedule(self) -> Schedule:

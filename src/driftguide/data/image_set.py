@@ -104,6 +104,7 @@ class ImageSet:
         )
         splits = "".join(f"; {name}: {count:,}" for name, count in self.splits.items())
         noun = "" if self.format.is_series else " images,"
+        noun += "" if self.stored_sizes == {self.format.shape[1:]} else " read as"
         return (
             f"{len(self):,}{noun} {self.format}, "
             f"{listing(list(map(str, self.attributes)), 10) or classes}{splits}"

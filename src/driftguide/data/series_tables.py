@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftguide.data.decoding import is_image
 from driftguide.data.label_columns import is_label_heading
 from driftguide.data.labels import (
     LABEL_WORDS,
@@ -60,8 +61,10 @@ def series_files(names: Sequence[str]) -> list[str]:
 
 
 def read_series(tree: Tree, name: str, options: LabelOptions) -> Part:
-    text = table_text(tree, name, MAX_BYTES)
     title = tree.describe(name)
+    if is_image(name):
+        raise InputError(f"{title} is a picture, where signals are needed. Give a table or an array.")
+    text = table_text(tree, name, MAX_BYTES)
     try:
         table = _read_ts(title, text) if name.lower().endswith(".ts") else _read_table(title, text, options)
     except csv.Error as error:
@@ -142,7 +145,7 @@ def _read_table(title: str, text: str, options: LabelOptions) -> _Table:
     header = header if len(header) >= width - 1 else []
     header = ["", *header] if len(header) == width - 1 else header[:width]  # R has no heading for row names.
     others, label = _headed(header, cells, options) if header else _unheaded(title, cells, options)
-    steps = [at for at in range(width) if at not in others and any(cells[at])]
+    steps = _steps([at for at in range(width) if at not in others], cells, header)
     if len(steps) < 2:
         raise InputError(
             f"{title} has under two columns for its series. Give a table with a series in each row."
@@ -150,6 +153,12 @@ def _read_table(title: str, text: str, options: LabelOptions) -> _Table:
     series = _numbers(title, [(line, [row[at] for at in steps]) for line, row in body])
     columns = {heading: cells[at] for at, heading in others.items()}
     return _Table(series, columns, label)
+
+
+def _steps(columns: Sequence[int], cells: Sequence[Row], header: Row) -> list[int]:
+    """An empty column is a gap if it lies within the series or has a step's number, and else only padding."""
+    filled = [at for at in columns if any(cells[at]) or (header and re.search(r"\d", header[at]))]
+    return [at for at in columns if filled and filled[0] <= at <= filled[-1]]
 
 
 def _headed(header: Row, cells: Sequence[Row], options: LabelOptions) -> tuple[dict[int, str], str | None]:

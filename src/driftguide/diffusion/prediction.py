@@ -91,12 +91,10 @@ def split_output(output: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
     return predicted, (variance + 1) / 2
 
 
-def check_target(target: Target, schedule: Schedule | None) -> None:
+def check_target(target: Target, schedule: Schedule | None, name: str = "target") -> None:
     """ε says nothing of x_0 in pure noise, so a flow cannot have it."""
     own = {FlowSchedule: ("velocity", "x0"), EDMSchedule: ("edm", "x0", "epsilon")}
-    check_choice(
-        "prediction", target, next((own[kind] for kind in own if isinstance(schedule, kind)), _DISCRETE)
-    )
+    check_choice(name, target, next((own[kind] for kind in own if isinstance(schedule, kind)), _DISCRETE))
 
 
 def network_denoiser(

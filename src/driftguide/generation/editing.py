@@ -26,7 +26,7 @@ from driftguide.generation.planning import plan_guidance, with_stages
 from driftguide.generation.real_images import RealImageRun, rms
 from driftguide.generation.samples import Edits, map_files, stacked
 from driftguide.generation.settings import Settings
-from driftguide.generation.verdicts import EditJudge, Verdicts
+from driftguide.generation.verdicts import EditJudge, Verdicts, near_a_cause, places
 from driftguide.generation.writer import Batch
 from driftguide.options import ClassNames
 from driftguide.plots.maps import overlay
@@ -255,14 +255,17 @@ class EditRun(RealImageRun):
         """Paint the blamed places anew. An image that still lacks its class is then looked at again."""
         plan, indices, x, _, verdicts = batch
         calls = 0
+        allowed = None
         for turn in range(_REPAIR_ROUNDS):
-            places = self._judge.places(x, indices, verdicts)
+            blame = self._judge.blame(x, indices)
+            allowed = near_a_cause(blame) if allowed is None else allowed
+            painted = places(blame, verdicts) * allowed
             if turn:
-                places *= broadcast(~verdicts.has_classes, places)
+                painted *= broadcast(~verdicts.has_classes, painted)
             start = diffuse(
                 x, plan.stages[0].levels[0], plan.noise(indices).after(turn * self.step_count)(-1)
             )
-            aims = [*plan.aims, Restraint(1.0, self._cap), Inpainting(x, places)]
+            aims = [*plan.aims, Restraint(1.0, self._cap), Inpainting(x, painted)]
             for frame in replace(plan, aims=aims).frames(indices, start):
                 yield frame._replace(network_calls=calls + frame.network_calls)
             calls += frame.network_calls

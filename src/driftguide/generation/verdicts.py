@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.aims.classes import ClassifierAim, Conditioning, take_turns
@@ -18,6 +19,9 @@ _KEPT = (0.25, 0.6)
 _BLAMED = -1.0
 _WORST_SHARE = 0.02
 _CLEARLY = 3.0
+# From this blame a place is a cause, and so many pixels around it may belong to that.
+_CAUSE = 2.0
+_REACH = 24
 
 
 class Verdicts(NamedTuple):
@@ -86,10 +90,9 @@ class EditJudge:
             )
         return Verdicts(probabilities if self._wanted else None, has_classes, readings, self._only_classes)
 
-    def places(self, images: Tensor, indices: range, before: Verdicts) -> Tensor:
-        """N×1×H×W, from 0 to 1: how far each pixel is to be painted anew."""
+    def blame(self, images: Tensor, indices: range) -> Tensor:
+        """N×1×H×W: how strongly each place speaks against the classes that are asked for."""
         assert isinstance(self._classifier, LocatingClassifier)
-        assert before.probabilities is not None
         level = self._backbone.schedule.level(0)
         with torch.no_grad():
             network = self._classifier.noise_aware
@@ -97,14 +100,27 @@ class EditJudge:
                 network.blame(images, level, take_turns(labels, indices), outputs)
                 for outputs, labels in self._wanted
             ]
-        blame = torch.stack(each).amax(0) - _BLAMED
-        doubt = -before.probabilities.logit(1e-6).to(blame).view(-1, 1, 1, 1)
-        worst = (
-            blame.flatten(1)
-            .topk(max(1, round(_WORST_SHARE * blame[0].numel())))
-            .values[:, -1]
-            .view(-1, 1, 1, 1)
-        )
-        raised = doubt.clamp(0, _CLEARLY) + _CLEARLY * (blame - worst)
-        odds = torch.where(doubt > 0, blame.maximum(raised.minimum(doubt + _CLEARLY)), blame + 2 * doubt)
-        return (2 * odds.sigmoid()).clamp(max=1)
+        return torch.stack(each).amax(0)
+
+
+def near_a_cause(blame: Tensor) -> Tensor:
+    """From 0 to 1, and 1 everywhere in an image in which no place stands out.
+
+    Far from a clear cause, faint blame is that of a trait which only goes with the class, such as a make.
+    """
+    clear = ((blame.amax((2, 3), keepdim=True) - _CAUSE) / _CAUSE).clamp(0, 1)
+    for reach in ((_REACH, 0), (0, _REACH)):
+        blame = F.max_pool2d(blame, [2 * side + 1 for side in reach], 1, reach)
+    return 1 - clear * (_CLEARLY * (_CAUSE - blame)).sigmoid()
+
+
+def places(blame: Tensor, verdicts: Verdicts) -> Tensor:
+    """From 0 to 1, how far each pixel is to be painted anew."""
+    assert verdicts.probabilities is not None
+    blame = blame - _BLAMED
+    doubt = -verdicts.probabilities.logit(1e-6).to(blame).view(-1, 1, 1, 1)
+    count = max(1, round(_WORST_SHARE * blame[0].numel()))
+    worst = blame.flatten(1).topk(count).values[:, -1].view(-1, 1, 1, 1)
+    raised = (doubt.clamp(0, _CLEARLY) + _CLEARLY * (blame - worst)).minimum(doubt + _CLEARLY)
+    odds = torch.where(doubt > 0, blame.maximum(raised), blame + 2 * doubt)
+    return (2 * odds.sigmoid()).clamp(max=1)

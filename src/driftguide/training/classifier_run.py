@@ -76,7 +76,7 @@ def fit_classifier(
     if recipe.kind != "patches" and not recipe.latents:
         training = training.resized_once()
         held_out = held_out.resized_once()
-    real = _comparable(training, recipe, teaching)
+    real = _comparable(training, recipe, backbone, teaching)
     clearest = teaching.clearest if teaching else training.without_attributes()
     directions = folder.world.on_leader(lambda: _directions(backbone, clearest))
     known = {"column": column or "label", "bands": signal_bands(training), **denoiser.references(folder.out)}
@@ -205,13 +205,15 @@ def _task(
 
 
 def _comparable(
-    training: ImageSet, recipe: ClassifierRecipe, teaching: TeacherLabels | None
+    training: ImageSet, recipe: ClassifierRecipe, backbone: Backbone, teaching: TeacherLabels | None
 ) -> ImageSet | str:
     """The images to fit the strength against, or the reason why there are none."""
     if recipe.kind == "patches":
         return "its samples are crops, which have no labels to compare them by"
     if recipe.image.is_series:
         return "signals are guided gently, so that they stay as varied as real ones"
+    if backbone.takes_prompts:
+        return "its samples depend on a prompt, and cannot be compared without one"
     if not training.classes:
         return "it has no classes to compare samples with"
     if teaching and not teaching.believed:

@@ -154,9 +154,9 @@ def _ladder(backbone: Backbone, usual: Settings) -> list[dict[str, float]]:
 
 def _with_directions(ladder: list[dict[str, float]], usual: Settings) -> list[dict[str, float]]:
     """Directions come on top of the classifier's full strength."""
-    weights = (usual.directions / 2, usual.directions) if usual.directions else (_DIRECTIONS,)
+    full = usual.directions or _DIRECTIONS
     plain = [rung | {"directions": 0.0} for rung in ladder]
-    return [*plain, *(ladder[-1] | {"directions": weight} for weight in weights)]
+    return [*plain, *(ladder[-1] | {"directions": weight} for weight in (full / 2, full))]
 
 
 def _departures(chosen: dict[str, float], usual: Settings) -> dict[str, float]:
