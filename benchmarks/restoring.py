@@ -91,13 +91,13 @@ def against_peers(truth: Tensor, compared: int) -> None:
     figures = {"decibels": decibels(enlarged.images, truth), "error": enlarged.manifest["measurement_error"]}
     report("8 to 32", figures | {"kid": kids[0], "bicubic_kid": kids[1]})
 
-    few = truth[:compared]
+    few = truth[-compared:]
     soft = blurred(few, BLUR) + BLUR_NOISE * torch.randn(few.shape)
     for title, ours, theirs in (
         (
             "DDNM",
-            lambda: model.restore(small[:compared], upscale=4).images,
-            lambda: ddnm(unet, small[:compared], few),
+            lambda: model.restore(small[-compared:], upscale=4).images,
+            lambda: ddnm(unet, small[-compared:], few),
         ),
         ("DiffPIR", lambda: model.restore(soft, deblur=BLUR).images, lambda: diffpir(unet, soft)),
     ):
@@ -130,8 +130,8 @@ def large(truth: Tensor, model: str) -> None:
         )
 
 
-def main(lossless: Path, compared: int = 16, large_with: str = "cifar10", parts: str = "peers,large") -> None:
-    """The peers run on the first COMPARED images, in bfloat16."""
+def main(lossless: Path, compared: int = 48, large_with: str = "cifar10", parts: str = "peers,large") -> None:
+    """The peers run on the last COMPARED images, in bfloat16."""
     data = dg.read_images(lossless)
     truth = data.images(data.random_order(1))
     torch.manual_seed(2033)

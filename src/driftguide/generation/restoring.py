@@ -32,6 +32,8 @@ from driftguide.support.errors import InputError
 
 _STEPS = 9
 _DENOISING_STEPS = 8
+# More steps invent more detail, and stray further from the truth.
+_ENLARGING_STEPS = 4
 _LOWEST_NOISE = 0.025
 _DECODERS_ALPHA_BAR = 0.99
 
@@ -149,7 +151,7 @@ class RestoreRun(RealImageRun):
 
 
 def _defaults(backbone: Backbone, classes: ClassNames, asked: Mapping[str, Any]) -> Defaults:
-    steps = _STEPS
+    steps = _ENLARGING_STEPS if "upscale" in asked else _STEPS
     if asked.get("denoise") and backbone.codec.is_exact:
         # One step gives the mean of all answers, which has the least error. More steps draw one of them.
         steered = classes or asked.keys() & {"like", "targets", "blend", "avoid", "guide", "aims"}

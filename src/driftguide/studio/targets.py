@@ -48,7 +48,8 @@ class Wishes:
         with gr.Column(min_width=280):
             slider = gr.Slider(low, high, middle, step=step, label=attribute.name)
             chosen = gr.Checkbox(label=f"Steer {attribute.name}")
-        slider.input(lambda: True, None, chosen, show_progress="hidden")
+        # In the browser, as an answer from the server could come after Generate and cancel the run.
+        slider.input(None, None, chosen, js="() => true")
         self._add([chosen, slider], lambda on, value: {"targets": on and f"{attribute.name}={value:.12g}"})
 
     def _choice(self, attribute: Any) -> None:
