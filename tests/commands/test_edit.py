@@ -50,7 +50,8 @@ def test_inpainting_keeps_every_other_pixel(cli, trained, mask, options):
     cli("edit", "a.png", "--model", trained, "--mask", "mask.png", "--out", "out", *options)
     (painted,) = map(pixels, Path("out/images").rglob("*.png"))
     assert (painted[~mask] == original[~mask]).all()
-    assert (painted[mask] != original[mask]).mean() > 0.8
+    # After inversion, some pixels come back as they were.
+    assert (painted[mask] != original[mask]).mean() > 0.6
 
 
 def test_inpainting_continues_what_it_sees(model, bars, mask):

@@ -73,7 +73,7 @@ def test_a_users_own_guide_steers(model):
     def left_is_bright(x, level):
         return x[..., 1:3].mean((1, 2, 3))
 
-    plain, steered = model.sample(n=8).images, model.sample(n=8, guide=left_is_bright).images
+    plain, steered = model.sample(n=64).images, model.sample(n=64, guide=left_is_bright).images
     assert steered[..., 1:3].mean() > plain[..., 1:3].mean() + 0.2
 
 

@@ -96,3 +96,11 @@ def test_a_later_fit_replaces_its_own_choice_but_not_the_users(trained, bars, mo
         json.dumps(description | {"recommended": {"dpmpp-sde": {"scale": 7}}})
     )
     assert scale_after(113) == 7
+
+
+def test_directions_that_are_too_strong_fall_back_to_half_and_not_to_none(bars, trained, monkeypatch):
+    monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["directions"] < 0.2)
+    result = driftguide.train_classifier(
+        bars, trained / "denoiser.json", "out", kind="convolutional", steps=60, batch_size=32
+    )
+    assert result["strength"]["directions"] == 0.15
