@@ -257,6 +257,10 @@ class EditRun(RealImageRun):
         calls = 0
         allowed = None
         for turn in range(_REPAIR_ROUNDS):
+            if turn:
+                verdicts = self._judge.verdicts(x, indices)
+                if verdicts.has_classes.all():
+                    return
             blame = self._judge.blame(x, indices)
             allowed = near_a_cause(blame) if allowed is None else allowed
             painted = places(blame, verdicts) * allowed
@@ -270,9 +274,6 @@ class EditRun(RealImageRun):
                 yield frame._replace(network_calls=calls + frame.network_calls)
             calls += frame.network_calls
             x = frame.step.x.clamp(-1, 1)
-            verdicts = self._judge.verdicts(x, indices)
-            if verdicts.has_classes.all():
-                return
 
     def _note(
         self, record: EditRecord, given: Tensor, result: Tensor, mask: Tensor | None

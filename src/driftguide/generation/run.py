@@ -153,9 +153,8 @@ class Run:
         return take_turns(self.classes or [None], indices)
 
     def targets_of(self, indices: range) -> list[Json]:
-        return [
-            {name: values[index % len(values)] for name, values in self._turns.items()} for index in indices
-        ]
+        turns = {name: take_turns(values, indices) for name, values in self._turns.items()}
+        return [{name: values[row] for name, values in turns.items()} for row in range(len(indices))]
 
     def manifest(self) -> Manifest:
         manifest: Manifest = {**self._request, "network_calls": self.network_calls}
