@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import driftguide as dg
-from driftguide.data.attributes import read_attributes
+from driftguide.data.labels.attributes import read_attributes
 from driftguide.guidance.guides import number_score
 from tests.helpers import TINY, flat, save_image
 

@@ -6,7 +6,7 @@ import pytest
 
 import driftguide
 from driftguide import InputError, Schedule
-from driftguide.evaluation.search import confirmed, search
+from driftguide.tuning.search import confirmed, search
 
 START = {"span": [9, 500], "cap": 0.2, "eta": 0.4}
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import driftguide
 from driftguide.evaluation.typicality import RealClasses
-from driftguide.training import strength
+from driftguide.tuning import strength
 from tests.helpers import TINY
 
 LABELS = torch.arange(400) % 2

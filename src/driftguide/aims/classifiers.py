@@ -14,7 +14,7 @@ from driftguide.acceleration.tuned_classifier import in_bfloat16
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
 from driftguide.backbones.tiles import Tiles
-from driftguide.data.attributes import Attribute
+from driftguide.data.labels.attributes import Attribute
 from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.clean import CleanClassifier, CleanGuide

@@ -11,8 +11,8 @@ from driftguide.aims.aim import Aim, Effect
 from driftguide.aims.class_names import find_classes
 from driftguide.aims.classes import take_turns
 from driftguide.backbones.backbone import Backbone
-from driftguide.data.attributes import NO_YES, TRUTH, Attribute, output_slices
-from driftguide.data.tables import as_number, whole_number
+from driftguide.data.files.tables import as_number, whole_number
+from driftguide.data.labels.attributes import NO_YES, TRUTH, Attribute, output_slices
 from driftguide.diffusion.schedule import Level, onto
 from driftguide.guidance.compose import Guidance
 from driftguide.guidance.guides import Classifier, Goal, number_score

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from driftguide.backbones.network import ProcessSpec
-from driftguide.data.attributes import Attribute, named_classes
+from driftguide.data.labels.attributes import Attribute, named_classes
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig

@@ -22,8 +22,8 @@ from driftguide.checkpoints.specs import (
     DenoiserSpec,
     HubReference,
 )
-from driftguide.data.attributes import Attribute
-from driftguide.data.limits import check_model_size
+from driftguide.data.files.limits import check_model_size
+from driftguide.data.labels.attributes import Attribute
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.encoder_classifier import EncoderClassifier

@@ -12,6 +12,7 @@ from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.loading import load_classifier, load_denoiser
 from driftguide.commands.inputs import as_images, needs_pixels
 from driftguide.data.image_set import ImageSet
+from driftguide.generation.own_samples import plan_own_samples
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.model import Model
 from driftguide.options import Source
@@ -24,8 +25,8 @@ from driftguide.support.tensors import parameter_count, read_tensors, write_tens
 from driftguide.training.budget import Budget
 from driftguide.training.classifier_run import fit_classifier, has_features, make_room
 from driftguide.training.run_folder import RunFolder
-from driftguide.training.strength import SHARE_OF_BUDGET
 from driftguide.training.teaching import chosen_classes, every_class_found
+from driftguide.tuning.strength import SHARE_OF_BUDGET
 
 DEFAULT_IMAGES = 1500
 _SAVED_TOGETHER = 100
@@ -95,11 +96,7 @@ def _kind_of_student(teacher: CleanClassifier) -> str:
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
     """Saved as they are made, so that a stopped run goes on from there."""
-    plan = model.run(
-        "all" if model.needs_labels or (model.classes and not model.backbone.codec.is_exact) else None,
-        count,
-        {"seed": seed},
-    ).plan
+    plan = plan_own_samples(model.backbone, seed)
     digest = model.identity()["denoiser_digest"]
     parts = []
     with progress_bar("Sampling", count) as advance:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftguide import options
-from driftguide.data.decoding import is_image
-from driftguide.data.tree import DAMAGE, Tree
+from driftguide.data.files.decoding import is_image
+from driftguide.data.files.tree import DAMAGE, Tree
 from driftguide.evaluation import segmentation
 from driftguide.generation.masks import painted
 from driftguide.results import EditRecord, MapScores

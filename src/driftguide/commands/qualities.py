@@ -6,7 +6,6 @@ from typing import Any
 
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.evaluation.scorer import Scores
-from driftguide.evaluation.search import Trial, confirmed, search
 from driftguide.generation.planning import baseline_of, idle_settings, plan_sampling
 from driftguide.generation.run import Run
 from driftguide.generation.samples import Samples
@@ -18,6 +17,7 @@ from driftguide.sampling.registry import DEFAULT_SAMPLER, as_sampler
 from driftguide.support.console import log
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.world import World
+from driftguide.tuning.search import Trial, confirmed, search
 
 SEARCHED = ("span", "sketch_steps", "autoguidance", "snapshot_guidance", "cap", "directions", "eta")
 DECIDED = (*SEARCHED, "steps", "grid", "polish_steps", "interval", "respacing", "times")

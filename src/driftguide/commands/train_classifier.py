@@ -13,7 +13,7 @@ from driftguide.training.budget import Budget
 from driftguide.training.classifier_run import fit_classifier, make_room
 from driftguide.training.run import with_learnable_classes
 from driftguide.training.run_folder import RunFolder
-from driftguide.training.strength import SHARE_OF_BUDGET
+from driftguide.tuning.strength import SHARE_OF_BUDGET
 
 
 @takes_options

@@ -16,7 +16,6 @@ from driftguide.commands.qualities import DECIDED, QualitySearch
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.features import feature_network
 from driftguide.evaluation.metrics import share
-from driftguide.evaluation.recommendation import recommend
 from driftguide.evaluation.reference import Reference
 from driftguide.evaluation.scorer import Embedded, Scores
 from driftguide.evaluation.targets import TargetJudge
@@ -35,6 +34,7 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import report_folder, user_path, write_bytes, write_json
 from driftguide.support.world import World
+from driftguide.tuning.recommendation import recommend
 
 REFERENCE_IMAGES = 1000
 _MULTIPLES = (0, 1 / 20, 1 / 5, 1, 3)

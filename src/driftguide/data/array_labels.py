@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 
+from driftguide.data.files.tables import SEPARATORS, split_rows, table_text
+from driftguide.data.files.tree import Tree
 from driftguide.data.image_files import splits_with_tables
 from driftguide.data.label_agreement import FOLDERS
 from driftguide.data.label_columns import column_cells, is_label_heading, is_measure
 from driftguide.data.label_sources import LabelSources
 from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
-from driftguide.data.labels import LabelOptions, Labels, is_number, split_of_file
+from driftguide.data.labels.classes import LabelOptions, Labels, is_number, split_of_file
 from driftguide.data.layout import are_storage_folders, may_name_a_class, splits_and_classes
 from driftguide.data.parts import Part
-from driftguide.data.tables import SEPARATORS, split_rows, table_text
-from driftguide.data.tree import Tree
 from driftguide.support.errors import InputError
 
 

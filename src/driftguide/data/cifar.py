@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftguide.data.labels import labels_from_array
+from driftguide.data.files.spool import DiskArray
+from driftguide.data.files.tree import Tree, reading
+from driftguide.data.labels.classes import labels_from_array
 from driftguide.data.parts import ArrayImages, Part
-from driftguide.data.spool import DiskArray
-from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")

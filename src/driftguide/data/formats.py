@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from driftguide.data.array_labels import label_arrays
+from driftguide.data.arrays.numpy_files import is_numpy, load_array, read_numpy, single_images
 from driftguide.data.cifar import is_cifar, read_cifar
-from driftguide.data.decoding import is_image
+from driftguide.data.files.decoding import is_image
+from driftguide.data.files.own_files import OwnFiles
+from driftguide.data.files.tables import whole_number
+from driftguide.data.files.tree import DAMAGE, Tree, reading
 from driftguide.data.idx import is_idx, read_idx
 from driftguide.data.image_files import encoded_images, read_image_files
 from driftguide.data.label_tables import LABEL_FILE_SUFFIXES, LabelTable
-from driftguide.data.labels import LabelOptions, Labels, differ_only_in_spelling
-from driftguide.data.numpy_files import is_numpy, load_array, read_numpy, single_images
-from driftguide.data.own_files import OwnFiles
+from driftguide.data.labels.classes import LabelOptions, Labels, differ_only_in_spelling
 from driftguide.data.parquet import is_parquet, read_parquet
 from driftguide.data.parts import Part
 from driftguide.data.series_tables import is_archive_file, read_series, series_files
-from driftguide.data.tables import whole_number
-from driftguide.data.tree import DAMAGE, Tree, reading
 from driftguide.data.units import Axes
 from driftguide.data.value_arrays import ValueArrays
 from driftguide.support.console import log

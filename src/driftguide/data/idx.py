@@ -9,11 +9,11 @@ from typing import IO, cast
 
 import numpy as np
 
-from driftguide.data.labels import Labels, labels_from_array, split_of_file
-from driftguide.data.limits import check_expansion
+from driftguide.data.files.limits import check_expansion
+from driftguide.data.files.spool import DiskArray
+from driftguide.data.files.tree import Tree, reading
+from driftguide.data.labels.classes import Labels, labels_from_array, split_of_file
 from driftguide.data.parts import ArrayImages, Part
-from driftguide.data.spool import DiskArray
-from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
 
 _NAME = re.compile(r"(.*?)[-._]?(images|labels)?[-._]idx(\d)[-._]\w+?(\.gz)?", re.IGNORECASE)

@@ -8,6 +8,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from driftguide.data.arrays.numpy_files import value_files
+from driftguide.data.files.spool import Spool
+from driftguide.data.files.tables import split_rows, table_text
+from driftguide.data.files.tree import Tree, reading
 from driftguide.data.image_finder import ImageFinder
 from driftguide.data.label_agreement import FOLDERS
 from driftguide.data.label_columns import column_cells, declared_columns, table_splits
@@ -19,14 +23,10 @@ from driftguide.data.label_tables import (
     LabelTable,
     read_label_table,
 )
-from driftguide.data.labels import LabelOptions, Labels, words
+from driftguide.data.labels.classes import LabelOptions, Labels, words
 from driftguide.data.layout import prefix_label, splits_and_classes
-from driftguide.data.numpy_files import value_files
 from driftguide.data.parquet import is_parquet
 from driftguide.data.parts import EncodedImages, Part
-from driftguide.data.spool import Spool
-from driftguide.data.tables import split_rows, table_text
-from driftguide.data.tree import Tree, reading
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, user_path
 from driftguide.support.names import listing

@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from driftguide.data.labels import split_in
-from driftguide.data.tables import whole_number
+from driftguide.data.files.tables import whole_number
+from driftguide.data.labels.classes import split_in
 from driftguide.support.names import fold
 
 

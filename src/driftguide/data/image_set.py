@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from driftguide.data.attributes import Attribute
-from driftguide.data.decoding import Picture
+from driftguide.data.files.decoding import Picture
+from driftguide.data.files.spool import DiskArray, Spool
+from driftguide.data.labels.attributes import Attribute
 from driftguide.data.parts import ArrayImages, Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
-from driftguide.data.spool import DiskArray, Spool
 from driftguide.data.value_arrays import ValueArrays
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
@@ -173,6 +173,14 @@ class ImageSet:
         chosen = np.asarray(indices, dtype=np.int64)
         values = self.attribute_values[chosen] if self.attributes else self.attribute_values
         return replace(self, rows=self.rows[chosen], attribute_values=values)
+
+    def members_by_class(self) -> list[NDArray[Any]]:
+        """The indices of each class that has images. Those with only other attributes are one more group."""
+        ranked = np.argsort(self.labels, kind="stable")
+        _, starts = np.unique(self.labels[ranked], return_index=True)
+        labelled = self.is_labelled
+        groups = (group[labelled[group]] for group in np.split(ranked, starts[1:]))
+        return [group for group in groups if len(group)]
 
     def without_attributes(self) -> "ImageSet":
         return replace(self, attributes=(), attribute_values=np.empty((0, 0)))

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from driftguide.data.labels import LABEL_WORDS
-from driftguide.data.tables import Row
+from driftguide.data.files.tables import Row
+from driftguide.data.labels.classes import LABEL_WORDS
 
 Record = Mapping[Any, Any]
 """A number as a key stands for a column without a heading."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from driftguide.data.labels import is_number
+from driftguide.data.labels.classes import is_number
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 

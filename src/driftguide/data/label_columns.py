@@ -6,9 +6,9 @@ from itertools import chain, compress
 
 import numpy as np
 
+from driftguide.data.files.tables import whole_number
 from driftguide.data.label_tables import Column, LabelTable
-from driftguide.data.labels import LABEL_WORDS, is_number, split_in, words
-from driftguide.data.tables import whole_number
+from driftguide.data.labels.classes import LABEL_WORDS, is_number, split_in, words
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 

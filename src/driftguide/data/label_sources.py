@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from driftguide.data.files.tables import whole_number
 from driftguide.data.label_agreement import FOLDERS, Source, merge
 from driftguide.data.label_columns import (
     declared_columns,
@@ -18,9 +19,8 @@ from driftguide.data.label_columns import (
     possible_columns,
 )
 from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
-from driftguide.data.labels import LabelOptions, Labels, check_marks, is_number, missing_marks
+from driftguide.data.labels.classes import LabelOptions, Labels, check_marks, is_number, missing_marks
 from driftguide.data.layout import are_storage_folders
-from driftguide.data.tables import whole_number
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing, name_key

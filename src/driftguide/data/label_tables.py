@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from driftguide.data.decoding import IMAGE_SUFFIXES, is_image
+from driftguide.data.files.decoding import IMAGE_SUFFIXES, is_image
+from driftguide.data.files.tables import SEPARATORS, Row, split_rows, table_text, whole_number
+from driftguide.data.files.tree import Tree
 from driftguide.data.image_finder import ImageFinder
 from driftguide.data.json_tables import json_table, records_table
-from driftguide.data.labels import split_in, words
+from driftguide.data.labels.classes import split_in, words
 from driftguide.data.parquet import is_parquet, parquet_records
-from driftguide.data.tables import SEPARATORS, Row, split_rows, table_text, whole_number
-from driftguide.data.tree import Tree
 from driftguide.support.errors import InputError, first_line
 from driftguide.support.names import listing
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from pathlib import PurePosixPath
 
-from driftguide.data.labels import Labels, differ_only_in_spelling, split_in, words
+from driftguide.data.labels.classes import Labels, differ_only_in_spelling, split_in, words
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 

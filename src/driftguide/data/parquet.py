@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from driftguide.data.labels import LABEL_WORDS, LabelOptions, Labels, labels_from_array, split_of_file
-from driftguide.data.limits import check_expansion
+from driftguide.data.files.limits import check_expansion
+from driftguide.data.files.spool import Spool
+from driftguide.data.files.tree import Tree, reading
+from driftguide.data.labels.classes import LABEL_WORDS, LabelOptions, Labels, labels_from_array, split_of_file
 from driftguide.data.parts import EncodedImages, Part
-from driftguide.data.spool import Spool
-from driftguide.data.tree import Tree, reading
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing

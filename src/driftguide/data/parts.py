@@ -12,12 +12,12 @@ from typing import Protocol
 
 import numpy as np
 
-from driftguide.data.decoding import BROKEN_IMAGE, Picture, decode
-from driftguide.data.labels import Labels
-from driftguide.data.limits import check_expansion, check_pixels
+from driftguide.data.files.decoding import BROKEN_IMAGE, Picture, decode
+from driftguide.data.files.limits import check_expansion, check_pixels
+from driftguide.data.files.spool import DiskArray, Spool
+from driftguide.data.files.tree import DAMAGE
+from driftguide.data.labels.classes import Labels
 from driftguide.data.pixels import Pixels, flatten, is_gray
-from driftguide.data.spool import DiskArray, Spool
-from driftguide.data.tree import DAMAGE
 from driftguide.data.units import ChannelSurvey
 from driftguide.support.errors import InputError
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driftguide.data.labels import LABEL_WORDS, missing_marks, number_classes
-from driftguide.data.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
-from driftguide.data.tree import Tree
+from driftguide.data.files.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
+from driftguide.data.files.tree import Tree
+from driftguide.data.labels.classes import LABEL_WORDS, missing_marks, number_classes
 from driftguide.diffusion.mixture import GaussianMixture
 from driftguide.support.console import log
 from driftguide.support.errors import InputError

@@ -10,12 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from driftguide.data.attributes import joins_findings, named_classes, read_attributes
+from driftguide.data.files.limits import check_pixels
 from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
 from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.labels import LabelOptions, Labels, differ_only_in_spelling, name_numbers, number_classes
-from driftguide.data.limits import check_pixels
+from driftguide.data.labels.attributes import joins_findings, named_classes, read_attributes
+from driftguide.data.labels.classes import (
+    LabelOptions,
+    Labels,
+    differ_only_in_spelling,
+    name_numbers,
+    number_classes,
+)
 from driftguide.data.parts import Part, Survey
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.support.console import log, progress_bar

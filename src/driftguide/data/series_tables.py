@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftguide.data.decoding import is_image
+from driftguide.data.files.decoding import is_image
+from driftguide.data.files.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
+from driftguide.data.files.tree import Tree
 from driftguide.data.label_columns import is_label_heading
-from driftguide.data.labels import (
+from driftguide.data.labels.classes import (
     LABEL_WORDS,
     LabelOptions,
     Labels,
@@ -22,8 +24,6 @@ from driftguide.data.labels import (
     words,
 )
 from driftguide.data.parts import Part
-from driftguide.data.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
-from driftguide.data.tree import Tree
 from driftguide.data.units import Axes
 from driftguide.data.value_arrays import ValueArrays, unequal_lengths
 from driftguide.support.console import log

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from driftguide.data.decoding import Picture
-from driftguide.data.labels import LabelOptions
-from driftguide.data.limits import check_pixels
+from driftguide.data.files.decoding import Picture
+from driftguide.data.files.limits import check_pixels
+from driftguide.data.files.spool import DiskArray
+from driftguide.data.labels.classes import LabelOptions
 from driftguide.data.parts import Survey
-from driftguide.data.spool import DiskArray
 from driftguide.data.units import MAX_CHANNELS, MAX_LENGTH, Axes, ChannelSurvey
 from driftguide.support.errors import InputError
 

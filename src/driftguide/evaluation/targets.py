@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from driftguide.data.attributes import Attribute
 from driftguide.data.image_set import ImageSet
+from driftguide.data.labels.attributes import Attribute
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.support.errors import InputError
 from driftguide.support.extras import import_extra

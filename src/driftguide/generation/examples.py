@@ -21,7 +21,7 @@ from driftguide.aims.directions import (
     variations,
 )
 from driftguide.backbones.backbone import Backbone
-from driftguide.data.decoding import is_image
+from driftguide.data.files.decoding import is_image
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import read_images, reading_as
 from driftguide.generation.baseline import Baseline

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from driftguide.data.decoding import BROKEN_IMAGE, decode, is_image
-from driftguide.data.numpy_files import load_array
+from driftguide.data.arrays.numpy_files import load_array
+from driftguide.data.files.decoding import BROKEN_IMAGE, decode, is_image
+from driftguide.data.files.tree import Tree
 from driftguide.data.pixels import Pixels
 from driftguide.data.reading import Size, sides
-from driftguide.data.tree import Tree
 from driftguide.generation.originals import Pictures, read_pictures
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from driftguide.data.files.spool import Spool
+from driftguide.data.files.tables import as_number
+from driftguide.data.files.tree import DAMAGE
 from driftguide.data.pixels import ImageFormat, to_pil
-from driftguide.data.spool import Spool
-from driftguide.data.tables import as_number
-from driftguide.data.tree import DAMAGE
 from driftguide.plots.grid import png_bytes
 from driftguide.support.errors import InputError
 from driftguide.support.files import atomic_file, write_bytes

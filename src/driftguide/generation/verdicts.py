@@ -10,7 +10,7 @@ from torch import Tensor
 from driftguide.aims.classes import ClassifierAim, Conditioning, take_turns
 from driftguide.aims.classifiers import GuidingClassifier, LocatingClassifier
 from driftguide.aims.targets import TargetAim
-from driftguide.data.attributes import output_slices
+from driftguide.data.labels.attributes import output_slices
 from driftguide.generation.plan import Plan
 
 # Between these probabilities of its class, an image goes from being edited in full to being left alone.

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Protocol, cast
 from torch import Tensor
 
 from driftguide.aims.classes import take_turns
-from driftguide.data.npz_writer import NpzWriter
+from driftguide.data.arrays.npz_writer import NpzWriter
 from driftguide.data.pixels import ImageFormat
 from driftguide.generation.stores import LABELS, VALUES, ArrayStore, PngStore, Store
 from driftguide.plots.pictures import grid_for

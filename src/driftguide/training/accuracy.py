@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from driftguide.data.attributes import output_slices
 from driftguide.data.image_set import ImageSet
+from driftguide.data.labels.attributes import output_slices
 from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.guidance.guides import Classifier
 from driftguide.results import Accuracy
-from driftguide.training.examples import members_by_class
 
 _HELD_OUT_SHARE = 0.1
 _REPORTED_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
@@ -25,13 +24,13 @@ def hold_out(data: ImageSet, limit: int) -> tuple[ImageSet, ImageSet]:
     Those come from a validation or test split. Without one, a tenth of each class is set aside.
     """
     training = data.training_images()
-    groups = members_by_class(training)
+    groups = training.members_by_class()
     rng = generator(0, 0, Stream.HELD_OUT)
     each = max(1, limit // max(1, len(groups)))
     spare = [data.split(name) for name in ("validation", "test") if name in data.splits]
     trained_labels = set(training.labels[training.is_labelled].tolist())
     for split in spare if len(training) < len(data) else []:
-        known = [group for group in members_by_class(split) if split.labels[group[0]] in trained_labels]
+        known = [group for group in split.members_by_class() if split.labels[group[0]] in trained_labels]
         if known:
             chosen = np.concatenate([rng.permutation(group)[:each] for group in known])
             return training.subset(np.flatnonzero(training.is_labelled)), split.subset(chosen)

@@ -21,12 +21,12 @@ from driftguide.sampling.defaults import Recommendations
 from driftguide.support.console import log
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
-from driftguide.training import presets
 from driftguide.training.accuracy import accuracy_by_noise, attribute_scores, reported_levels
 from driftguide.training.learner import Learner
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import summary
 from driftguide.training.run_folder import RunFolder
+from driftguide.tuning import untuned
 
 
 @dataclass
@@ -85,10 +85,10 @@ class Publisher:
 
     def recommended(self) -> Recommendations:
         if self.recipe.kind == "feature-head":
-            return presets.feature_head_recommendations(self.backbone, has_directions=bool(self.profiles))
+            return untuned.feature_head_recommendations(self.backbone, has_directions=bool(self.profiles))
         if self.recipe.image.is_series:
-            return presets.series_guidance()
-        return presets.student_recommendations() if self.recipe.teacher and self.backbone.takes_shifts else {}
+            return untuned.series_guidance()
+        return untuned.student_recommendations() if self.recipe.teacher and self.backbone.takes_shifts else {}
 
     def _classifier(self, learner: Learner) -> Classifier:
         network = learner.ema.network

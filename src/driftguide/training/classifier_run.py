@@ -5,7 +5,6 @@ import statistics
 from dataclasses import replace
 from typing import Any, TypeGuard
 
-from driftguide.aims.directions import MAX_EXAMPLES, Directions
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.latents import Latents
 from driftguide.backbones.network import UNetBackbone
@@ -14,8 +13,6 @@ from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import StoredDenoiser, classifier_network
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.schedule import ScheduleSpec
-from driftguide.generation.examples import Examples
-from driftguide.generation.planning import baseline_of
 from driftguide.results import TrainedClassifier
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -34,9 +31,10 @@ from driftguide.training.latents import as_latents, measure_space
 from driftguide.training.recipes import ClassifierRecipe
 from driftguide.training.run import check_flip, fit, signal_bands
 from driftguide.training.run_folder import RunFolder
-from driftguide.training.strength import fit_strength
 from driftguide.training.task import Task
 from driftguide.training.teaching import TeacherLabels
+from driftguide.tuning.directions import class_directions
+from driftguide.tuning.strength import fit_strength
 
 DEFAULT_MINUTES = {"convolutional": 5, "feature-head": 2, "patches": 5}
 _MAX_HELD_OUT = {"convolutional": 1000, "feature-head": 100, "patches": 100}
@@ -45,10 +43,6 @@ _MEANINGS = {
     "feature-head": "a head on the denoiser's features",
     "patches": "one of patches, at the images' own resolution",
 }
-# The examples for directions take about ten seconds of a CPU, whatever the network's size.
-_ACTIVATIONS_FOR_DIRECTIONS = 2**28
-_MIN_EXAMPLES = 5
-_MAX_CLASSES = 100
 
 
 def fit_classifier(
@@ -78,7 +72,7 @@ def fit_classifier(
         held_out = held_out.resized_once()
     real = _comparable(training, recipe, backbone, teaching)
     clearest = teaching.clearest if teaching else training.without_attributes()
-    directions = folder.world.on_leader(lambda: _directions(backbone, clearest))
+    directions = folder.world.on_leader(lambda: class_directions(backbone, clearest))
     known = {"column": column or "label", "bands": signal_bands(training), **denoiser.references(folder.out)}
     if isinstance(backbone.codec, Latents) and recipe.latents:
         folder.check_unchanged(
@@ -219,15 +213,3 @@ def _comparable(
     if teaching and not teaching.believed:
         return "the teacher is sure of too few images to compare samples with"
     return training.without_attributes()
-
-
-def _directions(backbone: Backbone, images: ImageSet) -> Directions | None:
-    """None if the network takes none, or if there are too many classes, for its size, to look at each."""
-    classes = images.classes
-    if not (classes and backbone.takes_shifts) or backbone.crops or images.format.is_series:
-        return None
-    each = _ACTIVATIONS_FOR_DIRECTIONS // (backbone.activations * len(classes))
-    examples = Examples([images], [], min(each, MAX_EXAMPLES))
-    if each < _MIN_EXAMPLES or len(classes) > _MAX_CLASSES or examples.classes != classes:
-        return None
-    return examples.directions(baseline_of(backbone), classes, 1.0, None)

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.acceleration.tuned_unet import TunedUNet
-from driftguide.data.attributes import output_slices
 from driftguide.data.image_set import ImageSet
+from driftguide.data.labels.attributes import output_slices
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
 from driftguide.guidance.guides import mean_and_variance

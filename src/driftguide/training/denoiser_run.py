@@ -41,9 +41,9 @@ from driftguide.training.run import (
 )
 from driftguide.training.run_folder import RunFolder
 from driftguide.training.timesteps import TimestepDensity
+from driftguide.tuning import untuned
 
 _SPECTRUM_VALUES = 2**22
-_PREVIEW_STEPS = 10
 _SMALL_SIDE = 32
 
 
@@ -87,7 +87,7 @@ def train_denoiser(
             bands=bands,
             qualities=recipe.qualities,
             snapshot=bool(learner.snapshot),
-            recommended=presets.denoiser_recommendations(
+            recommended=untuned.denoiser_recommendations(
                 clip=recipe.clip, has_qualities=bool(recipe.qualities), is_series=recipe.image.is_series
             ),
             training=summary(learner),
@@ -109,8 +109,7 @@ def train_denoiser(
     def preview(learner: Learner) -> None:
         # A backbone changes its network's memory layout, which would change the rounding of later averages.
         backbone = copy.deepcopy(stored(learner)).backbone(folder.device, "preview")
-        steps = min(_PREVIEW_STEPS, recipe.schedule.timesteps)
-        write_preview(backbone, folder, learner, steps=steps, precision="float32")
+        write_preview(backbone, folder, learner)
 
     task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
     return fit(

@@ -46,7 +46,7 @@ class Order:
     @classmethod
     def balanced(cls, data: ImageSet, seed: int) -> "Order":
         """Every class equally often, however many images it has. Unlabelled images never."""
-        return cls(members_by_class(data), seed)
+        return cls(data.members_by_class(), seed)
 
     def __getitem__(self, position: int) -> int:
         turn, group = divmod(position, len(self._groups))
@@ -55,15 +55,6 @@ class Order:
             rng = generator(self._seed, epoch, Stream.DATA_ORDER, group)
             self._shuffled[group] = epoch, rng.permutation(self._groups[group])
         return int(self._shuffled[group][1][place])
-
-
-def members_by_class(data: ImageSet) -> list[NDArray[Any]]:
-    """The indices of each class that has images. Those with only other attributes are one more group."""
-    ranked = np.argsort(data.labels, kind="stable")
-    _, starts = np.unique(data.labels[ranked], return_index=True)
-    labelled = data.is_labelled
-    groups = (group[labelled[group]] for group in np.split(ranked, starts[1:]))
-    return [group for group in groups if len(group)]
 
 
 def standardised(data: ImageSet, indices: Sequence[int]) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from driftguide.data.attributes import Attribute
+from driftguide.data.labels.attributes import Attribute
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
 from driftguide.diffusion.schedule import ScheduleSpec

@@ -8,14 +8,12 @@ from torch import nn
 from driftguide.backbones.backbone import Backbone
 from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.checkpoints.stored import Stored
-from driftguide.data.attributes import check_not_continuous
+from driftguide.data.files.limits import check_model_size
 from driftguide.data.image_set import ImageSet
-from driftguide.data.limits import check_model_size
+from driftguide.data.labels.attributes import check_not_continuous
 from driftguide.data.pixels import ImageFormat
-from driftguide.generation.planning import plan_sampling
-from driftguide.generation.run import Run
+from driftguide.generation.own_samples import preview_png
 from driftguide.plots.curves import plot_loss
-from driftguide.plots.grid import Grid, png_bytes
 from driftguide.plots.series import Bands, bands_of
 from driftguide.results import Trained
 from driftguide.support.console import log
@@ -23,7 +21,6 @@ from driftguide.support.errors import InputError, out_of_memory
 from driftguide.support.files import write_bytes
 from driftguide.support.names import listing
 from driftguide.support.tensors import Tensors, parameter_count
-from driftguide.support.world import World
 from driftguide.training.budget import Budget
 from driftguide.training.held_out import standing
 from driftguide.training.learner import Learner, seeded_training
@@ -85,12 +82,8 @@ def signal_bands(data: ImageSet) -> Bands | None:
     return bands_of(few.images(range(len(few))), few.class_names)
 
 
-def write_preview(backbone: Backbone, folder: RunFolder, learner: Learner, **settings: Any) -> None:
-    """The same noise every time, so that previews show the model's change alone."""
-    classes = backbone.classes[: Grid.ROWS]
-    request = plan_sampling(backbone, None, classes, {"seed": 0, **settings})
-    samples = Run(request, 3 * len(classes), {}, {}).collect(World())
-    write_bytes(folder.path / "previews" / f"{learner.progress.step:07}.png", png_bytes(samples.grid()))
+def write_preview(backbone: Backbone, folder: RunFolder, learner: Learner) -> None:
+    write_bytes(folder.path / "previews" / f"{learner.progress.step:07}.png", preview_png(backbone))
 
 
 def summary(learner: Learner) -> TrainingSummary:

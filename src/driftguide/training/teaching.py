@@ -14,7 +14,6 @@ from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 from driftguide.training.distilling import Teacher
-from driftguide.training.examples import members_by_class
 
 OTHER = "any other"
 _LABELLED_TOGETHER = 100
@@ -97,7 +96,7 @@ def _labelled(images: ImageSet, labels: Tensor, classes: list[str]) -> ImageSet:
 def _clearest(images: ImageSet, certainties: Tensor) -> ImageSet:
     """The surer half of each class."""
     ranked = [
-        group[np.argsort(-certainties.numpy()[group], kind="stable")] for group in members_by_class(images)
+        group[np.argsort(-certainties.numpy()[group], kind="stable")] for group in images.members_by_class()
     ]
     return images.subset(np.concatenate([group[: (len(group) + 1) // 2] for group in ranked]))
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from driftguide.data.files.spool import Spool
 from driftguide.data.pixels import quantise
-from driftguide.data.spool import Spool
 from driftguide.support.files import atomic_file
 
 

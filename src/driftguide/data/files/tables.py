@@ -6,8 +6,8 @@ import math
 import re
 from itertools import islice
 
-from driftguide.data.limits import MAX_FILE_BYTES
-from driftguide.data.tree import Tree, reading
+from driftguide.data.files.limits import MAX_FILE_BYTES
+from driftguide.data.files.tree import Tree, reading
 from driftguide.support.errors import InputError
 
 SEPARATORS = ",;\t|"

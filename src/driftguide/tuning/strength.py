@@ -28,7 +28,6 @@ from driftguide.support.errors import DivergedError
 from driftguide.support.files import exists
 from driftguide.support.names import find_name
 from driftguide.support.records import Versioned
-from driftguide.training.examples import members_by_class
 
 SHARE_OF_BUDGET = 0.15
 _MIN_SECONDS = 2.0
@@ -172,7 +171,7 @@ class _Trials:
         self.deadline = time.monotonic() + seconds
         self.seconds_each = seconds / _MAX_TRIALS
         self.count: int | None = None
-        groups = members_by_class(real)
+        groups = real.members_by_class()
         fitting = _MAX_REAL_VALUES // (len(groups) * math.prod(real.format.shape))
         each = min(_MAX_REAL_A_CLASS, max(_BATCH, fitting))
         chosen = np.concatenate([group[:: math.ceil(len(group) / each)] for group in groups])

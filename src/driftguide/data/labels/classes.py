@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftguide.data.tables import whole_number
+from driftguide.data.files.tables import whole_number
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, fold, listing, name_key

@@ -11,8 +11,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftguide.data.decoding import Picture
-from driftguide.data.labels import (
+from driftguide.data.files.decoding import Picture
+from driftguide.data.files.limits import check_expansion
+from driftguide.data.files.spool import DiskArray, Spool
+from driftguide.data.files.tree import Tree, reading
+from driftguide.data.labels.classes import (
     LABEL_WORDS,
     LabelOptions,
     Labels,
@@ -22,10 +25,7 @@ from driftguide.data.labels import (
     split_of_file,
     words,
 )
-from driftguide.data.limits import check_expansion
 from driftguide.data.parts import ArrayImages, Images, Part, Survey
-from driftguide.data.spool import DiskArray, Spool
-from driftguide.data.tree import Tree, reading
 from driftguide.data.units import Axes
 from driftguide.data.value_arrays import ValueArrays, has_channel_axis, image_axes, stack_axes
 from driftguide.support.console import log

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from driftguide.data.limits import check_pixels, too_many_pixels
+from driftguide.data.files.limits import check_pixels, too_many_pixels
+from driftguide.data.files.tree import DAMAGE
 from driftguide.data.pixels import Pixels
-from driftguide.data.tree import DAMAGE
 from driftguide.support.extras import import_extra
 
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")

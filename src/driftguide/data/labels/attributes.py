@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, model_validator
 
-from driftguide.data.labels import missing_marks, number_classes
-from driftguide.data.tables import as_number, whole_number
+from driftguide.data.files.tables import as_number, whole_number
+from driftguide.data.labels.classes import missing_marks, number_classes
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from driftguide.data.tree import DAMAGE, Tree
+from driftguide.data.files.tree import DAMAGE, Tree
 from driftguide.support.names import fold, folder_name
 
 _RUN_FILES = ("manifest.json", "grid.png", "sheet.png", "samples.npz", "trajectory.png", "trajectory.gif")

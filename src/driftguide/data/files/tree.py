@@ -11,7 +11,7 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO
 
-from driftguide.data.limits import MAX_FILE_BYTES, check_expansion
+from driftguide.data.files.limits import MAX_FILE_BYTES, check_expansion
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 

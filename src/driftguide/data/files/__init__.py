@@ -1,0 +1,1 @@
+"""Files and their bytes: folders, archives, pictures and text, within stated limits."""

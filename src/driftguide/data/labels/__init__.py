@@ -1,0 +1,1 @@
+"""Classes, attributes and splits, from folders, file names and tables."""

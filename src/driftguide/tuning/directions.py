@@ -1,0 +1,24 @@
+"""Finding the class directions that are stored with a new classifier."""
+
+from driftguide.aims.directions import MAX_EXAMPLES, Directions
+from driftguide.backbones.backbone import Backbone
+from driftguide.data.image_set import ImageSet
+from driftguide.generation.examples import Examples
+from driftguide.generation.planning import baseline_of
+
+# The examples for directions take about ten seconds of a CPU, whatever the network's size.
+_ACTIVATIONS_FOR_DIRECTIONS = 2**28
+_MIN_EXAMPLES = 5
+_MAX_CLASSES = 100
+
+
+def class_directions(backbone: Backbone, images: ImageSet) -> Directions | None:
+    """None if the network takes none, or if there are too many classes, for its size, to look at each."""
+    classes = images.classes
+    if not (classes and backbone.takes_shifts) or backbone.crops or images.format.is_series:
+        return None
+    each = _ACTIVATIONS_FOR_DIRECTIONS // (backbone.activations * len(classes))
+    examples = Examples([images], [], min(each, MAX_EXAMPLES))
+    if each < _MIN_EXAMPLES or len(classes) > _MAX_CLASSES or examples.classes != classes:
+        return None
+    return examples.directions(baseline_of(backbone), classes, 1.0, None)
