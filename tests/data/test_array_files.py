@@ -273,3 +273,20 @@ def test_an_array_takes_labels_from_a_table_with_a_row_for_each_image(tmp_path, 
     with pytest.raises(InputError, match="one row for each image"):
         read_images(tmp_path)
     assert_holds(read_images(tmp_path, need_labels=False), GRAY)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("channels", [1, 3, 4, 6])
+def test_many_channel_files_keep_their_sizes_and_gaps(channels, last):
+    """The first file has as many channels as rows and columns, so its shape leaves the axes open."""
+    Path("scans").mkdir()
+    written = []
+    for index, size in enumerate([(channels, channels), (12, 9), (7, 20)]):
+        values = np.random.default_rng(index).normal(size=(*size, channels) if last else (channels, *size))
+        values.flat[1:2] = np.nan
+        np.save(f"scans/{index}.npy", values)
+        written.append(values)
+    data = read_images("scans", size=8, channels=channels, need_labels=False, allow_gaps=True)
+    assert data.format.shape == (channels, 8, 8)
+    for index, values in enumerate(written):
+        np.testing.assert_allclose(data.format.in_units(data.whole(index)[None])[0], values, atol=1e-5)

@@ -8,25 +8,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from driftguide.data.arrays.numpy_files import value_files
+from driftguide.data.arrays.single_images import value_files
+from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.spool import Spool
 from driftguide.data.files.tables import split_rows, table_text
-from driftguide.data.files.tree import Tree, reading
-from driftguide.data.image_finder import ImageFinder
-from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.label_columns import column_cells, declared_columns, table_splits
-from driftguide.data.label_sources import LabelSources
-from driftguide.data.label_tables import (
+from driftguide.data.files.tree import Tree, reading, stem
+from driftguide.data.labels.classes import Labels, words
+from driftguide.data.labels.columns import column_cells, declared_columns, splits_with_tables
+from driftguide.data.labels.image_finder import ImageFinder
+from driftguide.data.labels.layout import prefix_label, splits_and_classes
+from driftguide.data.labels.sources import LabelSources
+from driftguide.data.labels.tables import (
     CSV_SUFFIXES,
     LABEL_FILE_SUFFIXES,
     Column,
     LabelTable,
     read_label_table,
 )
-from driftguide.data.labels.classes import LabelOptions, Labels, words
-from driftguide.data.layout import prefix_label, splits_and_classes
-from driftguide.data.parquet import is_parquet
-from driftguide.data.parts import EncodedImages, Part
+from driftguide.data.parts import EncodedImages, Images, Part
+from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, user_path
 from driftguide.support.names import listing
@@ -34,8 +34,13 @@ from driftguide.support.names import listing
 _FOR_PEOPLE = {"readme", "license", "licence", "licenses", "credits", "attribution", "notes"}
 
 
-def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) -> tuple[Part, list[str]]:
-    """The images, and the names of the files in `tree` that say something of them."""
+def read_image_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> Part:
+    images = value_files(tree, names, options) or encoded_images(tree, names)
+    return label_image_files(tree, names, images, options)
+
+
+def label_image_files(tree: Tree, names: Sequence[str], images: Images, options: ReadOptions) -> Part:
+    """The `images` in the files `names`, with the splits and labels that folders and tables give them."""
     splits, folders = splits_and_classes(names)
     tables = _read_tables(tree, names, options.source)
     tables += _cub_splits(tree, tables)
@@ -43,8 +48,7 @@ def read_image_files(tree: Tree, names: Sequence[str], options: LabelOptions) ->
     labels = partial(_labels, tree, names, splits, folders, tables, options)
     chosen = [*_chosen_files(tree, options.source), options.source]
     column = partial(column_cells, [table for table in tables if table.name in chosen] or tables, len(names))
-    images = value_files(tree, names, options) or encoded_images(tree, names)
-    return Part(images, splits, labels, read_column=column), [table.name for table in tables]
+    return Part(images, splits, labels, column, tables=[table.name for table in tables])
 
 
 def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
@@ -81,11 +85,11 @@ def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[
 def _candidates(tree: Tree, images: Sequence[str]) -> list[str]:
     """The files that may label the images. Kaggle's example submission is made up."""
     files = [name for name in tree.names if name.lower().endswith(LABEL_FILE_SUFFIXES) or is_parquet(name)]
-    files = [name for name in files if "submission" not in words(_stem(name))]
+    files = [name for name in files if "submission" not in words(stem(name))]
     # Captions and boxes come as one small file for each image.
     not_csv = [name for name in files if not name.lower().endswith(CSV_SUFFIXES)]
-    stems = set(map(_stem, images)) if len(not_csv) > 1 else set()
-    sidecars = {name for name in not_csv if _stem(name) in stems}
+    stems = set(map(stem, images)) if len(not_csv) > 1 else set()
+    sidecars = {name for name in not_csv if stem(name) in stems}
     return [name for name in files if name not in sidecars]
 
 
@@ -101,10 +105,6 @@ def _chosen_files(tree: Tree, source: str | None) -> list[str]:
     return at_path or [name for name in alike if f"/{name}".endswith(f"/{Path(source).as_posix()}")]
 
 
-def _stem(name: str) -> str:
-    return posixpath.splitext(posixpath.basename(name))[0]
-
-
 def _cub_splits(tree: Tree, tables: Sequence[LabelTable]) -> list[LabelTable]:
     """CUB's `train_test_split.txt` marks the images by the numbers that `images.txt` gives them."""
     found = []
@@ -117,32 +117,13 @@ def _cub_splits(tree: Tree, tables: Sequence[LabelTable]) -> list[LabelTable]:
     return found
 
 
-def splits_with_tables(
-    folders: Sequence[str | None], tables: Sequence[LabelTable], label_column: str | None
-) -> list[str | None]:
-    """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
-    splits = list(folders)
-    by_name = [(split, table) for table in tables if table.images and (split := table.named_split)]
-    # A lone `train.csv` divides nothing. An image that any table holds out is not trained on.
-    if {split for split, _ in by_name} != {"train"}:
-        with_folders = set(folders) - {None}
-        for split, table in by_name:
-            open_to_it = (None,) if split in with_folders else (None, "train")
-            for image in table.images:
-                splits[image] = split if splits[image] in open_to_it else splits[image]
-    for table in tables:
-        for image, split in table_splits(table, splits, label_column).items():
-            splits[image] = split
-    return splits
-
-
 def _labels(
     tree: Tree,
     names: Sequence[str],
     splits: Sequence[str | None],
     folders: Labels,
     tables: Sequence[LabelTable],
-    options: LabelOptions,
+    options: ReadOptions,
 ) -> Labels:
     if options.prefixes:
         return Labels([prefix_label(name) for name in names])

@@ -12,12 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from driftguide.data.arrays.pixel_arrays import ArrayImages
+from driftguide.data.arrays.value_arrays import ValueArrays
 from driftguide.data.files.decoding import Picture
-from driftguide.data.files.spool import DiskArray, Spool
-from driftguide.data.labels.attributes import Attribute
-from driftguide.data.parts import ArrayImages, Images
+from driftguide.data.files.spool import Array, DiskArray, Spool
+from driftguide.data.labels.attributes import Attribute, named_classes
+from driftguide.data.parts import Images
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
-from driftguide.data.value_arrays import ValueArrays
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
@@ -182,6 +183,15 @@ class ImageSet:
         groups = (group[labelled[group]] for group in np.split(ranked, starts[1:]))
         return [group for group in groups if len(group)]
 
+    def with_attributes(self, attributes: Sequence[Attribute], values: NDArray[np.float64]) -> "ImageSet":
+        """The first attribute also gives the classes, if it has named ones."""
+        rows = self.rows.copy()
+        if classes := named_classes(attributes):
+            rows["label"] = np.nan_to_num(values[:, 0], nan=-1)
+        return replace(
+            self, rows=rows, classes=classes or None, attributes=attributes, attribute_values=values
+        )
+
     def without_attributes(self) -> "ImageSet":
         return replace(self, attributes=(), attribute_values=np.empty((0, 0)))
 
@@ -302,5 +312,5 @@ class ImageSet:
         return ((images + 1) * (high - low) / 2 + low).movedim(1, -1).numpy()
 
 
-def _source(title: str, array: DiskArray | NDArray[Any], kind: ImageFormat) -> Images:
+def _source(title: str, array: Array, kind: ImageFormat) -> Images:
     return ValueArrays.of_stack(title, array, kind.units.axes) if kind.units else ArrayImages(title, array)

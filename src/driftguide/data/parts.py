@@ -1,62 +1,28 @@
-"""What every reader returns: parts, each a run of stored images with their split and labels."""
+"""What the reader of every format returns: parts of a data set, with their splits and labels."""
 
-import hashlib
-import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
 from typing import Protocol
 
-import numpy as np
-
 from driftguide.data.files.decoding import BROKEN_IMAGE, Picture, decode
-from driftguide.data.files.limits import check_expansion, check_pixels
+from driftguide.data.files.limits import check_expansion
 from driftguide.data.files.spool import DiskArray, Spool
+from driftguide.data.files.tables import Cells
 from driftguide.data.files.tree import DAMAGE
 from driftguide.data.labels.classes import Labels
-from driftguide.data.pixels import Pixels, flatten, is_gray
-from driftguide.data.units import ChannelSurvey
+from driftguide.data.pixels import flatten, is_gray
+from driftguide.data.survey import Contents, Survey
 from driftguide.support.errors import InputError
 
 _SURVEY_SIDE = 64
-_SURVEY_CHUNK_VALUES = 2**21
-
-
-@dataclass
-class Survey:
-    """What one pass over all the images finds."""
-
-    advance: Callable[[int], None]
-    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    colour: bool = False
-    stored_as_colour: bool = False
-    extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """The lowest and highest value, for each of "byte", "integer" and "float" that occurs."""
-    deep_types: set[str] = field(default_factory=set)
-    """The NumPy types of the images that have more than 8 bits."""
-    channels: ChannelSurvey | None = None
-    """Of data that is not gray or colour pixels."""
-    unreadable: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)
-    """Why each image was left out that is not damaged, but past a limit or in need of an extra."""
-    digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
-
-    def note_values(self, pixels: Pixels) -> None:
-        kind = "byte" if pixels.dtype == np.uint8 else "float" if pixels.dtype.kind == "f" else "integer"
-        low = float(pixels.min())
-        high = float(pixels.max())
-        if not math.isfinite(high - low):
-            raise ValueError("it holds NaN or infinity; replace those values")
-        seen = self.extremes.get(kind, (low, high))
-        self.extremes[kind] = min(low, seen[0]), max(high, seen[1])
-        if pixels.itemsize > 1:
-            self.deep_types.add(pixels.dtype.name)
 
 
 class Images(Protocol):
+    """Stored images, which are read one at a time."""
+
     def __len__(self) -> int: ...
 
     def name(self, index: int) -> str: ...
@@ -64,8 +30,8 @@ class Images(Protocol):
     def picture(self, index: int, needed: int | None) -> Picture:
         """The image without opacity, and with at least `needed` pixels a side, or else all of them."""
 
-    def survey(self, survey: Survey) -> Sequence[int]:
-        """Add to `survey`, and return the indices of the readable images.
+    def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
+        """Add each image to the `contents` for its index, and return the indices of the readable images.
 
         Page `p` of file `i` has the index `i + p * len(self)`.
         """
@@ -73,16 +39,20 @@ class Images(Protocol):
 
 @dataclass(frozen=True)
 class Part:
+    """Images that are stored together, with the split of each and the means to read their labels."""
+
     images: Images
     splits: Sequence[str | None]
     read_labels: Callable[[], Labels]
-    """Apart from the rest, so that trouble with labels need not stop a job that has no use for them."""
-    unlabelled_file: str | None = None
-    """The file of an array that has no labels of its own."""
+    """Labels are read on demand, so that trouble with them need not stop a job that has no use for them."""
+    read_column: Callable[[str], Cells | None] = lambda heading: None
+    """Gives each image's cell under a heading, as it is written, or None if there is no such column."""
+    file: str = ""
+    """The file that holds all the images. It is empty where each image has its own."""
+    has_labels: bool = True
+    """False for an array that only its folder, its name or a table can label."""
     tables: Sequence[str] = ()
-    """The files that describe its rows."""
-    read_column: Callable[[str], Sequence[str | None] | None] = lambda heading: None
-    """Each image's cell in a column, as it is written, or None if there is no such column."""
+    """The files that describe the images."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +62,7 @@ class EncodedImages:
     names: Sequence[str]
     content: Callable[[int], bytes]
     _pages: dict[int, tuple[DiskArray, bool]] = field(default_factory=dict)
-    """Those of files with several are kept decoded, as finding one means passing all before it."""
+    """The decoded pages of files that have several, as finding a page means passing all before it."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -111,18 +81,19 @@ class EncodedImages:
         except DAMAGE as error:
             raise InputError(f"{self.names[index]} changed or vanished while in use: {error}") from error
 
-    def survey(self, survey: Survey) -> Sequence[int]:
+    def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         readable: list[int] = []
         spool = cache(Spool)
         for file, name in enumerate(self.names):
             survey.advance(1)
             try:
                 content = self.content(file)
+                found = contents(file)
                 for page, picture in enumerate(self._pictures(file, content, spool)):
-                    survey.note_values(picture.pixels)
-                    survey.sizes[picture.size] += 1
-                    survey.colour = survey.colour or not is_gray(picture.pixels)
-                    survey.stored_as_colour |= picture.pixels.shape[2] == 3
+                    found.note_values(picture.pixels)
+                    found.sizes[picture.size] += 1
+                    found.colour = found.colour or not is_gray(picture.pixels)
+                    found.stored_as_colour |= picture.pixels.shape[2] == 3
                     readable.append(file + page * len(self))
                     if page == 0:
                         survey.digest.update(content)
@@ -150,62 +121,3 @@ class EncodedImages:
 
 def _opaque(picture: Picture) -> Picture:
     return Picture(flatten(picture.pixels), picture.size, picture.white_is_zero)
-
-
-def is_stack(array: DiskArray | Pixels) -> bool:
-    """Whether an array is laid out as N images."""
-    shape = array.shape
-    gray = len(shape) == 3 and shape[2] > 4
-    with_channels = len(shape) == 4 and not {1, 3, 4}.isdisjoint((shape[1], shape[3]))
-    return (gray or with_channels) and 0 not in shape[1:] and array.dtype.kind in "buif"
-
-
-@dataclass(frozen=True)
-class ArrayImages:
-    """An array of N images, each HW, HWC or CHW."""
-
-    title: str
-    array: DiskArray | Pixels
-
-    def __post_init__(self) -> None:
-        shape = self.array.shape
-        if not is_stack(self.array):
-            raise InputError(
-                f"{self.title} is {self.array.dtype} with the shape {shape}, which is not a set of images. "
-                "Save numbers as N×H×W, N×H×W×C or N×C×H×W, and give `signals` for series."
-            )
-        check_pixels(self.title, *(shape[2:] if self._channels_first else shape[1:3]))
-
-    @property
-    def _channels_first(self) -> bool:
-        return len(self.array.shape) == 4 and self.array.shape[3] not in (1, 3, 4)
-
-    def __len__(self) -> int:
-        return self.array.shape[0]
-
-    def name(self, index: int) -> str:
-        return f"{self.title}[{index}]"
-
-    def picture(self, index: int, needed: int | None) -> Picture:
-        pixels = self._read(slice(index, index + 1))[0]
-        return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
-
-    def survey(self, survey: Survey) -> Sequence[int]:
-        stride = max(1, _SURVEY_CHUNK_VALUES // math.prod(self.array.shape[1:]))
-        for start in range(0, len(self), stride):
-            try:
-                chunk = self._read(slice(start, start + stride))
-                survey.note_values(chunk)
-            except ValueError as error:
-                raise InputError(f"Cannot use {self.title}: {error}.") from error
-            survey.sizes[chunk.shape[1], chunk.shape[2]] += len(chunk)
-            survey.colour |= chunk.shape[3] == 3
-            survey.digest.update(chunk.tobytes())
-            survey.advance(len(chunk))
-        return range(len(self))
-
-    def _read(self, rows: slice) -> Pixels:
-        chunk = self.array[rows]
-        chunk = chunk[..., None] if chunk.ndim == 3 else chunk
-        chunk = np.moveaxis(chunk, 1, 3) if self._channels_first else chunk
-        return np.stack([flatten(image) for image in chunk]) if chunk.shape[3] == 4 else chunk

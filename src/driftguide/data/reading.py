@@ -1,29 +1,25 @@
 """`read_images`: read the data at a path, and say what was found and skipped."""
 
 import os
-import statistics
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from driftguide.data.files.limits import check_pixels
+from driftguide.data.annotations import read_annotations
+from driftguide.data.files.tables import Cells
 from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
-from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.labels.attributes import joins_findings, named_classes, read_attributes
-from driftguide.data.labels.classes import (
-    LabelOptions,
-    Labels,
-    differ_only_in_spelling,
-    name_numbers,
-    number_classes,
-)
-from driftguide.data.parts import Part, Survey
+from driftguide.data.labels.attributes import read_attributes
+from driftguide.data.labels.classes import Labels, number_classes
+from driftguide.data.parts import Part
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
+from driftguide.data.read_options import ReadOptions
+from driftguide.data.survey import Contents, Survey, report_pixels
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
@@ -67,77 +63,55 @@ def read_images(
         allow_gaps: Keep NaN in series, instead of refusing it.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
-    path = user_path(path)
     numbers = _as_list(numeric)
-    columns = [*(name for name in _as_list(label_column) if fold(name) not in map(fold, numbers)), *numbers]
-    options = LabelOptions(
+    categorical = [name for name in _as_list(label_column) if fold(name) not in map(fold, numbers)]
+    options = ReadOptions(
         prefixes=prefix_labels,
-        column=columns[0] if len(columns) == 1 and not numbers else None,
-        columns=columns,
+        source=None if labels_from is None else os.fspath(labels_from),
+        columns=categorical + numbers,
+        numeric=numbers,
+        class_names=[name.strip() for name in class_names or ()],
+        case_sensitive=case_sensitive,
         signals=signals,
         channels=channels,
         allows_gaps=allow_gaps,
-        source=None if labels_from is None else os.fspath(labels_from),
-        class_names=[name.strip() for name in class_names or ()],
-        case_sensitive=case_sensitive,
     )
+    path = user_path(path)
     parts = read_parts(path, options)
     # Before the images are decoded, so that a question about labels comes at once.
-    try:
-        cells = _attribute_cells(parts, options)
-        labels = (
-            Labels([None] * sum(len(part.images) for part in parts))
-            if cells
-            else _read_labels(parts, options)
-        )
-    except InputError as error:
-        if need_labels:
-            raise
-        log.info(f"The images are read without labels. For a job that needs them: {error}")
-        cells = {}
-        labels = Labels([None] * sum(len(part.images) for part in parts))
-    survey, readable = _survey(path, parts)
-
-    rows = np.empty(sum(map(len, readable)), dtype=ROW)
-    rows["source"] = np.repeat(np.arange(len(parts)), [len(indices) for indices in readable])
-    rows["index"] = np.concatenate([np.asarray(indices, dtype=np.int64) for indices in readable])
-    # The pages of a file share its label and split.
-    lengths = np.array([len(part.images) for part in parts])
-    starts = lengths.cumsum() - lengths
-    places = (starts[rows["source"]] + rows["index"] % lengths[rows["source"]]).tolist()
-    splits = [split for part in parts for split in part.splits]
-    split_names = list(dict.fromkeys(splits[place] for place in places))
-    rows["split"] = [split_names.index(splits[place]) for place in places]
-    kept = [labels.values[place] for place in places]
-    classes, rows["label"] = number_classes(kept, labels.classes, labels.case_sensitive)
-    unlabelled = kept.count(None)
-    if 0 < unlabelled < len(rows):
-        log.warning(f"{unlabelled:,} of {len(rows):,} images have no label.")
-
-    image_format = _choose_format(survey, size)
-    images = ImageSet(
-        format=image_format,
-        classes=classes if unlabelled < len(rows) else None,
-        sources=[part.images for part in parts],
-        rows=rows,
-        split_names=split_names,
-        stored_sizes=frozenset(survey.sizes),
-        byte_range=image_format.intensity if set(survey.extremes) == {"byte"} else EIGHT_BIT,
-        value_range=(-1, 1) if survey.channels else _value_range(survey.extremes),
-        deep_types=frozenset(survey.deep_types),
-        content_digest=survey.digest.hexdigest(),
-    )
-    if not cells:
+    labels, columns = read_annotations(parts, options, required=need_labels)
+    contents = Contents()
+    catalogue = _Catalogue(path, parts, labels, lambda source, index: contents)
+    images = catalogue.image_set(contents, size)
+    report_pixels([contents])
+    if not columns:
         return images
-    kept_cells = {name: [column[place] for place in places] for name, column in cells.items()}
-    attributes, values = read_attributes(kept_cells, numbers, case_sensitive)
-    if named := named_classes(attributes):
-        rows["label"] = np.nan_to_num(values[:, 0], nan=-1)
-    return replace(images, classes=named or None, attributes=attributes, attribute_values=values)
+    cells = {heading: catalogue.of_rows(column) for heading, column in columns.items()}
+    return images.with_attributes(*read_attributes(cells, numbers, case_sensitive))
+
+
+def read_each_alone(path: str | os.PathLike[str], size: Size) -> list[ImageSet]:
+    """The images that `read_images` finds, each as a set of one in the format that its file would get alone.
+
+    So the channels and the range of an image do not depend on the other files.
+    """
+    path = user_path(path)
+    parts = read_parts(path, ReadOptions())
+    labels = read_annotations(parts, ReadOptions(), required=False).labels
+    files: dict[Hashable, Contents] = defaultdict(Contents)
+
+    def file_of(source: int, index: int) -> Hashable:
+        return parts[source].file or (source, index % len(parts[source].images))
+
+    catalogue = _Catalogue(path, parts, labels, lambda source, index: files[file_of(source, index)])
+    sets = {file: catalogue.image_set(contents, size) for file, contents in files.items() if contents.sizes}
+    report_pixels(files.values())
+    stored = catalogue.rows[["source", "index"]].tolist()
+    return [sets[file_of(source, index)].subset([row]) for row, (source, index) in enumerate(stored)]
 
 
 def reading_as(kind: ImageFormat) -> dict[str, Any]:
-    """The options under which data is read for a model of that format."""
+    """The arguments with which `read_images` reads data for a model of that format."""
     return {"signals": kind.is_series, "channels": kind.channels} if kind.units else {}
 
 
@@ -145,110 +119,74 @@ def _as_list(names: str | int | Sequence[str | int] | None) -> list[str]:
     return list(dict.fromkeys(map(str, [names] if isinstance(names, str | int) else names or ())))
 
 
-def _attribute_cells(parts: Sequence[Part], options: LabelOptions) -> dict[str, list[str | None]]:
-    """Each column's cells, unless all that is asked for is one column of classes."""
-    if options.column and options.class_names:
-        return {}
-    found = {}
-    for heading in options.columns:
-        each = [part.read_column(heading) for part in parts]
-        if any(each):
-            found[heading] = [
-                cell
-                for part, cells in zip(parts, each, strict=True)
-                for cell in cells or [None] * len(part.images)
+class _Catalogue:
+    """A row for each readable image, from one pass over all parts.
+
+    The pass adds each image to the `contents` for its part's number and its index in that part.
+    """
+
+    def __init__(
+        self, path: Path, parts: Sequence[Part], labels: Labels, contents: Callable[[int, int], Contents]
+    ) -> None:
+        self._sources = [part.images for part in parts]
+        lengths = np.array(list(map(len, self._sources)), dtype=np.int64)
+        # Pillow warns of odd metadata in files that it reads well.
+        with progress_bar("Reading", int(lengths.sum())) as advance, warnings.catch_warnings(action="ignore"):
+            survey = Survey(advance)
+            readable = [
+                images.survey(survey, partial(contents, at)) for at, images in enumerate(self._sources)
             ]
-        elif options.column:
-            return {}
-        elif fold(heading) in ("label", "class", FOLDERS):
-            found[heading] = list(_read_labels(parts, options).values)
-        else:
-            raise InputError(
-                f"The data has no column '{heading}'. Correct `label_column` or `numeric`. Class folders "
-                "and an "
-                "array's labels are called label."
-            )
-        if fold(heading) == "label" and options.class_names:
-            found[heading] = list(name_numbers(found[heading], options.class_names, options.case_sensitive))
-    return {} if options.column and not joins_findings(found[options.column]) else found
+        _report_unread(path, survey, found_any=any(readable))
+        self._digest = survey.digest.hexdigest()
 
+        self.rows = rows = np.empty(sum(map(len, readable)), dtype=ROW)
+        rows["source"] = np.repeat(np.arange(len(parts)), list(map(len, readable)))
+        rows["index"] = np.concatenate([np.asarray(indices, dtype=np.int64) for indices in readable])
+        # The pages of a file share its label and split.
+        starts = lengths.cumsum() - lengths
+        self._entries = (starts[rows["source"]] + rows["index"] % lengths[rows["source"]]).tolist()
 
-def _read_labels(parts: Sequence[Part], options: LabelOptions) -> Labels:
-    from_a_table = options.column is not None or options.source not in (None, FOLDERS)
-    if [options.prefixes, options.source == FOLDERS, from_a_table].count(True) > 1:
-        raise InputError("Labels come from `prefix_labels`, `labels_from` folders or a table. Choose one.")
-    each = [part.read_labels() for part in parts]
-    values = [label for labels in each for label in labels.values]
-    case_sensitive = options.case_sensitive or any(labels.case_sensitive for labels in each)
-    if names := options.class_names:
-        return Labels(
-            name_numbers(values, names, case_sensitive),
-            names,
-            case_sensitive or differ_only_in_spelling(names),
+        splits = self.of_rows([split for part in parts for split in part.splits])
+        self._split_names = list(dict.fromkeys(splits))
+        rows["split"] = list(map(self._split_names.index, splits))
+
+        values = self.of_rows(labels.values)
+        classes, rows["label"] = number_classes(values, labels.classes, labels.case_sensitive)
+        unlabelled = values.count(None)
+        if 0 < unlabelled < len(rows):
+            log.warning(f"{unlabelled:,} of {len(rows):,} images have no label.")
+        self._classes = classes if unlabelled < len(rows) else None
+
+    def of_rows(self, column: Cells) -> Cells:
+        """From a value for each stored image or file, one for each row."""
+        return [column[entry] for entry in self._entries]
+
+    def image_set(self, contents: Contents, size: Size | None) -> ImageSet:
+        """All rows, in the format that suits `contents`."""
+        image_format = contents.format(None if size is None else sides(size))
+        return ImageSet(
+            format=image_format,
+            classes=self._classes,
+            sources=self._sources,
+            rows=self.rows,
+            split_names=self._split_names,
+            stored_sizes=frozenset(contents.sizes),
+            byte_range=image_format.intensity if set(contents.extremes) == {"byte"} else EIGHT_BIT,
+            value_range=contents.value_range,
+            deep_types=frozenset(contents.deep_types),
+            content_digest=self._digest,
         )
-    return Labels(values, [name for labels in each for name in labels.classes], case_sensitive)
 
 
-def _survey(path: Path, parts: Sequence[Part]) -> tuple[Survey, list[Sequence[int]]]:
-    """What the images hold, and the readable ones of each part."""
-    total = sum(len(part.images) for part in parts)
-    # Pillow warns of odd metadata in files that it reads well.
-    with progress_bar("Reading", total) as advance, warnings.catch_warnings(action="ignore"):
-        survey = Survey(advance)
-        readable = [part.images.survey(survey) for part in parts]
+def _report_unread(path: Path, survey: Survey, *, found_any: bool) -> None:
+    """Name the files that were skipped. It is an error if no image is left."""
     reasons = " ".join(list(dict.fromkeys(survey.refused.values()))[:3])
     refused = f"Skipped {listing(list(survey.refused), 10)}. {reasons}" if survey.refused else ""
-    if not survey.sizes:
-        damaged = f"These are damaged: {listing(survey.unreadable, 5)}. " if survey.unreadable else ""
-        raise InputError(f"No images found in {path}. {damaged}{refused or READABLE + '.'}")
+    damaged = survey.unreadable
+    if not found_any:
+        named = f"These are damaged: {listing(damaged, 5)}. " if damaged else ""
+        raise InputError(f"No images found in {path}. {named}{refused or READABLE + '.'}")
     if refused:
         log.warning(refused)
-    if survey.unreadable:
-        log.warning(
-            f"Skipped {len(survey.unreadable)} truncated or unreadable: {listing(survey.unreadable, 10)}."
-        )
-    return survey, readable
-
-
-def _choose_format(survey: Survey, size: Size | None) -> ImageFormat:
-    if survey.channels and survey.extremes:
-        raise InputError("The data mixes gray or colour images with arrays of other channels. Give one kind.")
-    if survey.channels and survey.channels.axes.is_series:
-        return ImageFormat.of_units(survey.channels.units())
-    if size is None and len(survey.sizes) > 1:
-        size = statistics.median_low(min(stored) for stored in survey.sizes.elements())
-        shown = listing([f"{height}×{width}" for (height, width), _ in survey.sizes.most_common()], 5)
-        log.warning(f"The sizes differ ({shown}), so the centres are read at {size}×{size}.")
-    height, width = next(iter(survey.sizes)) if size is None else sides(size)
-    check_pixels("The size", height, width)
-    if survey.channels:
-        return ImageFormat.of_units(survey.channels.units()).at_size(height, width)
-    if survey.stored_as_colour and not survey.colour:
-        log.info("Every pixel is gray, so the images are read with one channel.")
-    values = {"channels": 3 if survey.colour else 1, "height": height, "width": width}
-    return ImageFormat.parse(values | {"intensity": _choose_intensity(survey.extremes)}, "The size")
-
-
-def _value_range(extremes: dict[str, tuple[float, float]]) -> tuple[float, float]:
-    """That of the deep images if there are any, as 8-bit ones among them have a scale of their own."""
-    deep = [pair for kind, pair in extremes.items() if kind != "byte"] or [extremes["byte"]]
-    return min(low for low, _ in deep), max(high for _, high in deep)
-
-
-def _choose_intensity(extremes: dict[str, tuple[float, float]]) -> tuple[float, float]:
-    """One range for the whole set: the narrowest usual one that holds every value, or else their own."""
-    low, high = _value_range(extremes)
-    usual = [(0.0, 1.0), EIGHT_BIT, *((0.0, 2.0**bits - 1) for bits in (10, 12, 14, 16))]
-    if "float" in extremes:
-        # A maximum such as 4 is no 8-bit image, and 255.4 is no 10-bit one.
-        overshoots = any(peak < high <= 1.05 * peak for _, peak in usual)
-        usual = [(0.0, 1.0), (-1.0, 1.0), *(usual[1:] if high > 32 and not overshoots else [])]
-    elif high == 0:
-        usual = [EIGHT_BIT]
-    fitting = (pair for pair in usual if pair[0] <= low and high <= pair[1])
-    chosen = next(fitting, (low, high if high > low else low + 1))
-    if chosen != EIGHT_BIT:
-        log.warning(
-            f"Values run from {low:g} to {high:g}: {chosen[0]:g} is read as black, {chosen[1]:g} as white."
-        )
-    return chosen
+    if damaged:
+        log.warning(f"Skipped {len(damaged)} truncated or unreadable: {listing(damaged, 10)}.")

@@ -4,12 +4,12 @@ Inside driftguide it is laid out as images are, C×H×W with values near [−1, 
 """
 
 import math
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from driftguide.support.records import Record
@@ -23,7 +23,7 @@ _FLOAT32_OFFSET = 1000
 class Axes(Record):
     """How the user lays out one item."""
 
-    shape: tuple[PositiveInt, ...]
+    shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
     channels_last: bool = False
 
     @property

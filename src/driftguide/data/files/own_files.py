@@ -9,17 +9,29 @@ from typing import Any, NamedTuple
 from driftguide.data.files.tree import DAMAGE, Tree
 from driftguide.support.names import fold, folder_name
 
-_RUN_FILES = ("manifest.json", "grid.png", "sheet.png", "samples.npz", "trajectory.png", "trajectory.gif")
-_SAMPLE = re.compile(r"images/(?:(?P<folder>[^/]+)/)?(?P<index>0|[1-9][0-9]*)\.png")
+SAMPLE_ARRAY = "samples.npy"
+_MANIFEST = "manifest.json"
+_RUN_FILES = (
+    _MANIFEST,
+    "records.jsonl",
+    "samples.npz",
+    "grid.png",
+    "sheet.png",
+    "trajectory.png",
+    "trajectory.gif",
+)
+_ARRAY_FILES = (SAMPLE_ARRAY, "labels.csv")
+"""The further files of a run of signals or many-channel images, whose manifest has `axes`."""
+_SAMPLE = re.compile(r"(?:(?P<folder>[^/]+)/)?(?P<index>0|[1-9][0-9]*)\.(?P<suffix>png|npy)")
 _TRAINING_RECORD = re.compile(r"(^|/)(denoiser|classifier|autoencoder)-training/")
 
 
 class _Report(NamedTuple):
     signs: tuple[str, ...]
-    """Files that are all there in such a report."""
+    """The files that every report of this kind has."""
     extras: tuple[str, ...] = ()
     key: str | None = None
-    """A key of the first of `signs`, if that is JSON."""
+    """A key that the first of `signs` must have, if that is JSON."""
 
 
 _REPORTS = (
@@ -33,49 +45,76 @@ _REPORTS = (
 
 
 class OwnFiles:
-    """`names` holds them all. `samples` gives the class, or None, of those that `sample` or `edit` made."""
+    """Divides a tree into the `names` that driftguide wrote and the `others`.
+
+    `samples` gives the class, or None, of each file that holds one result of a run.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        manifests = {folder: self._json(folder + _RUN_FILES[0]) for folder in self._holding(_RUN_FILES[0])}
-        runs = {folder: manifest for folder, manifest in manifests.items() if _is_manifest(manifest)}
-        self.samples = dict(self._samples(runs))
-        self._runs = runs
-        written = {folder + name for folder in runs for name in _RUN_FILES} | {*self._reports()}
-        written |= {folder + name for folder, manifest in runs.items() for name in _listed(manifest)}
-        self.names = [
-            name
-            for name in tree.names
-            if name in written or name in self.samples or _TRAINING_RECORD.search(name)
-        ]
+        manifests = {folder: self._json(folder + _MANIFEST) for folder in self._holding(_MANIFEST)}
+        self._runs = {folder: manifest for folder, manifest in manifests.items() if _is_manifest(manifest)}
+        self.samples = dict(self._samples())
+        own = {
+            *self.samples,
+            *self._run_files(),
+            *self._reports(),
+            *filter(_TRAINING_RECORD.search, tree.names),
+        }
+        self.names = sorted(own.intersection(tree.names))
+        self.others = tree.only(set(tree.names) - own) if self.names else tree
 
-    def run_of_values(self) -> dict[str, Any] | None:
-        """The manifest, if this is itself the folder of a run that wrote an array."""
+    def manifest_of_sample_array(self) -> dict[str, Any]:
+        """The manifest, if the tree is itself a run that wrote one array. Otherwise it is empty."""
         manifest = self._runs.get("", {})
-        return manifest if "axes" in manifest and "samples.npy" in self._tree else None
+        return manifest if "axes" in manifest and SAMPLE_ARRAY in self._tree else {}
+
+    def manifest_of_array(self, name: str) -> dict[str, Any]:
+        """The manifest with the axes of an `.npy` file in a run's `images`. For other files it is empty."""
+        found = (manifest for manifest, _ in self._within("images", name) if "axes" in manifest)
+        return next(found, {}) if name.lower().endswith(".npy") else {}
 
     def classes_among_samples(self, names: Sequence[str]) -> dict[str, str | None]:
-        """The class folder of each of those files that lie in a run's `images`."""
+        """The class, by its folder, of each of the files `names` that lies in a run's `images`."""
+        classes = {
+            folder_name(str(name)): str(name) for run in self._runs.values() for name in run["classes"]
+        }
         found = {}
-        for run, manifest in self._runs.items():
-            classes = {folder_name(str(name)): str(name) for name in manifest["classes"]}
-            for name in names:
-                if name.startswith(prefix := f"{run}images/"):
-                    folder, nested, _ = name.removeprefix(prefix).partition("/")
-                    found[name] = classes.get(folder, folder) if nested else None
+        for name in names:
+            for _, path in self._within("images", name):
+                folder, nested, _ = path.partition("/")
+                found[name] = classes.get(folder, folder) if nested else None
         return found
 
-    def _samples(self, runs: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
-        for name in self._tree.names if runs else ():
-            # A class may itself be called `images`, so the nearest folder of that name need not be the run's.
-            for run in {name.rsplit("/", depth)[0] + "/" for depth in (2, 3)} | {""}:
-                match = run in runs and name.startswith(run) and _SAMPLE.fullmatch(name, len(run))
-                if not match or int(match["index"]) >= runs[run]["n"]:
+    def _within(self, folder: str, name: str) -> Iterator[tuple[dict[str, Any], str]]:
+        """The manifest of each run whose `folder` holds the file, and the file's path in that folder."""
+        if not self._runs:
+            return
+        # A class may itself be called `images`, so the nearest folder of that name need not be the run's.
+        for match in re.finditer(f"(?<![^/]){folder}/", name):
+            if manifest := self._runs.get(name[: match.start()]):
+                yield manifest, name[match.end() :]
+
+    def _samples(self) -> Iterator[tuple[str, str | None]]:
+        for name in self._tree.names:
+            for manifest, path in self._within("images", name):
+                match = _SAMPLE.fullmatch(path)
+                suffix = "npy" if "axes" in manifest else "png"
+                if not match or match["suffix"] != suffix or int(match["index"]) >= manifest["n"]:
                     continue
-                classes = runs[run]["classes"]
+                classes = manifest["classes"]
                 label = str(classes[int(match["index"]) % len(classes)]) if classes else None
                 if fold(match["folder"] or "") == fold(folder_name(label or "")):
                     yield name, label
+
+    def _run_files(self) -> Iterator[str]:
+        for folder, manifest in self._runs.items():
+            names = _RUN_FILES + _ARRAY_FILES if "axes" in manifest else _RUN_FILES
+            yield from (folder + name for name in names)
+        # Only an edit has a method. One that was killed has written maps that its manifest does not list.
+        for name in self._tree.names:
+            if any("method" in manifest for manifest, _ in self._within("maps", name)):
+                yield name
 
     def _reports(self) -> Iterator[str]:
         for signs, extras, key in _REPORTS:
@@ -94,13 +133,6 @@ class OwnFiles:
         except DAMAGE:
             return {}
         return content if isinstance(content, dict) else {}
-
-
-def _listed(manifest: dict[str, Any]) -> Iterator[str]:
-    """The files that only some runs have."""
-    yield from ("samples.npy", "labels.csv") if "axes" in manifest else ()
-    for edit in manifest.get("edits", ()):
-        yield from (f"maps/{edit.get('map')}{suffix}" for suffix in (".png", ".npy"))
 
 
 def _is_manifest(content: dict[str, Any]) -> bool:

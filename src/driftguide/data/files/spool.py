@@ -5,7 +5,8 @@ import shutil
 import tempfile
 import weakref
 from array import array
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from driftguide.support.errors import InputError
 
 _CHUNK_BYTES = 4 * 2**20
+_CHUNK_VALUES = 2**21
 
 
 class Spool:
@@ -74,8 +76,20 @@ class DiskArray:
         stream.read(1)  # Reaching the end makes gzip and zip verify their checksums.
         return cls(spool, dtype, shape, order=order)
 
+    def as_stack_of_one(self) -> "DiskArray":
+        return replace(self, shape=(1, *self.shape))
+
     def __getitem__(self, index: int | slice) -> NDArray[Any]:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)[index]
         file = self.store.file if isinstance(self.store, Spool) else self.store
         return np.array(np.memmap(file, self.dtype, "r", self.offset, self.shape, self.order)[index])
+
+
+Array = DiskArray | NDArray[Any]
+
+
+def chunks(array: Array) -> Iterator[slice]:
+    """Slices of the first axis, each small enough to hold in memory."""
+    stride = max(1, _CHUNK_VALUES // math.prod(array.shape[1:]))
+    return (slice(start, start + stride) for start in range(0, array.shape[0], stride))

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Sequence
 from itertools import islice
 
 from driftguide.data.files.limits import MAX_FILE_BYTES
@@ -14,6 +15,8 @@ SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 Row = list[str]
+Cells = Sequence[str | None]
+"""A column, with None for each image that has no row."""
 
 
 def table_text(tree: Tree, table: str, max_bytes: int = MAX_FILE_BYTES) -> str:

@@ -1,6 +1,7 @@
 """One view of the files in a folder, in a zip archive, or beside a single file."""
 
 import os
+import posixpath
 import re
 import unicodedata
 import zipfile
@@ -33,6 +34,11 @@ def reading(name: str | Path, kind: str) -> Iterator[None]:
         raise InputError(
             f"Cannot read {name} as {kind}: {error}. Copy, download or save it again."
         ) from error
+
+
+def stem(name: str) -> str:
+    """A file's name without its folders and its suffix."""
+    return posixpath.splitext(posixpath.basename(name))[0]
 
 
 class Tree:

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, model_validator
 
-from driftguide.data.files.tables import as_number, whole_number
+from driftguide.data.files.tables import Cells, as_number, whole_number
 from driftguide.data.labels.classes import missing_marks, number_classes
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
 from driftguide.support.records import Record
 
-Cells = Sequence[str | None]
 NO_YES = ["no", "yes"]
 TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "1"), True),

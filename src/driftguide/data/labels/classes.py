@@ -5,7 +5,6 @@ import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -34,22 +33,6 @@ class Labels(NamedTuple):
     """The class names in the file's own order, if it lists them."""
     case_sensitive: bool = False
     """Whether the data itself keeps names such as `A` and `a`, or `1.1` and `1.10`, apart."""
-
-
-@dataclass(frozen=True)
-class LabelOptions:
-    """What the user said of the data and its labels. See `read_images`."""
-
-    prefixes: bool = False
-    column: str | None = None
-    source: str | None = None
-    class_names: Sequence[str] = ()
-    case_sensitive: bool = False
-    columns: Sequence[str] = ()
-    """All that are asked for, of which `column` is the only one."""
-    signals: bool = False
-    channels: int | None = None
-    allows_gaps: bool = False
 
 
 def words(name: str) -> list[str]:

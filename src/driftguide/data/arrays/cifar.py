@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.files.spool import DiskArray
 from driftguide.data.files.tree import Tree, reading
 from driftguide.data.labels.classes import labels_from_array
-from driftguide.data.parts import ArrayImages, Part
+from driftguide.data.parts import Part
 from driftguide.support.errors import InputError
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
@@ -44,7 +45,7 @@ def read_cifar(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
             array = DiskArray.spooled(io.BytesIO(pixels), np.dtype(np.uint8), (len(numbers), 3, 32, 32))
         split = "test" if file_name.startswith("test") else "train"
         read_labels = partial(labels_from_array, numbers, name, classes)
-        yield Part(ArrayImages(file_name, array), [split] * len(numbers), read_labels)
+        yield Part(ArrayImages(file_name, array), [split] * len(numbers), read_labels, file=name)
 
 
 def _records(content: bytes, label_bytes: int) -> tuple[bytes, NDArray[Any]]:

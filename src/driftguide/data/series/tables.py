@@ -10,22 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftguide.data.arrays.numpy_files import is_numpy
+from driftguide.data.arrays.value_arrays import ValueArrays, unequal_lengths
 from driftguide.data.files.decoding import is_image
 from driftguide.data.files.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
 from driftguide.data.files.tree import Tree
-from driftguide.data.label_columns import is_label_heading
-from driftguide.data.labels.classes import (
-    LABEL_WORDS,
-    LabelOptions,
-    Labels,
-    missing_marks,
-    split_in,
-    split_of_file,
-    words,
-)
+from driftguide.data.labels.classes import LABEL_WORDS, Labels, missing_marks, split_in, split_of_file, words
+from driftguide.data.labels.columns import is_label_heading
 from driftguide.data.parts import Part
+from driftguide.data.read_options import ReadOptions
 from driftguide.data.units import Axes
-from driftguide.data.value_arrays import ValueArrays, unequal_lengths
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
@@ -50,17 +44,24 @@ def is_archive_file(name: str) -> bool:
     return name.lower().endswith((".ts", "_train.tsv", "_test.tsv"))
 
 
-def series_files(names: Sequence[str]) -> list[str]:
-    """The archives hold each set in several formats, and some also at one length, as `NAME_eq_TRAIN`."""
+def series_files(names: Sequence[str], signals: bool) -> list[str]:
+    """The text files to read as series, if the user asked for `signals` or they are the archive's."""
+    only_archives = any(map(is_archive_file, names)) and not any(map(is_image, names))
+    if not (signals or only_archives) or any(map(is_numpy, names)):
+        return []
+    # The archives hold each set in several formats, and some also at one length, as `NAME_eq_TRAIN`.
     for suffix in _SUFFIXES:
-        found = [name for name in names if name.lower().endswith(suffix)]
-        if found := [name for name in found if {"readme", "license"}.isdisjoint(words(name))]:
-            found = [name for name in found if split_of_file(name)] or found
+        if found := [name for name in names if name.lower().endswith(suffix) and not _is_for_people(name)]:
+            found = list(filter(split_of_file, found)) or found
             return [name for name in found if "_eq_" in name] or found
     return []
 
 
-def read_series(tree: Tree, name: str, options: LabelOptions) -> Part:
+def _is_for_people(name: str) -> bool:
+    return not {"readme", "license"}.isdisjoint(words(name))
+
+
+def read_series(tree: Tree, name: str, options: ReadOptions) -> Part:
     title = tree.describe(name)
     if is_image(name):
         raise InputError(f"{title} is a picture, where signals are needed. Give a table or an array.")
@@ -71,9 +72,7 @@ def read_series(tree: Tree, name: str, options: LabelOptions) -> Part:
         raise InputError(f"Cannot read {title} as a table ({error}). Save it as CSV.") from error
     series = table.series
     axes = Axes(shape=series.shape[1:])
-    items = ValueArrays(
-        len(series), lambda at: f"{name}[{at}]", series.__getitem__, axes, allows_gaps=options.allows_gaps
-    )
+    items = ValueArrays.of_stack(name, series, axes, options.allows_gaps)
 
     def column(heading: str) -> Row | None:
         known = {fold(other): cells for other, cells in table.columns.items()}
@@ -93,7 +92,7 @@ def read_series(tree: Tree, name: str, options: LabelOptions) -> Part:
     splits = [split_of_file(name)] * len(series)
     if (stated := column("split")) and all(map(split_in, stated)):
         splits = list(map(split_in, stated))
-    return Part(items, splits, labels, read_column=column)
+    return Part(items, splits, labels, column, file=name)
 
 
 def _read_ts(title: str, text: str) -> _Table:
@@ -122,7 +121,7 @@ def _read_ts(title: str, text: str) -> _Table:
     return _Table(series, {"label": labels} if labelled else {}, "label" if labelled else None)
 
 
-def _read_table(title: str, text: str, options: LabelOptions) -> _Table:
+def _read_table(title: str, text: str, options: ReadOptions) -> _Table:
     text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
     # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
     separator = max(
@@ -161,7 +160,7 @@ def _steps(columns: Sequence[int], cells: Sequence[Row], header: Row) -> list[in
     return [at for at in columns if filled and filled[0] <= at <= filled[-1]]
 
 
-def _headed(header: Row, cells: Sequence[Row], options: LabelOptions) -> tuple[dict[int, str], str | None]:
+def _headed(header: Row, cells: Sequence[Row], options: ReadOptions) -> tuple[dict[int, str], str | None]:
     """The series is the run of columns that are numbered alike, such as t1, t2 and on, if there is one."""
     patterns = [re.sub(r"-?\d+([.,]\d+)?", "#", heading) for heading in header]
     usual, count = Counter(patterns).most_common(1)[0]
@@ -188,7 +187,7 @@ def _headed(header: Row, cells: Sequence[Row], options: LabelOptions) -> tuple[d
     return others, rivals[0] if len(rivals) == 1 else None
 
 
-def _unheaded(title: str, cells: Sequence[Row], options: LabelOptions) -> tuple[dict[int, str], str | None]:
+def _unheaded(title: str, cells: Sequence[Row], options: ReadOptions) -> tuple[dict[int, str], str | None]:
     if numbered := [heading for heading in options.columns if heading.isdecimal()]:
         return {int(heading) - 1: heading for heading in numbered if 0 < int(heading) <= len(cells)}, None
     if is_archive_file(title):

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from driftguide.data.files.limits import check_expansion
+from driftguide.data.files.parquet import holds_bytes, open_parquet
 from driftguide.data.files.spool import Spool
-from driftguide.data.files.tree import Tree, reading
-from driftguide.data.labels.classes import LABEL_WORDS, LabelOptions, Labels, labels_from_array, split_of_file
+from driftguide.data.files.tree import Tree
+from driftguide.data.labels.classes import LABEL_WORDS, Labels, labels_from_array, split_of_file
 from driftguide.data.parts import EncodedImages, Part
+from driftguide.data.read_options import ReadOptions
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
@@ -21,16 +21,11 @@ from driftguide.support.names import fold, listing
 _ROWS_AT_ONCE = 64
 
 
-def is_parquet(name: str) -> bool:
-    return name.lower().endswith(".parquet")
-
-
-def read_parquet(tree: Tree, names: Sequence[str], options: LabelOptions) -> Iterator[Part]:
+def read_parquet(tree: Tree, names: Sequence[str], options: ReadOptions) -> Iterator[Part]:
     for name in names:
         title = tree.describe(name)
         packed = tree.size(name, packed=True)
-        with reading(title, "Parquet"), tree.open(name) as file:
-            table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        with open_parquet(tree, name) as table:
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             check_expansion(
                 title, packed, sum(group.total_byte_size + 8 * group.num_rows for group in groups)
@@ -44,20 +39,8 @@ def read_parquet(tree: Tree, names: Sequence[str], options: LabelOptions) -> Ite
                 check_expansion(title, packed, spool.size)
             count = table.metadata.num_rows
         images = EncodedImages([f"{name}[{row}]" for row in range(count)], spool.__getitem__)
-        yield Part(
-            images,
-            [split_of_file(name)] * count,
-            partial(_labels, tree, name, options),
-            read_column=partial(_cells, tree, name),
-        )
-
-
-def parquet_records(tree: Tree, name: str) -> list[dict[str, Any]]:
-    """The rows of a file that describes images and holds none."""
-    with reading(tree.describe(name), "Parquet"), tree.open(name) as file:
-        table = pq.ParquetFile(file)
-        holds_images = any(_holds_bytes(field.type) for field in table.schema_arrow)
-        return [] if holds_images else table.read().to_pylist()
+        read_labels = partial(_labels, tree, name, options)
+        yield Part(images, [split_of_file(name)] * count, read_labels, partial(_cells, tree, name), file=name)
 
 
 def _class_lists(schema: pa.Schema) -> dict[str, list[str]]:
@@ -74,14 +57,8 @@ def _class_lists(schema: pa.Schema) -> dict[str, list[str]]:
         raise ValueError("its 'huggingface' metadata is malformed") from error
 
 
-def _holds_bytes(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return any(field.name == "bytes" and _holds_bytes(field.type) for field in kind)
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-
-
 def _image_column(title: str, schema: pa.Schema) -> str:
-    found = [field.name for field in schema if _holds_bytes(field.type)]
+    found = [field.name for field in schema if holds_bytes(field.type)]
     found = [name for name in found if fold(name) in ("image", "img")] or found
     if len(found) != 1:
         raise InputError(
@@ -106,8 +83,7 @@ def _label_column(
 
 
 def _cells(tree: Tree, name: str, heading: str) -> list[str | None] | None:
-    with reading(tree.describe(name), "Parquet"), tree.open(name) as file:
-        table = pq.ParquetFile(file)
+    with open_parquet(tree, name) as table:
         column = next((own for own in table.schema_arrow.names if fold(own) == fold(heading)), None)
         if column is None:
             return None
@@ -124,10 +100,9 @@ def _cells(tree: Tree, name: str, heading: str) -> list[str | None] | None:
     ]
 
 
-def _labels(tree: Tree, name: str, options: LabelOptions) -> Labels:
+def _labels(tree: Tree, name: str, options: ReadOptions) -> Labels:
     title = tree.describe(name)
-    with reading(title, "Parquet"), tree.open(name) as file:
-        table = pq.ParquetFile(file)
+    with open_parquet(tree, name) as table:
         class_lists = _class_lists(table.schema_arrow)
         column = _label_column(title, table.schema_arrow, class_lists, options.column)
         if column is None:

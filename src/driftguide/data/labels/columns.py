@@ -7,8 +7,8 @@ from itertools import chain, compress
 import numpy as np
 
 from driftguide.data.files.tables import whole_number
-from driftguide.data.label_tables import Column, LabelTable
 from driftguide.data.labels.classes import LABEL_WORDS, is_number, split_in, words
+from driftguide.data.labels.tables import Column, LabelTable
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 
@@ -228,3 +228,22 @@ def column_cells(tables: Sequence[LabelTable], count: int, heading: str) -> list
                 )
             cells[image] = cell or cells[image]
     return cells if found else None
+
+
+def splits_with_tables(
+    folders: Sequence[str | None], tables: Sequence[LabelTable], label_column: str | None
+) -> list[str | None]:
+    """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
+    splits = list(folders)
+    by_name = [(split, table) for table in tables if table.images and (split := table.named_split)]
+    # A lone `train.csv` divides nothing. An image that any table holds out is not trained on.
+    if {split for split, _ in by_name} != {"train"}:
+        with_folders = set(folders) - {None}
+        for split, table in by_name:
+            open_to_it = (None,) if split in with_folders else (None, "train")
+            for image in table.images:
+                splits[image] = split if splits[image] in open_to_it else splits[image]
+    for table in tables:
+        for image, split in table_splits(table, splits, label_column).items():
+            splits[image] = split
+    return splits

@@ -10,17 +10,18 @@ from dataclasses import replace
 from functools import cache, partial
 
 from driftguide.data.files.tables import whole_number
-from driftguide.data.label_agreement import FOLDERS, Source, merge
-from driftguide.data.label_columns import (
+from driftguide.data.labels.agreement import Source, merge
+from driftguide.data.labels.classes import Labels, check_marks, is_number, missing_marks
+from driftguide.data.labels.columns import (
     declared_columns,
     find_column,
     is_measure,
     is_nested,
     possible_columns,
 )
-from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
-from driftguide.data.labels.classes import LabelOptions, Labels, check_marks, is_number, missing_marks
-from driftguide.data.layout import are_storage_folders
+from driftguide.data.labels.layout import are_storage_folders
+from driftguide.data.labels.tables import CSV_SUFFIXES, Column, LabelTable
+from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing, name_key
@@ -33,7 +34,7 @@ class LabelSources:
     """Decides which columns of which tables hold labels, and joins them with the class folders."""
 
     def __init__(
-        self, images: Sequence[str], splits: Sequence[str | None], folders: Labels, options: LabelOptions
+        self, images: Sequence[str], splits: Sequence[str | None], folders: Labels, options: ReadOptions
     ) -> None:
         self._splits = splits
         self._images = images

@@ -4,10 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from driftguide.data.labels.classes import is_number
+from driftguide.data.read_options import FOLDERS
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
-
-FOLDERS = "folders"
 
 
 @dataclass(frozen=True)

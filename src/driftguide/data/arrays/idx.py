@@ -9,11 +9,12 @@ from typing import IO, cast
 
 import numpy as np
 
+from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.files.limits import check_expansion
 from driftguide.data.files.spool import DiskArray
 from driftguide.data.files.tree import Tree, reading
 from driftguide.data.labels.classes import Labels, labels_from_array, split_of_file
-from driftguide.data.parts import ArrayImages, Part
+from driftguide.data.parts import Part
 from driftguide.support.errors import InputError
 
 _NAME = re.compile(r"(.*?)[-._]?(images|labels)?[-._]idx(\d)[-._]\w+?(\.gz)?", re.IGNORECASE)
@@ -25,11 +26,11 @@ def is_idx(name: str) -> bool:
 
 
 def read_idx(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
-    label_files = _by_stem(tree.names, labels=True)
-    for stem, name in _by_stem(names, labels=False).items():
-        images = ArrayImages(stem or "images", _load(tree, name))
-        read_labels = partial(_labels, tree, label_files.get(stem), name, len(images))
-        yield Part(images, [split_of_file(name)] * len(images), read_labels)
+    label_files = _by_prefix(tree.names, labels=True)
+    for prefix, name in _by_prefix(names, labels=False).items():
+        images = ArrayImages(prefix or "images", _load(tree, name))
+        read_labels = partial(_labels, tree, label_files.get(prefix), name, len(images))
+        yield Part(images, [split_of_file(name)] * len(images), read_labels, file=name)
 
 
 def _labels(tree: Tree, name: str | None, images: str, count: int) -> Labels:
@@ -44,8 +45,8 @@ def _labels(tree: Tree, name: str | None, images: str, count: int) -> Labels:
     return labels
 
 
-def _by_stem(names: Sequence[str], *, labels: bool) -> dict[str, str]:
-    """One file for each stem, since a download is often kept both packed and unpacked."""
+def _by_prefix(names: Sequence[str], *, labels: bool) -> dict[str, str]:
+    """One file for each prefix such as `train`, since a download is often kept both packed and unpacked."""
     found: dict[str, str] = {}
     for name in names:
         match = _NAME.fullmatch(name.rpartition("/")[2])

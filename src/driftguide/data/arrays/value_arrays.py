@@ -1,6 +1,5 @@
 """Arrays of signals, or of images with channels of their own, and how they are told from pixels."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,31 +10,27 @@ from numpy.typing import NDArray
 
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.limits import check_pixels
-from driftguide.data.files.spool import DiskArray
-from driftguide.data.labels.classes import LabelOptions
-from driftguide.data.parts import Survey
+from driftguide.data.files.spool import Array, chunks
+from driftguide.data.read_options import ReadOptions
+from driftguide.data.survey import Contents, Survey
 from driftguide.data.units import MAX_CHANNELS, MAX_LENGTH, Axes, ChannelSurvey
 from driftguide.support.errors import InputError
 
-Array = DiskArray | NDArray[Any]
-_CHUNK_VALUES = 2**21
-_FEW_CHANNELS = 8
-_PROBED = 4
+_PROBED_IMAGES = 4
 
 
 @dataclass(frozen=True)
 class ValueArrays:
-    """Items of one layout, from one array or from a file each."""
+    """An array of signals or many-channel images, each laid out as `axes` say."""
 
-    count: int
-    name: Callable[[int], str]
-    read: Callable[[slice], NDArray[Any]]
+    array: Array
     axes: Axes
-    allows_gaps: bool = False
+    name: Callable[[int], str]
+    allows_gaps: bool
 
     @classmethod
     def of_stack(cls, title: str, array: Array, axes: Axes, allows_gaps: bool = False) -> "ValueArrays":
-        return cls(array.shape[0], lambda index: f"{title}[{index}]", array.__getitem__, axes, allows_gaps)
+        return cls(array, axes, lambda index: f"{title}[{index}]", allows_gaps)
 
     def __post_init__(self) -> None:
         channels, height, width = self.axes.planes
@@ -47,33 +42,35 @@ class ValueArrays:
             )
 
     def __len__(self) -> int:
-        return self.count
+        return self.array.shape[0]
 
     def picture(self, index: int, needed: int | None) -> Picture:
         return Picture(self._pixels(slice(index, index + 1))[0], self.axes.planes[1:])
 
-    def survey(self, survey: Survey) -> Sequence[int]:
-        survey.channels = found = survey.channels or ChannelSurvey(self.axes)
-        theirs = found.axes
-        if theirs.planes != self.axes.planes and (
-            theirs.is_series or theirs.planes[0] != self.axes.planes[0]
-        ):
+    def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
+        self.add_to(survey, contents(0))
+        return range(len(self))
+
+    def add_to(self, survey: Survey, contents: Contents) -> None:
+        contents.channels = contents.channels or ChannelSurvey(self.axes)
+        others = contents.channels.axes
+        # Images may differ in their size, but signals must have one length.
+        compared = slice(None) if others.is_series else slice(1)
+        if others.planes[compared] != self.axes.planes[compared]:
             raise InputError(
-                f"{self.name(0)} has the shape {self.axes.shape}, and others have {theirs.shape}. Give "
-                "all the "
-                "same channels, and crop or resample signals to one length."
+                f"{self.name(0)} has the shape {self.axes.shape}, and others have {others.shape}. "
+                "Give all the same channels, and crop or resample signals to one length."
             )
-        stride = max(1, _CHUNK_VALUES // math.prod(self.axes.shape))
-        for start in range(0, len(self), stride):
-            chunk = self._pixels(slice(start, start + stride))
+        for rows in chunks(self.array):
+            chunk = self._pixels(rows)
             unusable = np.isinf(chunk) if self.allows_gaps else ~np.isfinite(chunk)
-            for row in np.flatnonzero(unusable.any((1, 2, 3)))[:1]:
-                raise self._missing(start + int(row), unusable[row])
-            found.add(chunk)
-            survey.sizes[self.axes.planes[1:]] += len(chunk)
+            if unusable.any():
+                row = int(unusable.any((1, 2, 3)).argmax())
+                raise self._missing(rows.start + row, unusable[row])
+            contents.channels.add(chunk)
+            contents.sizes[self.axes.planes[1:]] += len(chunk)
             survey.digest.update(chunk.tobytes())
             survey.advance(len(chunk))
-        return range(len(self))
 
     def _missing(self, index: int, unusable: NDArray[np.bool_]) -> InputError:
         steps = unusable.max((0, 2))
@@ -87,7 +84,7 @@ class ValueArrays:
         )
 
     def _pixels(self, rows: slice) -> NDArray[Any]:
-        planes = self.axes.as_planes(torch.from_numpy(np.array(self.read(rows), dtype=np.float64)))
+        planes = self.axes.as_planes(torch.from_numpy(np.array(self.array[rows], dtype=np.float64)))
         return planes.movedim(1, -1).numpy()
 
 
@@ -95,8 +92,8 @@ def unequal_lengths(fault: str) -> InputError:
     return InputError(f"The series have unequal lengths: {fault}. Crop or resample them to one length.")
 
 
-def stack_axes(title: str, array: Array, options: LabelOptions) -> Axes | None:
-    """Those of each item, or None if the array holds ordinary images or nothing that can be read."""
+def stack_axes(title: str, array: Array, options: ReadOptions) -> Axes | None:
+    """The axes of each item, or None if the array holds ordinary images or nothing that can be read."""
     shape = array.shape[1:]
     if array.dtype.kind not in "buif" or 0 in array.shape:
         return None
@@ -106,13 +103,12 @@ def stack_axes(title: str, array: Array, options: LabelOptions) -> Axes | None:
     if options.signals or is_one_row:
         last = len(shape) == 2 and (shape[1] == 1 or options.channels == shape[1] != shape[0])
         return Axes(shape=shape, channels_last=last)
-    return image_axes(title, shape, lambda: array[:_PROBED], options.channels) if len(shape) == 3 else None
+    return image_axes(title, array, options.channels) if len(shape) == 3 else None
 
 
-def image_axes(
-    title: str, shape: tuple[int, ...], first_items: Callable[[], NDArray[Any]], stated: int | None
-) -> Axes | None:
-    """None for gray, colour, or colour with opacity."""
+def image_axes(title: str, array: Array, stated: int | None) -> Axes | None:
+    """The axes of each image of a 4-D array, or None for gray, colour, or colour with opacity."""
+    shape = array.shape[1:]
     first, _, last = shape
     if stated and stated not in (first, last):
         raise InputError(
@@ -122,21 +118,13 @@ def image_axes(
         return Axes(shape=shape, channels_last=last == stated)
     is_last = last in (1, 3, 4) or (first not in (1, 3, 4) and last < first)
     count = last if is_last else first
-    if count in (1, 3) or (count == 4 and _has_opacity(first_items(), is_last)):
+    if count in (1, 3) or (count == 4 and _has_opacity(array[:_PROBED_IMAGES], is_last)):
         return None
     return Axes(shape=shape, channels_last=is_last)
 
 
-def has_channel_axis(shape: tuple[int, ...], files: int) -> bool:
-    """Whether each of that many files of one 3-D shape is one image, and not a stack of gray ones."""
-    first, middle, last = shape
-    if last < min(first, middle) and (last <= _FEW_CHANNELS or first == middle):
-        return files > 1
-    return first <= _FEW_CHANNELS and first < min(middle, last, files)
-
-
 def _has_opacity(items: NDArray[Any], is_last: bool) -> bool:
-    """Opacity is level over most of what is drawn. A measurement is not."""
+    """Whether a fourth channel is opacity, which unlike a measurement is level over much of a drawing."""
     if items.dtype not in (np.uint8, np.uint16):
         return False
     fourth = items[..., 3] if is_last else items[:, 3]

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from driftguide.data.files.decoding import IMAGE_SUFFIXES, is_image
+from driftguide.data.files.parquet import is_parquet, parquet_records
 from driftguide.data.files.tables import SEPARATORS, Row, split_rows, table_text, whole_number
 from driftguide.data.files.tree import Tree
-from driftguide.data.image_finder import ImageFinder
-from driftguide.data.json_tables import json_table, records_table
 from driftguide.data.labels.classes import split_in, words
-from driftguide.data.parquet import is_parquet, parquet_records
+from driftguide.data.labels.image_finder import ImageFinder
+from driftguide.data.labels.json_tables import json_table, records_table
 from driftguide.support.errors import InputError, first_line
 from driftguide.support.names import listing
 

@@ -7,20 +7,40 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 
-from driftguide.data.files.tables import SEPARATORS, split_rows, table_text
+from driftguide.data.files.tables import SEPARATORS, split_rows, table_text, whole_number
 from driftguide.data.files.tree import Tree
-from driftguide.data.image_files import splits_with_tables
-from driftguide.data.label_agreement import FOLDERS
-from driftguide.data.label_columns import column_cells, is_label_heading, is_measure
-from driftguide.data.label_sources import LabelSources
-from driftguide.data.label_tables import CSV_SUFFIXES, Column, LabelTable
-from driftguide.data.labels.classes import LabelOptions, Labels, is_number, split_of_file
-from driftguide.data.layout import are_storage_folders, may_name_a_class, splits_and_classes
+from driftguide.data.labels.classes import Labels, is_number, split_of_file
+from driftguide.data.labels.columns import column_cells, is_label_heading, is_measure, splits_with_tables
+from driftguide.data.labels.layout import are_storage_folders, may_name_a_class, splits_and_classes
+from driftguide.data.labels.sources import LabelSources
+from driftguide.data.labels.tables import CSV_SUFFIXES, Column, LabelTable
 from driftguide.data.parts import Part
+from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.errors import InputError
 
 
-def label_arrays(tree: Tree, parts: Sequence[Part], options: LabelOptions) -> list[Part]:
+def refuse_labels(title: str, parts: Sequence[Part], option: str) -> list[Part]:
+    """Parts whose labels are an error, as `option` does not apply to them."""
+
+    def refuse() -> Labels:
+        raise InputError(f"{title} has no file names or tables to label by. Drop `{option}`.")
+
+    return [replace(part, read_labels=refuse) for part in parts]
+
+
+def label_by_column(title: str, parts: Sequence[Part], heading: str) -> list[Part]:
+    """Label each array by the array beside it that has the name `heading`."""
+    labelled = []
+    for part in parts:
+        if not (cells := part.read_column(heading)):
+            return refuse_labels(title, parts, "label_column")
+        labelled.append(
+            replace(part, read_labels=partial(Labels, [whole_number(str(cell)) for cell in cells]))
+        )
+    return labelled
+
+
+def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> list[Part]:
     parts = _by_place(parts)
     ends = accumulate((len(part.images) for part in parts), initial=0)
     spans = [range(start, stop) for start, stop in pairwise(ends)]
@@ -64,7 +84,7 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: LabelOptions) -> li
 
 def _by_place(parts: Sequence[Part]) -> list[Part]:
     """Classes by the arrays' folders, or else by their names, read as those of folders."""
-    files = [str(part.unlabelled_file) for part in parts]
+    files = [part.file for part in parts]
     for paths, by_name in ((files, False), ([posixpath.splitext(file)[0] + "/" for file in files], True)):
         splits, labels = splits_and_classes(paths)
         classes = {name for name in labels.values if name and may_name_a_class(name, numbered=not by_name)}
@@ -97,7 +117,7 @@ def _row_tables(
         beside = [
             span
             for part, span in zip(parts, spans, strict=True)
-            if posixpath.dirname(name) == posixpath.dirname(str(part.unlabelled_file))
+            if posixpath.dirname(name) == posixpath.dirname(part.file)
             and split_of_file(name) in (None, part.splits[0])
         ]
         try:

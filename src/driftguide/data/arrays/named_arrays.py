@@ -1,0 +1,210 @@
+"""Sets of NumPy arrays whose names say what they hold, as OpenAI, Keras and MedMNIST save them."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftguide.data.arrays.numpy_files import (
+    IMAGE_WORDS,
+    USUAL_ROW_LENGTHS,
+    is_named_as_images,
+    is_named_as_labels,
+    is_npy,
+    load_array,
+    read_header,
+    unflattened,
+)
+from driftguide.data.arrays.pixel_arrays import ArrayImages
+from driftguide.data.arrays.value_arrays import ValueArrays, stack_axes
+from driftguide.data.files.spool import DiskArray
+from driftguide.data.files.tables import Cells
+from driftguide.data.files.tree import Tree, stem
+from driftguide.data.labels.classes import (
+    LABEL_WORDS,
+    Labels,
+    check_marks,
+    labels_from_array,
+    split_of_file,
+    words,
+)
+from driftguide.data.parts import Images, Part
+from driftguide.data.read_options import ReadOptions
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+from driftguide.support.names import fold, listing, name_key
+
+_CLASS_LIST_NAMES = ("class_names", "label_names", "classes")
+
+
+def read_numpy(tree: Tree, names: Sequence[str], options: ReadOptions) -> Iterator[Part]:
+    """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
+    sets = [_open_archive(tree, name) for name in names if not is_npy(name)]
+    if loose := list(filter(is_npy, names)):
+        sets.append(_ArraySet(tree, loose))
+    # Statistics and features are often saved beside the images.
+    kept = [arrays for arrays in sets if options.signals or arrays.may_hold_images()] or sets
+    if skipped := [file for arrays in sets if arrays not in kept for file in arrays.files]:
+        log.warning(f"Skipped arrays that hold no images: {listing(skipped, 5)}.")
+    for arrays in kept:
+        yield from arrays.parts(options)
+
+
+@dataclass(frozen=True, eq=False)
+class _ArraySet:
+    """The arrays `names`. Their labels and class names may be any other arrays in `tree`."""
+
+    tree: Tree
+    names: Sequence[str]
+    archive: str = ""
+    """The name of the `.npz` file, if they are in one."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        return [self.archive] if self.archive else self.names
+
+    def may_hold_images(self) -> bool:
+        shapes = (read_header(self.tree, name).shape for name in self.names)
+        laid_out = (len(shape) > 2 or (len(shape) == 2 and shape[1] in USUAL_ROW_LENGTHS) for shape in shapes)
+        return any(map(is_named_as_images, self.names)) or any(laid_out)
+
+    def parts(self, options: ReadOptions) -> Iterator[Part]:
+        stacks = self._stacks()
+        pairings = set(map(_pairing, stacks))
+        paired = [name for name in self._label_arrays if _pairing(name) in pairings]
+        # The only images of an archive go with its labels, whatever their names.
+        labels = paired or (self._label_arrays if self.archive and len(stacks) == 1 else [])
+        for name in stacks:
+            own = [other for other in paired if _pairing(other) == _pairing(name)] if paired else labels
+            images = _read_stack(self.tree, name, options)
+            yield Part(
+                images,
+                [split_of_file(f"{self.archive}/{name}")] * len(images),
+                partial(self._labels, name, len(images), own, labels, options.class_names),
+                partial(self._cells, name, len(images), own),
+                file=self.archive or name,
+                has_labels=bool(own),
+            )
+        self._report_unused({*stacks, *labels, *self._class_lists}, options.columns)
+
+    @cached_property
+    def _class_lists(self) -> dict[str, DiskArray]:
+        """The arrays that are named as lists of class names."""
+        found = [
+            name for name in self.tree.names if stem(name) in _CLASS_LIST_NAMES and name.endswith(".npy")
+        ]
+        return {name: load_array(self.tree, name) for name in found}
+
+    @cached_property
+    def _classes(self) -> list[str]:
+        texts = [array for array in self._class_lists.values() if array.dtype.kind in "US"]
+        return texts[-1][:].astype(str).reshape(-1).tolist() if texts else []
+
+    @cached_property
+    def _label_arrays(self) -> list[str]:
+        """The arrays that are named as labels. One called `classes` is such an array if it holds numbers."""
+        texts = [name for name, array in self._class_lists.items() if array.dtype.kind in "US"]
+        return [
+            name for name in filter(is_npy, self.tree.names) if is_named_as_labels(name) and name not in texts
+        ]
+
+    def _stacks(self) -> list[str]:
+        """The arrays that hold the images."""
+        rest = [name for name in self.names if not is_named_as_labels(name) and name not in self._class_lists]
+        stacks = list(filter(is_named_as_images, rest))
+        # An array with one value for each image only describes the images.
+        stacks = stacks or [name for name in rest if len(read_header(self.tree, name).shape) > 1] or rest
+        # In one archive, several arrays of images make sense only as different splits.
+        if not stacks or (self.archive and len(set(map(split_of_file, stacks))) < len(stacks)):
+            raise InputError(
+                f"Cannot tell which array of {self.tree.root} holds the images: it has "
+                f"{listing(list(map(stem, self.names)))}. Name that one 'images'."
+            )
+        return stacks
+
+    def _report_unused(self, used: set[str], columns: Sequence[str]) -> None:
+        asked = set(map(fold, columns))
+        keys = [stem(name) for name in self.names if name not in used]
+        keys = [key for key in keys if asked.isdisjoint([fold(key), *words(key)])]
+        # `eval` reads the statistics mu and sigma.
+        if unused := [key for key in keys if key.partition("_")[0] not in ("mu", "sigma")]:
+            log.warning(f"Ignored arrays that are not named as images or as their labels: {listing(unused)}.")
+
+    def _cells(self, stack: str, count: int, labels: Sequence[str], heading: str) -> Cells | None:
+        """The labels are the column `label`. Any other array is a column under its name, less the split."""
+        if fold(heading) in LABEL_WORDS:
+            found = [] if self._classes else labels
+        else:
+            wanted = sorted([*_pairing(stack), *_telling_words(heading)])
+            others = (name for name in self.tree.names if name.endswith(".npy") and name != stack)
+            found = [name for name in others if sorted(_pairing(name)) == wanted]
+        if len(found) != 1:
+            return None
+        values = load_array(self.tree, found[0])
+        return values[:].reshape(-1).astype(str).tolist() if values.shape in ((count,), (count, 1)) else None
+
+    def _labels(
+        self, stack: str, count: int, own: Sequence[str], all_splits: Sequence[str], asked: Sequence[str]
+    ) -> Labels:
+        """The labels of `stack`, from its `own` array of them. `asked` are the user's class names."""
+        title = self.tree.describe(stack)
+        classes = self._classes
+        if not own:
+            return Labels([None] * count, classes)
+        if len(own) > 1:
+            raise InputError(f"{title} has several label arrays: {listing(own)}. Keep one.")
+        name = own[0]
+        array = load_array(self.tree, name)
+        if len(array.shape) not in (1, 2) or array.shape[0] != count:
+            raise InputError(
+                f"{title} holds {count} images, but the labels {name} have a shape {array.shape}. "
+                "Give one label for each image."
+            )
+        numbers = array[:]
+        if classes and _are_class_names(classes, (load_array(self.tree, other)[:] for other in all_splits)):
+            return labels_from_array(numbers, name, kept=classes)._replace(classes=classes)
+        labels = labels_from_array(numbers, name, classes, asked)
+        if not classes and numbers.dtype.kind in "if" and "-1" not in labels.values:
+            counts = Counter(filter(None, labels.values))
+            counts["-1"] = int(np.count_nonzero(numbers == -1))
+            check_marks(self.tree.describe(name), counts, {"-1"}, asked)
+        return labels
+
+
+def _open_archive(tree: Tree, name: str) -> _ArraySet:
+    if (path := tree.path(name)) is None:
+        raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
+    inner = Tree.of_zip(path)
+    return _ArraySet(inner, [key for key in inner.names if key.endswith(".npy")], name)
+
+
+def _read_stack(tree: Tree, name: str, options: ReadOptions) -> Images:
+    array = load_array(tree, name)
+    if not options.signals:
+        array = unflattened(array)
+    elif len(array.shape) == 1 or (len(array.shape) == 2 and 1 < array.shape[0] == options.channels):
+        array = array.as_stack_of_one()
+    if axes := stack_axes(tree.describe(name), array, options):
+        return ValueArrays.of_stack(stem(name), array, axes, options.allows_gaps)
+    return ArrayImages(stem(name), array)
+
+
+def _are_class_names(classes: Sequence[str], labels: Iterable[NDArray[Any]]) -> bool:
+    """Whether the labels are the class names themselves, and cannot be indices into their list."""
+    found = {label for array in labels for label in np.unique(array).tolist() if str(label) != "nan"}
+    return found <= set(map(name_key, classes)) and not found <= set(range(len(classes)))
+
+
+def _pairing(name: str) -> tuple[str, ...]:
+    """What images and their labels have in common: the folder, and `train` in `x_train` and `y_train`."""
+    key = "" if stem(name) in ("arr_0", "arr_1") else stem(name)
+    return posixpath.dirname(name) or ".", *_telling_words(key)
+
+
+def _telling_words(name: str) -> list[str]:
+    return [word for word in words(name) if word not in IMAGE_WORDS and word not in LABEL_WORDS]

@@ -1,0 +1,108 @@
+"""`.npy` files that hold one image each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from driftguide.data.arrays.numpy_files import (
+    IMAGE_WORDS,
+    USUAL_ROW_LENGTHS,
+    is_named_as_labels,
+    is_npy,
+    is_numpy,
+    load_array,
+    read_header,
+)
+from driftguide.data.arrays.value_arrays import ValueArrays, image_axes
+from driftguide.data.files.decoding import Picture
+from driftguide.data.files.tree import Tree, stem
+from driftguide.data.labels.classes import split_in, words
+from driftguide.data.read_options import ReadOptions
+from driftguide.data.survey import Contents, Survey
+from driftguide.data.units import Axes
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+
+_FEW_CHANNELS = 8
+
+
+def single_images(tree: Tree, names: Sequence[str], options: ReadOptions) -> list[str]:
+    """The `.npy` files among `names` that hold one image each, if most of them do."""
+    if options.signals:
+        return []
+    loose = [name for name in names if is_npy(name) and not is_named_as_labels(name)]
+    # Beside an array of labels, each file must look like one image without the others' support.
+    files = 1 if any(map(is_named_as_labels, filter(is_numpy, names))) else len(loose)
+    single = [name for name in loose if _is_one_image(tree, name, files, options.channels)]
+    return single if 2 * len(single) > len(loose) else []
+
+
+def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bool:
+    try:
+        dtype, shape, *_ = read_header(tree, name)
+    except InputError:
+        return False
+    if dtype.kind not in "buif" or 0 in shape:
+        return False
+    # A lone H×W or 3×H×W array could as well be rows of numbers or three gray images.
+    one_of_many = files > 1 and not all(word in IMAGE_WORDS or split_in(word) for word in words(stem(name)))
+    if len(shape) == 2:
+        return one_of_many and shape[1] not in USUAL_ROW_LENGTHS and min(shape) > 4
+    return len(shape) == 3 and _has_channel_axis(shape, channels, files if one_of_many else 1)
+
+
+def _has_channel_axis(shape: tuple[int, ...], stated: int | None, files: int) -> bool:
+    """Whether a 3-D array in one of so many `files` is one image, and not a stack of gray ones."""
+    first, middle, last = shape
+    if stated:
+        return stated in (first, last)
+    if last in (1, 3, 4):
+        return min(first, middle) > 4
+    few_last = last < min(first, middle) and (last <= _FEW_CHANNELS or first == middle)
+    few_first = first in (1, 3) or (first <= _FEW_CHANNELS and first < min(middle, last, files))
+    return files > 1 and (few_last or few_first)
+
+
+@dataclass(frozen=True)
+class ValueFiles:
+    """Many-channel images, one in each file. Their sizes may differ."""
+
+    tree: Tree
+    names: Sequence[str]
+    channels_last: Sequence[bool]
+    allows_gaps: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def picture(self, index: int, needed: int | None) -> Picture:
+        return self._image(index).picture(0, needed)
+
+    def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
+        for index in range(len(self)):
+            self._image(index).add_to(survey, contents(index))
+        return range(len(self))
+
+    def _image(self, index: int) -> ValueArrays:
+        name = self.names[index]
+        array = load_array(self.tree, name)
+        axes = Axes.parse({"shape": array.shape, "channels_last": self.channels_last[index]}, name)
+        return ValueArrays(array.as_stack_of_one(), axes, lambda _: name, self.allows_gaps)
+
+
+def value_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> ValueFiles | None:
+    """The files as many-channel images, or None if they hold gray or colour pixels."""
+    if not is_numpy(names[0]) or len((first := load_array(tree, names[0])).shape) != 3:
+        return None
+    axes = image_axes(tree.describe(names[0]), first.as_stack_of_one(), options.channels)
+    if axes is None:
+        return None
+    channels_last = axes.channels_last
+    if not options.channels:
+        log.info(f"Each file is read as one image of {axes.planes[0]} channels. `channels` says otherwise.")
+    elif first.shape[0] == first.shape[2]:
+        # The first image has as many channels as rows or columns, so the others must show the order.
+        channels_last = all(read_header(tree, name).shape[-1] == options.channels for name in names)
+    return ValueFiles(tree, names, [channels_last] * len(names), options.allows_gaps)
