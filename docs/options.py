@@ -32,7 +32,7 @@ def defaults(name):
     choices += [("sampler", sampler) for sampler in list(SAMPLERS)[1:]]
     rows = []
     for option, value in choices:
-        settings = model.resolve_settings({option: value})
+        settings = model.resolve_settings(**{option: value})
         rows.append([f"`--{option} {value}`", *(cell(getattr(settings, key)) for key in SHOWN)])
     return f"## Defaults of `{name}`\n\n" + table(["With", *(f"`{key}`" for key in SHOWN)], rows)
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from driftguide import InputError
 from driftguide.checkpoints import hub
+from driftguide.generation.request import SampleRequest
 from driftguide.support.tensors import read_tensors
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -77,3 +78,8 @@ def checkpoint(out, part="denoiser"):
 
 def assert_same(first, second, atol=0.0):
     torch.testing.assert_close(first, second, rtol=0, atol=atol)
+
+
+def planned(model, classes, n, options):
+    """A checked run of samples that is not carried out, to look at its plan or its manifest."""
+    return model.run(SampleRequest.of(classes=classes, n=n, **options))

@@ -27,8 +27,7 @@ from .diffusion.prediction import Prediction as Prediction
 from .diffusion.prediction import network_denoiser as network_denoiser
 from .diffusion.schedule import Level as Level
 from .diffusion.schedule import Schedule as Schedule
-from .generation.editing import edit_strength as edit_strength
-from .generation.examples import EXAMPLE_WEIGHT as EXAMPLE_WEIGHT
+from .generation.jobs.editing import edit_strength as edit_strength
 from .generation.samples import Edits as Edits
 from .generation.samples import Samples as Samples
 from .guidance.clean import CleanClassifier as CleanClassifier

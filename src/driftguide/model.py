@@ -1,7 +1,7 @@
 """A denoiser, with or without a classifier, ready to sample."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Iterator, Sequence
+from typing import Unpack
 
 import torch
 from torch import nn
@@ -14,15 +14,17 @@ from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Schedule
-from driftguide.generation.editing import EditRun
-from driftguide.generation.originals import Pictures
-from driftguide.generation.planning import class_names, plan_sampling
-from driftguide.generation.restoring import RestoreRun
-from driftguide.generation.run import Run
+from driftguide.generation.jobs.registry import order_for
+from driftguide.generation.presets import Choices, Resolved, resolve, whole_presets
+from driftguide.generation.request import EditRequest, Request, RestoreRequest, SampleRequest
+from driftguide.generation.runner import Run
 from driftguide.generation.samples import Edits, Samples
-from driftguide.generation.settings import Resolved, Settings, resolve
 from driftguide.generation.writer import write_run
+from driftguide.kinds.kind import Input
+from driftguide.kinds.registry import kind_of
 from driftguide.results import Manifest
+from driftguide.sampling.defaults import Qualities
+from driftguide.sampling.settings import Settings
 from driftguide.support.declarations import takes_options
 from driftguide.support.names import listing
 from driftguide.support.world import World
@@ -47,7 +49,8 @@ class Model:
         self.guiding = stored_classifier.fitted_to(self.backbone) if stored_classifier else None
         self.spec = stored.spec
         self.image = self.backbone.codec.image
-        self.classes = class_names(self.backbone, self.guiding)
+        self.kind = kind_of(self.image)
+        self.classes = list((self.guiding or self.backbone).classes)
         self.attributes = list(self.guiding.attributes) if self.guiding else []
         """What `targets` can name."""
         self.has_classifier = self.guiding is not None
@@ -76,12 +79,17 @@ class Model:
         """(x_t, level) -> logits, if the model has a noise-aware classifier."""
         return self.guiding.noise_aware if self.guiding else None
 
+    @property
+    def presets(self) -> Qualities:
+        """Every setting of each of the three qualities."""
+        return whole_presets(self.backbone, self.guiding.defaults if self.guiding else None)
+
     @takes_options
     def sample(
         self, classes: options.Classes = None, n: options.Count = None, **asked: Unpack[options.Sampling]
     ) -> Samples:
         """Generate images in memory."""
-        return self.run(classes, n, asked).collect(World.join(self.device))
+        return self.run(SampleRequest.of(classes=classes, n=n, **asked)).collect(World.join(self.device))
 
     @takes_options
     def sample_to(
@@ -92,50 +100,51 @@ class Model:
         **asked: Unpack[options.SamplingTo],
     ) -> Manifest:
         """As `sample`, but write each image as it finishes. The same call finishes a run that was stopped."""
-        npz = bool(asked.pop("npz", False))
-        return write_run(self.run(classes, n, asked), out, World.join(self.device), npz=npz)
+        run = self.run(SampleRequest.of(classes=classes, n=n, **asked))
+        return write_run(run, out, World.join(self.device), npz=bool(asked.get("npz")))
 
     @takes_options
     def watch(
         self, classes: options.Classes = None, n: options.Count = None, **asked: Unpack[options.Sampling]
     ) -> Iterator[Samples]:
         """As `sample`, in one batch: what each step predicts, then the images. Stop iterating to cancel."""
-        return self.run(classes, n, asked).watch()
+        return self.run(SampleRequest.of(classes=classes, n=n, **asked)).watch()
 
     @takes_options
     def edit(
         self,
-        images: Pictures | Sequence[Pictures],
+        images: Input | Sequence[Input],
         classes: options.Classes = None,
         **asked: Unpack[options.Editing],
     ) -> Edits:
         """Turn real images into other classes with the least change, or paint under a mask."""
-        return EditRun(self.backbone, self.guiding, images, classes, self.identity(), asked).collect(World())
+        edits = self.run(EditRequest.of(images=images, classes=classes, **asked)).collect(World())
+        assert isinstance(edits, Edits)
+        return edits
 
     @takes_options
     def restore(
         self,
-        images: Pictures | Sequence[Pictures],
+        images: Input | Sequence[Input],
         classes: options.Classes = None,
         **asked: Unpack[options.Restoring],
     ) -> Samples:
         """Find clean images that agree with damaged ones, or with an `operator`'s measurements."""
-        return RestoreRun(self.backbone, self.guiding, images, classes, self.identity(), asked).collect(
-            World()
-        )
+        return self.run(RestoreRequest.of(images=images, classes=classes, **asked)).collect(World())
 
-    def run(self, classes: options.ClassNames, n: int | None, asked: Mapping[str, Any]) -> Run:
-        """A checked request for samples, not yet carried out."""
-        return Run(plan_sampling(self.backbone, self.guiding, classes, asked), n, self.identity(), asked)
+    def run(self, request: Request) -> Run:
+        """A checked run of the request, which is not yet carried out."""
+        return Run(order_for(request, self.backbone, self.guiding), self.identity())
 
-    def resolve(self, asked: Mapping[str, Any]) -> Resolved:
-        """The settings with which these options would sample, and where each comes from."""
-        return resolve(self.backbone, [self.guiding.defaults] if self.guiding else [], asked)
+    def resolve(self, choices: Choices) -> Resolved:
+        """The settings with which these choices would sample, and where each comes from."""
+        return resolve(self.backbone, self.guiding.defaults if self.guiding else None, choices)
 
-    def resolve_settings(self, asked: Mapping[str, Any]) -> Settings:
-        return self.resolve(asked).settings
+    def resolve_settings(self, **asked: Unpack[options.Sampling]) -> Settings:
+        """The settings with which these options would sample."""
+        return self.resolve(SampleRequest.of(**asked).choices).settings
 
     def identity(self) -> Manifest:
-        """The names, and the digests of the weights as they are now."""
+        """The model's names, and the digests of its weights as they are now."""
         classifier_digest = self.stored_classifier.digest if self.stored_classifier else None
         return {**self.names, **self.stored.identity(), "classifier_digest": classifier_digest}

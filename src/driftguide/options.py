@@ -20,8 +20,10 @@ MAX_COUNT = 10**9
 _count = partial(Option, min=1, max=MAX_COUNT)
 _folder = partial(Option, metavar="DIR", flag_type=Path)
 _class = partial(Option, flag="--class", metavar="NAME", flag_type=list[str])
-_guidance = partial(Option, section="Guidance")
-_sampler = partial(Option, section="Sampler")
+_aim = partial(Option, section="More aims")
+_guidance = partial(Option, section="For experts: the parts of guidance")
+_sampler = partial(Option, section="For experts: the sampler")
+_output = partial(Option, section="Output and arithmetic")
 _reading = partial(Option, section="Reading data")
 _network = partial(Option, section="Model")
 _run = partial(Option, section="Saving and hardware")
@@ -60,7 +62,7 @@ Size = Annotated[
 ]
 Targets = Annotated[
     Mapping[str, Any] | Sequence[str] | str | None,
-    _guidance(
+    Option(
         "An attribute's value. Several combine; the same one again takes turns.",
         flag="--target",
         metavar="NAME=VALUE",
@@ -82,7 +84,7 @@ class OpenAIFiles(TypedDict, total=False):
 class Parts(OpenAIFiles, total=False):
     classifier: Annotated[
         Source | Callable[..., Any] | None,
-        _guidance("Another model, an OpenAI classifier, or an image classifier.", flag_type=str),
+        Option("Another model, an OpenAI classifier, or an image classifier.", flag_type=str),
     ]
 
 
@@ -114,11 +116,13 @@ class Reading(TypedDict, total=False):
 
 class Batching(TypedDict, total=False):
     seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
-    batch_size: Annotated[int | None, _count("Images at once. It changes only the rounding.")]
+    batch_size: Annotated[
+        int | None, _output("Images at once. It changes only the rounding.", min=1, max=MAX_COUNT)
+    ]
 
 
 class StepSettings(TypedDict, total=False):
-    """What decides a step, in sampling and in editing. `inspect MODEL` shows the defaults."""
+    """The settings of a step, in sampling and in editing. `inspect MODEL` shows the defaults."""
 
     cap: Annotated[float | None, _strength("Limit each step's push, in units of its noise. 0 is no limit.")]
     directions: Annotated[
@@ -139,7 +143,7 @@ class StepSettings(TypedDict, total=False):
         str | Callable[..., Any] | None,
         _sampler("dpmpp-sde, dpmpp, ddim, ddpm or smc. Python also takes your own.", flag_type=str),
     ]
-    quality: Annotated[Literal["fast", "balanced", "best"] | None, _sampler("Trade speed for quality.")]
+    quality: Annotated[Literal["fast", "balanced", "best"] | None, Option("Trade speed for quality.")]
     steps: Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
     grid: Annotated[Literal["uniform", "quadratic", "log-snr"] | None, _sampler("How steps are spaced.")]
     eta: Annotated[float | None, _sampler("ddim, dpmpp-sde: the share of fresh noise.", min=0, max=1)]
@@ -149,7 +153,7 @@ class StepSettings(TypedDict, total=False):
 
 
 class SamplingSettings(StepSettings, total=False):
-    """What also decides a walk that starts from noise."""
+    """The settings of a step, and those that apply only to sampling from noise."""
 
     autoguidance: Annotated[
         float | None,
@@ -178,38 +182,47 @@ class SamplingSettings(StepSettings, total=False):
 class Arithmetic(TypedDict, total=False):
     precision: Annotated[
         Literal["auto", "float32", "bfloat16", "int8"] | None,
-        Option("The network's arithmetic. auto, the default, is the fastest that passes a check."),
+        _output("The network's arithmetic. auto, the default, is the fastest that passes a check."),
     ]
 
 
 class Generating(Batching, Arithmetic, Reading, total=False):
     like: Annotated[
         Any,
-        _guidance(
+        Option(
             "Steer by these example images. Labelled data gives classes.",
             metavar="DATA",
             flag_type=list[Path],
         ),
     ]
     targets: Targets
-    prompt: Annotated[str | None, _guidance("For a model that reads text: what to make.", metavar="TEXT")]
-    negative_prompt: Annotated[str | None, _guidance("What to steer away from, in words.", metavar="TEXT")]
-    scale: Annotated[float | None, _strength("The strength of the classifier. 0 is unguided.")]
+    prompt: Annotated[str | None, Option("For a model that reads text: what to make.", metavar="TEXT")]
+    negative_prompt: Annotated[str | None, _aim("What to steer away from, in words.", metavar="TEXT")]
+    guidance: Annotated[
+        float | None,
+        Option(
+            "How hard to steer. 0 is unguided, 1 the default, and more is surer and less varied.",
+            min=0,
+            max=100,
+            metavar="G",
+        ),
+    ]
+    scale: Annotated[float | None, _strength("The weight of the classifier's gradient. 0 is unguided.")]
     blend: Annotated[
         Mapping[str, float] | Sequence[str] | None,
-        _guidance("Be this class as well. Repeat it.", metavar="NAME[=WEIGHT]", flag_type=list[str]),
+        _aim("Be this class as well. Repeat it.", metavar="NAME[=WEIGHT]", flag_type=list[str]),
     ]
-    avoid: Annotated[ClassNames, _guidance("Steer away from a class.", metavar="NAME", flag_type=list[str])]
+    avoid: Annotated[ClassNames, _aim("Steer away from a class.", metavar="NAME", flag_type=list[str])]
     guide: Annotated[Any, Option("Your own guide, or a list of (guide, weight).", python_only=True)]
     aims: Annotated[Sequence[Any] | None, Option("Your own `Aim`s.", python_only=True)]
     progress: Annotated[
         Callable[[int, int], None] | None,
-        Option("Called with each step's number and their count. Raise in it to cancel.", python_only=True),
+        Option("Called with the steps done and their count. Raise in it to cancel.", python_only=True),
     ]
 
 
 class Sampling(Generating, SamplingSettings, total=False):
-    trajectory: Annotated[bool | None, Option("Also draw how the first images come out of noise.")]
+    trajectory: Annotated[bool | None, _output("Also draw how the first images come out of noise.")]
 
 
 class FromImages(Generating, StepSettings, total=False):
@@ -261,7 +274,7 @@ class Editing(FromImages, total=False):
 
 
 class Writing(TypedDict, total=False):
-    npz: Annotated[bool | None, Option("Also write samples.npz, in OpenAI's layout.")]
+    npz: Annotated[bool | None, _output("Also write samples.npz, in OpenAI's layout.")]
 
 
 class SamplingTo(Sampling, Writing, total=False):
@@ -281,7 +294,7 @@ class Restore(Restoring, Writing, Loading, total=False):
 
 
 class Budget(TypedDict, total=False):
-    """What may change when a run is resumed."""
+    """The training options that may change when a run is resumed."""
 
     steps: Annotated[int | None, _count("Train up to this step.")]
     minutes: Annotated[
@@ -301,7 +314,7 @@ class Budget(TypedDict, total=False):
 
 
 class Optimising(TypedDict, total=False):
-    """What a run keeps in its recipe."""
+    """The training options that a run keeps in its recipe."""
 
     flip: Annotated[bool | None, Option("Mirror images at random. Not for text or X-rays.")]
     batch_size: Annotated[int | None, Option("Images a step, over all processes.", min=1, max=65536)]

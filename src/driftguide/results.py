@@ -49,6 +49,9 @@ class Manifest(TypedDict, total=False):
     axes: Json
     like: list[str]
     directions_digest: str
+    guidance: float
+    other_jobs: list[Json]
+    """If some inputs need another job, as rows with gaps do: the keys in which that job differs."""
     own_guide: bool
     aims: list[Json]
     n: int
@@ -159,6 +162,7 @@ class Facts(TypedDict, total=False):
     classifier: Json | None
     accuracy_by_noise: list[Accuracy]
     defaults: Json
+    presets: Json
     origins: dict[str, str]
 
 

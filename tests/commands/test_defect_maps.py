@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 import driftguide as dg
-from driftguide.generation.verdicts import near_a_cause
+from driftguide.aims.anomalies import near_an_anomaly
 from tests.helpers import TINY, assert_same, save_image
 
 
@@ -98,9 +98,9 @@ def test_a_result_that_misses_its_class_says_so(model, bars, caplog):
 
 
 def test_faint_blame_counts_only_near_a_clear_cause_or_without_one():
-    blame = torch.full((2, 1, 8, 100), 0.5)
-    blame[0, 0, 4, 10] = 8
-    allowed = near_a_cause(blame)
+    scores = torch.full((2, 1, 8, 100), 0.5)
+    scores[0, 0, 4, 10] = 8
+    allowed = near_an_anomaly(scores)
     assert allowed[0, ..., :30].min() > 0.99
     assert allowed[0, ..., 40:].max() < 0.05
     assert allowed[1].min() == 1

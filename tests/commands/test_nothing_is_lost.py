@@ -17,7 +17,7 @@ from filelock import FileLock
 import driftguide
 from driftguide import InputError, StoppedError
 from driftguide.checkpoints.stored import StoredClassifier
-from driftguide.generation import stores
+from driftguide.kinds import stores
 from driftguide.training.denoising import Denoising
 from tests.helpers import TINY, assert_same, shared, write_bars
 
@@ -97,7 +97,7 @@ def test_fine_tuning_keeps_the_bases_classes_and_clipping(bars):
     for number, (data, classes) in enumerate(cases.items()):
         driftguide.train(data, f"run{number}", start_from="base", steps=1, batch_size=2)
         assert driftguide.train(data, f"run{number}", steps=2)["classes"] == classes
-        assert not driftguide.load(f"run{number}").resolve_settings({"sampler": "ddim"}).clip
+        assert not driftguide.load(f"run{number}").resolve_settings(sampler="ddim").clip
     assert driftguide.train(others, "plain", start_from="base", steps=1, conditional=False)["classes"] is None
 
 

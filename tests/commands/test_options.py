@@ -22,7 +22,7 @@ import driftguide
 from driftguide import InputError
 from driftguide.checkpoints import hub
 from driftguide.cli.app import flags_by_keyword, make_app
-from tests.helpers import assert_same, needs_cifar10
+from tests.helpers import assert_same, needs_cifar10, planned
 
 SOURCE = Path(driftguide.__file__).parent
 SINGLE_CHANGES = {
@@ -95,19 +95,19 @@ def test_no_library_message_names_one_of_our_flags():
 @given(st.sampled_from(sorted(SINGLE_CHANGES)), st.sampled_from(["fast", "balanced", "best"]), st.data())
 def test_an_option_changes_only_what_it_names(cifar10, name, quality, data):
     value = data.draw(SINGLE_CHANGES[name])
-    usual = dict(cifar10.resolve_settings({"quality": quality}))
-    assert dict(cifar10.resolve_settings({"quality": quality, name: value})) == usual | {name: value}
+    usual = dict(cifar10.resolve_settings(quality=quality))
+    assert dict(cifar10.resolve_settings(**{"quality": quality, name: value})) == usual | {name: value}
 
 
 @pytest.mark.parametrize("asked", [{"span": (0, 999)}, {"respacing": "10"}, {"steps": 1000}], ids=str)
 def test_default_shortcuts_give_way_where_there_is_no_room(cifar10, asked):
-    run = cifar10.run("ship", 1, {"seed": 0, "precision": "float32", **asked})
+    run = planned(cifar10, "ship", 1, {"seed": 0, "precision": "float32", **asked})
     assert run.manifest()["settings"]["sketch_steps"] == 0
-    assert run.plan.timesteps[0] == 999
+    assert run.job.plan.timesteps[0] == 999
 
 
 def test_a_walk_that_starts_with_signal_left_starts_from_the_spectrum(model):
-    plan = model.run(None, 500, {"seed": 0, "span": (0, 100)}).plan
+    plan = planned(model, None, 500, {"seed": 0, "span": (0, 100)}).job.plan
     level = model.schedule.level(100)
     start = plan.first_state(plan.noise(range(500)))
     # The bars are 0 but for a quarter of their pixels, which are 1.
@@ -115,18 +115,18 @@ def test_a_walk_that_starts_with_signal_left_starts_from_the_spectrum(model):
 
 
 def test_copies_of_the_weights_have_the_same_defaults_and_can_be_edited(cifar10):
-    usual = cifar10.resolve_settings({})
+    usual = cifar10.resolve_settings()
     local = shutil.copytree(hub.download(hub.CIFAR10.repository)[0], "local")
-    assert driftguide.load(local).resolve_settings({}) == usual
+    assert driftguide.load(local).resolve_settings() == usual
     driftguide.convert(cifar10, "converted")
     description = Path("converted/denoiser.json")
     measured = json.loads((SOURCE / "builtin/cifar10/measured.json").read_text())
     as_in_0_1_0 = {name: measured[name] for name in ("recommended", "qualities", "spectrum")}
-    assert edited(description, **as_in_0_1_0).resolve_settings({}) == usual
+    assert edited(description, **as_in_0_1_0).resolve_settings() == usual
 
     model = edited(description, recommended={"dpmpp-sde": {"steps": 20, "cap": 0.15}})
-    assert dict(model.resolve_settings({})) == dict(usual) | {"steps": 20, "cap": 0.15}
-    assert model.resolve_settings({"quality": "fast"}).steps == 2
+    assert dict(model.resolve_settings()) == dict(usual) | {"steps": 20, "cap": 0.15}
+    assert model.resolve_settings(quality="fast").steps == 2
     origins = driftguide.inspect(model)["origins"]
     assert (origins["cap"], origins["scale"]) == ("the denoiser's file", "the quality balanced")
 

@@ -57,7 +57,9 @@ def test_a_gaussian_with_a_linear_target_gives_the_exact_conditional():
     def guide(x, level):
         variance = noise**2 + float(level.sigma) ** 2 * weights.square().sum()
         mean = float(level.alpha) * x @ weights
-        return number_score(torch.stack([mean, variance.log().expand(len(x))], 1), torch.tensor(wanted), 1, 0)
+        return number_score(
+            torch.stack([mean, variance.log().expand(len(x))], 1), torch.tensor(wanted), x, level, 1
+        )
 
     model = dg.wrap(Ideal(), dg.Schedule.linear(), prediction="x0", shape=(2,), device="cpu")
     x = model.sample(

@@ -8,6 +8,8 @@ from PIL import Image
 from driftguide.data.pixels import ImageFormat
 from driftguide.generation.masks import painted
 from driftguide.generation.originals import Originals
+from driftguide.generation.request import EditRequest
+from driftguide.kinds.registry import kind_of
 from tests.helpers import flat, save_image, shared
 
 FORMAT = ImageFormat(channels=1, height=8, width=8)
@@ -46,11 +48,11 @@ def test_single_files_are_read_without_listing_their_folder(monkeypatch):
     paths = [save_image(Path(f"{value}.png"), flat(value)) for value in (255, 0)]
     with monkeypatch.context() as patch:
         patch.delattr(os, "scandir")
-        originals = Originals(paths, FORMAT)
-    assert [originals.image(index).mean() for index in range(2)] == [1, -1]
+        originals = Originals(EditRequest(images=paths), kind_of(FORMAT))
+    assert [originals.planes(index).mean() for index in range(2)] == [1, -1]
 
 
 def test_labels_in_doubt_do_not_stop_an_edit():
     save_image(Path("photos/a.png"), PHOTO)
     Path("photos/labels.csv").write_text("file,age,breed\na.png,1,pug\n")
-    assert len(Originals("photos", FORMAT)) == 1
+    assert len(Originals(EditRequest(images="photos"), kind_of(FORMAT))) == 1

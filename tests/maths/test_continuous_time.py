@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 import driftguide as dg
-from tests.helpers import assert_same
+from tests.helpers import assert_same, planned
 from tests.maths.test_mixture import MIXTURE, largest_cdf_gap
 
 ONE = (1,)
@@ -76,7 +76,7 @@ def test_ddim_equals_the_euler_steps_of_diffusers(network, scheduler):
         "seed": 0,
         "times": (scheduler.timesteps if is_flow else scheduler.sigmas[:-1]).tolist(),
     }
-    z = model.run(None, 50, asked).plan.noise(range(50)).start() * (
+    z = planned(model, None, 50, asked).job.plan.noise(range(50)).start() * (
         1 if is_flow else scheduler.init_noise_sigma
     )
     for time in scheduler.timesteps:

@@ -9,7 +9,7 @@ from driftguide.diffusion.prediction import Prediction
 from driftguide.diffusion.schedule import Schedule
 from driftguide.diffusion.spectrum import GaussianImages, Spectrum
 from driftguide.guidance.autoguidance import Autoguidance
-from tests.helpers import assert_same, bar_logits
+from tests.helpers import assert_same, bar_logits, planned
 
 SHAPE, LEVEL = (3, 4, 5), Level.of(0.3)
 
@@ -52,7 +52,7 @@ def test_a_trained_model_can_sketch_and_polish(model):
 
 def test_the_sketch_is_guided(model):
     settings = {"steps": 2, "span": (5, 500), "sketch_steps": 4, "scale": 3, "cap": 0, "clip": False}
-    plan = model.run("all", 2, {"seed": 0, **settings}).plan
+    plan = planned(model, "all", 2, {"seed": 0, **settings}).job.plan
     level, gaussian = (
         plan.stages[0].levels[0],
         GaussianImages(model.spec.spectrum, model.image.shape, model.device),
@@ -65,7 +65,7 @@ def test_the_sketch_is_guided(model):
 
 
 def test_a_quality_without_measurements_scales_the_steps(model):
-    steps = [model.resolve_settings({"quality": name}).steps for name in ("fast", "balanced", "best")]
+    steps = [model.resolve_settings(quality=name).steps for name in ("fast", "balanced", "best")]
     assert steps == [6, 12, 24]
 
 

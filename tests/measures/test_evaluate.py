@@ -119,14 +119,14 @@ def test_tune_recommends_and_stores(cli, trained, bars, dino):
     assert {path.name for path in Path(result["out"]).iterdir()} == {"tune.json", "sheet.png", "curve.png"}
     settings = driftguide.load("tuned").sample("down", 1).manifest["settings"]
     assert (settings["sampler"], settings["steps"], settings["scale"]) == ("ddim", 8, 70)
-    assert driftguide.load(trained).resolve_settings({}).scale != 70
+    assert driftguide.load(trained).resolve_settings().scale != 70
 
 
 def test_a_stored_default_outlives_more_training(trained, bars, dino):
     own = shutil.copytree(trained, "own")
     driftguide.tune(own, bars, features=dino, n=24, scales=[7], steps=8, save=own)
     driftguide.train_classifier(bars, own, own, steps=61, device="cpu")
-    assert driftguide.load(own).resolve_settings({}).scale == 7
+    assert driftguide.load(own).resolve_settings().scale == 7
 
 
 def test_tune_refuses_before_it_works(cli, trained, bars):

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from driftguide.evaluation import metrics
 from driftguide.evaluation.features import inception_score
-from driftguide.tuning.recommendation import recommend
+from driftguide.tuning.sweep import recommend
 
 
 def points(count, width, seed, shift=0.0):

@@ -6,9 +6,10 @@ import pytest
 
 import driftguide
 from driftguide import InputError, Schedule
+from driftguide.sampling.settings import Settings
 from driftguide.tuning.search import confirmed, search
 
-START = {"span": [9, 500], "cap": 0.2, "eta": 0.4}
+START = Settings(span=(9, 500), cap=0.2, eta=0.4)
 
 
 def scores(class_rate):
@@ -17,20 +18,20 @@ def scores(class_rate):
 
 def test_a_clear_gain_is_kept_and_a_slight_one_is_not():
     def measure(trial, noise):
-        return scores(0.5 + 0.2 * (trial["span"][1] > 700) + 0.01 * (trial["cap"] > 0.2))
+        return scores(0.5 + 0.2 * (trial.span[1] > 700) + 0.01 * (trial.cap > 0.2))
 
     found = search(START, ("span", "cap", "eta", "directions"), measure, Schedule.linear(), 0.1)
-    assert found["span"][1] > 700
-    assert (found["cap"], found["eta"]) == (0.2, 0.4)
+    assert found.span[1] > 700
+    assert (found.cap, found.eta) == (0.2, 0.4)
 
 
 def test_luck_on_one_noise_is_not_confirmed():
     def measure(trial, noise):
-        return scores(0.9 if trial["eta"] > 0.5 and noise == 0 else 0.5)
+        return scores(0.9 if trial.eta > 0.5 and noise == 0 else 0.5)
 
     lucky = search(START, ("eta",), measure, Schedule.linear(), 0.1)
-    assert lucky["eta"] == 0.9
-    assert confirmed([START, lucky], measure, 0.1) == START
+    assert lucky.eta == 0.9
+    assert confirmed(START, lucky, measure, 0.1) == START
 
 
 def test_settings_that_cannot_run_never_win():
@@ -43,12 +44,13 @@ def test_tune_stores_three_qualities_which_an_edited_recommendation_overrides(cl
     model = driftguide.load("tuned", device="cpu")
     for name, settings in result["qualities"].items():
         used = model.sample("all", 2, quality=name).manifest["settings"]
-        assert {key: used[key] for key in settings} == settings
+        assert settings == model.presets[name]
+        assert used == {key: settings[key] for key in used}
     assert (result["qualities"]["fast"]["steps"], result["qualities"]["best"]["steps"]) == (3, 28)
-    assert model.resolve_settings({}).scale == 30
+    assert model.resolve_settings().scale == 30
 
     assert cli("tune", "tuned", *options, "--steps", 7, "--save", "tuned", "--json").json["qualities"] is None
-    assert driftguide.load("tuned").resolve_settings({}).steps == 7
+    assert driftguide.load("tuned").resolve_settings().steps == 7
 
 
 def test_a_model_with_no_classes_and_no_spectrum_gets_both_qualities_and_a_spectrum(trained, bars, dino):

@@ -15,11 +15,10 @@ from driftguide.acceleration.attention import fold_projections, unfused_attentio
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.products import GroupedWinogradConv
 from driftguide.acceleration.winograd import WinogradConv
-from driftguide.generation.planning import plan_sampling
 from driftguide.networks.layers import Attention
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
-from tests.helpers import assert_same, bar_logits, last, randomised
+from tests.helpers import assert_same, bar_logits, last, planned, randomised
 
 x86 = pytest.mark.skipif(not onednn.on_x86(), reason="int8 needs an x86 processor")
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -324,7 +323,7 @@ def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, m
     model.classifier.to("meta")
     monkeypatch.setattr("driftguide.backbones.network.network_digest", lambda _: "on meta")
     model.backbone.device = torch.device("meta")
-    plan = plan_sampling(model.backbone, model.guiding, "down", {"seed": 0, "avoid": "across"}).plan
+    plan = planned(model, "down", 1, {"seed": 0, "avoid": "across"}).job.plan
     denoiser = plan._denoiser(plan.stages[0], [aim.bind(model.backbone, [0, 1]) for aim in plan.aims])
     x, levels = torch.empty(2, 1, 8, 8, device="meta"), driftguide.make_grid(Schedule.linear(), 3)
     denoiser(x, levels[0])

@@ -9,7 +9,7 @@ from diffusers import DDIMScheduler, DDPMScheduler, UNet2DModel
 
 import driftguide
 from driftguide.checkpoints import hub
-from tests.helpers import assert_same, needs_cifar10
+from tests.helpers import assert_same, needs_cifar10, planned
 
 BUILT_IN = Path(driftguide.__file__).parent / "builtin"
 
@@ -51,7 +51,7 @@ def test_cifar10_makes_the_class_asked_for_in_five_calls(cifar10):
 
 def test_scale_0_and_the_published_algorithms_have_no_directions(cifar10):
     def weight(**options):
-        return cifar10.run("ship", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
+        return planned(cifar10, "ship", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
 
     assert weight() > 0
     assert weight(scale=0) == weight(cap=0) == weight(sampler="ddpm") == weight(sampler="ddim") == 0

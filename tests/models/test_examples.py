@@ -9,7 +9,7 @@ import driftguide
 from driftguide import InputError, Schedule
 from driftguide.backbones.network import UNetBackbone
 from driftguide.networks.unet import UNet, UNetConfig
-from tests.helpers import assert_same, bar_logits, needs_cifar10, randomised
+from tests.helpers import assert_same, bar_logits, needs_cifar10, planned, randomised
 
 
 def standing(samples):
@@ -81,7 +81,7 @@ def test_what_cannot_be_steered_so_is_refused(model, bars):
 
 def test_a_classifiers_directions_are_saved_and_belong_to_one_denoiser():
     def weight():
-        return model.run("ship", 1, {"seed": 0}).manifest()["settings"].get("directions")
+        return planned(model, "ship", 1, {"seed": 0}).manifest()["settings"].get("directions")
 
     needs_cifar10()
     driftguide.convert("cifar10", "converted")
@@ -97,7 +97,7 @@ def test_a_classifiers_directions_are_saved_and_belong_to_one_denoiser():
 
 def test_each_image_takes_after_its_own_example(model, bars):
     def shifts(seed, indices):
-        (aim,) = model.run(None, 1, {"seed": seed, "like": bars / "down"}).plan.aims
+        (aim,) = planned(model, None, 1, {"seed": seed, "like": bars / "down"}).job.plan.aims
         return aim.bind(model.backbone, indices).shifts["middle"]
 
     assert len(shifts(0, range(12)).flatten(1).unique(dim=0)) > 4
@@ -107,7 +107,7 @@ def test_each_image_takes_after_its_own_example(model, bars):
 
 def test_a_trained_classifier_brings_directions_that_the_published_samplers_do_without(model):
     def weight(**options):
-        return model.run("down", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
+        return planned(model, "down", 1, {"seed": 0, **options}).manifest()["settings"]["directions"]
 
     assert weight(directions=0.4) == 0.4
     assert (

@@ -13,7 +13,7 @@ import driftguide as dg
 from driftguide.backbones.pipeline import PipelineBackbone
 from driftguide.checkpoints import hub
 from driftguide.checkpoints.pipelines import StoredPipeline
-from tests.helpers import assert_same, write_bars
+from tests.helpers import assert_same, planned, write_bars
 from tests.models import latent_pipelines as tiny
 
 BUILDERS = {
@@ -63,7 +63,7 @@ def test_images_equal_the_pipelines_own(name, built, monkeypatch):
     classes = ["down", "tabby"] if name == "dit" else None
     words = WORDS if "stable" in name else {}
     asked = {"seed": 3, "sampler": "ddim", **words}
-    noise = model.run(classes, 2, asked).plan.noise(range(2)).start()
+    noise = planned(model, classes, 2, asked).job.plan.noise(range(2)).start()
     own = {"num_inference_steps": 5, "output_type": "np"}
     if words:
         theirs = pipeline(**words, **own, num_images_per_prompt=2, latents=noise).images
@@ -97,7 +97,7 @@ def test_the_published_configs_of_stable_diffusion_1_5_are_read_without_weights(
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(json.dumps(values))
     model = dg.load(tmp_path, device="cpu")
-    settings = model.resolve_settings({})
+    settings = model.resolve_settings()
     assert (model.image.shape, model.backbone.shape) == ((3, 512, 512), (4, 64, 64))
     assert (model.backbone.codec.scale, settings.clip, settings.cfg_scale) == (0.18215, False, 7.5)
     assert_same(model.schedule.alpha_bars.float(), diffusers.PNDMScheduler(**betas).alphas_cumprod, atol=1e-6)
@@ -169,7 +169,7 @@ def test_a_latent_classifier_steers_with_no_gradient_through_the_large_networks(
     needs_gradient = []
     for network in (model.network, model.backbone.codec.autoencoder().decoder):
         network.register_forward_pre_hook(lambda _, inputs: needs_gradient.append(inputs[0].requires_grad))
-    plan = model.run("all", 8, {"seed": 0, "steps": 8, "scale": 8}).plan
+    plan = planned(model, "all", 8, {"seed": 0, "steps": 8, "scale": 8}).job.plan
     latents = list(plan.frames(range(8)))[-1].step.x
     assert model.classifier(latents, model.schedule.level(0)).argmax(1).tolist() == [0, 1] * 4
     assert needs_gradient == [False] * 8

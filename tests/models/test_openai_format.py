@@ -170,7 +170,7 @@ def test_respacing():
 def test_a_model_that_needs_labels_has_a_conditional_bound_and_keeps_its_recipe():
     torch.save(openai_state(32, 1, (1, 2), (1,), classes=2), "model.pt")
     model = driftguide.load("model.pt", flags=FLAGS, device="cpu")
-    assert model.resolve_settings({"quality": "balanced"}) == model.resolve_settings({})
+    assert model.resolve_settings(quality="balanced") == model.resolve_settings()
     samples = model.sample(0, 2)
     assert (samples.classes, samples.manifest["flags"]) == (["0", "0"], FLAGS)
     bounds = [

@@ -84,5 +84,5 @@ def run(name):
 def settings(name):
     model = load(name)
     return [
-        model.resolve_settings(asked).model_dump(mode="json", exclude=_LATER_SETTINGS) for asked in SETTINGS
+        model.resolve_settings(**asked).model_dump(mode="json", exclude=_LATER_SETTINGS) for asked in SETTINGS
     ]

@@ -11,10 +11,11 @@ from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.unet import UNet, UNetConfig
+from driftguide.sampling.settings import Settings
 from driftguide.training import presets
 from driftguide.training.fine_tuning import fine_tuning_defaults
 from driftguide.training.optimiser import orthogonalise
-from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, randomised
+from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, planned, randomised
 
 FROZEN = ("down.0.block.conv1", "up.2.block.conv2", "upsample.0")
 needs_int8 = pytest.mark.skipif(
@@ -85,7 +86,7 @@ def test_qualities_are_kept_and_start_higher_for_images_of_stronger_contrast():
         fine_tuning_defaults(base, base.spec.image, spectrum, on_cpu=True)["qualities"]
         for spectrum in (backbone.spectrum, stronger)
     )
-    assert same == backbone.qualities
+    assert {name: Settings(**values) for name, values in same.items()} == backbone.tuned_presets
     tops = [backbone.schedule.level(found["balanced"]["span"][1]).log_snr for found in (same, higher)]
     assert (tops[0] - tops[1]).exp() == pytest.approx(4, rel=0.02)
 
@@ -94,7 +95,7 @@ def test_a_fine_tuned_model_samples_with_its_bases_qualities(trained, bars):
     quality = {"steps": 3, "span": [5, 600], "polish_steps": 1}
     load_denoiser(trained, {}).described(qualities={"balanced": quality}).write(Path("base"))
     driftguide.train(bars, "tuned", steps=1, start_from="base", batch_size=2)
-    assert driftguide.load("tuned").resolve_settings({}).steps == 3
+    assert driftguide.load("tuned").resolve_settings().steps == 3
 
 
 def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(trained, bars):
@@ -106,7 +107,7 @@ def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(traine
     base = driftguide.load(trained)
     assert_same(tuned.backbone.snapshot.network.state_dict(), base.network.state_dict())
     level = tuned.schedule.level(300)
-    plan = tuned.run(None, 2, {"seed": 0, **settings}).plan
+    plan = planned(tuned, None, 2, {"seed": 0, **settings}).job.plan
     x = plan.first_state(plan.noise(range(2)))
     strong, weak = tuned.denoiser(x, level).x0, base.denoiser(x, level).x0
     assert (strong - weak).abs().max() > 0.01
@@ -123,7 +124,7 @@ def test_a_run_from_nothing_gains_its_snapshot_across_a_resume(bars, trained, mo
         driftguide.train(bars, "run", steps=steps, **TINY)
         model = driftguide.load("run")
         weights[steps] = model.network.state_dict()
-        assert model.resolve_settings({}).snapshot_guidance == (steps > 2)
+        assert model.resolve_settings().snapshot_guidance == (steps > 2)
     assert_same(model.backbone.snapshot.network.state_dict(), weights[3])
     with pytest.raises(driftguide.InputError, match="needs a snapshot"):
         driftguide.load(trained).sample(snapshot_guidance=1)

@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -51,13 +53,12 @@ def test_samples_of_the_wrong_class_are_not_too_strong():
 
 
 @pytest.mark.parametrize("conditional", [False, True])
-def test_overlapping_classes_keep_their_brightness(conditional, monkeypatch):
-    monkeypatch.setattr(strength, "_MIN_SECONDS", 1000)
+def test_overlapping_classes_keep_their_brightness(conditional):
     data = as_data(overlapping(0))
     driftguide.train(data, "run", steps=100, conditional=conditional, **TINY | {"batch_size": 16})
     result = driftguide.train_classifier(data, "run", "run", steps=40, **CONVOLUTIONAL)
     model = driftguide.load("run", device="cpu")
-    assert model.resolve_settings({}).scale == result["strength"]["scale"]
+    assert model.resolve_settings().scale == result["strength"]["scale"]
 
     def brightness(**options):
         return model.sample(["dim", "bright"], 60, seed=5, **options).images.mean((1, 2, 3)).reshape(-1, 2)
@@ -70,7 +71,7 @@ def test_overlapping_classes_keep_their_brightness(conditional, monkeypatch):
 
 
 def test_classes_that_are_far_apart_keep_the_full_strength(model):
-    assert model.resolve_settings({}).scale == 60
+    assert model.resolve_settings().scale == 60
 
 
 def test_a_classifier_near_chance_is_called_so(cli, trained):
@@ -86,10 +87,10 @@ def test_a_later_fit_replaces_its_own_choice_but_not_the_users(trained, bars, mo
         return driftguide.train_classifier(bars, "run", "run", steps=steps, device="cpu")["strength"]["scale"]
 
     shutil.copytree(trained, "run")
-    monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["scale"] <= 4)
+    monkeypatch.setattr(strength._TypicalityCheck, "passes", lambda _, settings: settings.scale <= 4)
     assert scale_after(111) == 4
-    assert driftguide.load("run").resolve_settings({"sampler": "smc"}).scale == 3
-    monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["scale"] <= 16)
+    assert driftguide.load("run").resolve_settings(sampler="smc").scale == 3
+    monkeypatch.setattr(strength._TypicalityCheck, "passes", lambda _, settings: settings.scale <= 16)
     assert (scale_after(111), scale_after(112)) == (4, 16)
     description = json.loads(Path("run/classifier.json").read_text())
     Path("run/classifier.json").write_text(
@@ -99,8 +100,22 @@ def test_a_later_fit_replaces_its_own_choice_but_not_the_users(trained, bars, mo
 
 
 def test_directions_that_are_too_strong_fall_back_to_half_and_not_to_none(bars, trained, monkeypatch):
-    monkeypatch.setattr(strength._Trials, "pass_with", lambda _, settings: settings["directions"] < 0.2)
+    monkeypatch.setattr(strength._TypicalityCheck, "passes", lambda _, settings: settings.directions < 0.2)
     result = driftguide.train_classifier(
         bars, trained / "denoiser.json", "out", kind="convolutional", steps=60, batch_size=32
     )
     assert result["strength"]["directions"] == 0.15
+
+
+def test_the_fitted_strength_does_not_depend_on_the_clock(trained, monkeypatch):
+    data = as_data(overlapping(0))
+
+    def fit(out):
+        result = driftguide.train_classifier(data, trained, out, steps=30, **CONVOLUTIONAL)
+        return result["strength"]
+
+    on_a_quiet_machine = fit("quiet")
+    hours = itertools.count(step=3600.0)
+    monkeypatch.setattr(time, "monotonic", lambda: next(hours))
+    assert fit("busy") == on_a_quiet_machine
+    assert on_a_quiet_machine["scale"] < 60

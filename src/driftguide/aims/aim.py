@@ -1,9 +1,10 @@
-"""The type of an aim, and the simplest ones."""
+"""The type of an aim, and the aims that hold a walk to real data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -11,11 +12,13 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import GaussianImages
-from driftguide.guidance.compose import Guidance, Guides
+from driftguide.guidance.compose import Guidance, Guides, Weighted, weighted_guides
 from driftguide.guidance.measurement import Operator, conditioned
 from driftguide.results import Json
 from driftguide.sampling.editing import inpainting, projected, restrained
 from driftguide.support.tensors import Tensors
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,61 @@ class Effect:
     guide: Guides | Guidance | None = None
     """Scores to climb. Guides share the run's scale and cap. A `Guidance` has its own."""
     labels: Sequence[int] | None = None
-    """One for each row, given to a conditional network."""
+    """A label for each row, for a conditional network."""
     prompts: tuple[str, str] | None = None
-    """For a network that reads text: what to steer towards, and what away from."""
+    """The text to steer towards and the text to steer away from, for a network that reads text."""
     shifts: Tensors | None = None
-    """Added inside a U-Net, to the outputs of the stages that they name."""
+    """Maps to add inside a U-Net, to the outputs of the stages that they name."""
     prior: GaussianImages | None = None
-    """Takes the place of the model's own Gaussian, at the start and in sketch steps."""
+    """The Gaussian to use in place of the model's own, at the start and in sketch steps."""
     project: Callable[[Denoiser], Denoiser] | None = None
-    """Changes the guided prediction, as by holding known pixels in place."""
+    """A wrapper that changes the guided prediction, as by holding known pixels in place."""
     guidances: Sequence[Guidance] = ()
     """More scores, each with a strength of its own."""
     key: Hashable | None = None
-    """Set it if the effect does nothing on the host. Batches with equal keys can share a CUDA graph."""
+    """Batches with equal keys can share a CUDA graph. Leave it None if the effect does work on the host."""
+
+    def all_guidances(self, strength: Guidance) -> list[Guidance]:
+        """The guidances of a combined effect. Its plain guides share the scale and cap of `strength`."""
+        assert not isinstance(self.guide, Guidance)
+        shared = [replace(strength, guide=self.guide)] if self.guide else []
+        return [*shared, *self.guidances]
+
+
+def combined(effects: Sequence[Effect]) -> Effect:
+    """Several effects as one. Guides and shifts add up, and projections chain. Else the first holds."""
+    guides: list[Weighted] = []
+    guidances: list[Guidance] = []
+    shifts: Tensors = {}
+    for effect in effects:
+        guidances += effect.guidances
+        if isinstance(effect.guide, Guidance):
+            guidances.append(effect.guide)
+        elif effect.guide is not None:
+            guides += weighted_guides(effect.guide)
+        for stage, shift in (effect.shifts or {}).items():
+            shifts[stage] = shifts[stage] + shift if stage in shifts else shift
+    projections = [effect.project for effect in effects if effect.project]
+    keys = tuple(effect.key for effect in effects)
+    return Effect(
+        guide=guides,
+        labels=_first(effect.labels for effect in effects),
+        prompts=_first(effect.prompts for effect in effects),
+        shifts=shifts,
+        prior=_first(effect.prior for effect in effects),
+        project=partial(reduce, lambda denoiser, project: project(denoiser), projections),
+        guidances=guidances,
+        key=None if None in keys else keys,
+    )
+
+
+def _first(values: Iterable[T | None]) -> T | None:
+    return next(filter(None, values), None)
+
+
+def take_turns(items: Sequence[T], indices: Sequence[int]) -> list[T]:
+    """The item whose turn it is at each of `indices`, or nothing if there are no items."""
+    return [items[index % len(items)] for index in indices] if items else []
 
 
 class Aim(ABC):
@@ -45,35 +90,16 @@ class Aim(ABC):
 
     @abstractmethod
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        """`indices` holds, for each row of the batch, the number of the image that it belongs to."""
+        """The aim's effect on a batch. `indices` holds the number of the image that each row belongs to."""
 
     def describe(self) -> Json:
-        """For the manifest."""
+        """The aim's entry in the manifest."""
         return {"aim": type(self).__name__}
 
 
 @dataclass(frozen=True)
-class OwnGuides(Aim):
-    """Scores that are the same for every image."""
-
-    guides: Guides
-
-    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        return Effect(self.guides)
-
-
-@dataclass(frozen=True)
-class Prompting(Aim):
-    prompt: str
-    negative: str
-
-    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        return Effect(prompts=(self.prompt, self.negative))
-
-
-@dataclass(frozen=True)
 class Inpainting(Aim):
-    """Keep one batch's `known` states where `mask` is False, or in part where it is below 1."""
+    """Keeps one batch's `known` states where `mask` is False, or in part where it is below 1."""
 
     known: Tensor
     mask: Tensor
@@ -84,19 +110,19 @@ class Inpainting(Aim):
 
 @dataclass(frozen=True)
 class Restraint(Aim):
-    """Multiply one batch's guidance by `weights`, after its cap."""
+    """Multiplies one batch's guidance by `weights`, after its cap."""
 
     weights: Tensor | float
     cap: float = 0.0
-    """As the run's cap, but for each value alone. A gradient in a few places would slip under the other."""
+    """A cap on each value alone. A gradient in only a few places would slip under the cap on its RMS."""
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        return Effect(project=partial(restrained, **vars(self)))
+        return Effect(project=partial(restrained, weights=self.weights, cap=self.cap))
 
 
 @dataclass(frozen=True)
 class Measurement(Aim):
-    """Agree with one batch's measurements, within the `deviations` of their noise."""
+    """Makes one batch agree with its measurements, within the `deviations` of their noise."""
 
     operator: Operator
     measured: Tensor
@@ -107,8 +133,12 @@ class Measurement(Aim):
 
         def agree(x0: Tensor, level: Level) -> Tensor:
             images = codec.decode(x0)
-            agreeing = conditioned(images, level, **vars(self))
-            # Only the correction is taken from the encoder, and not its own error.
-            return codec.encode(agreeing) + (0 if codec.is_exact else x0 - codec.encode(images))
+            corrected = codec.encode(self.project(images, level))
+            # The encoder's own error must not count as part of the correction.
+            return corrected if codec.is_exact else corrected + (x0 - codec.encode(images))
 
         return Effect(project=partial(projected, projection=agree))
+
+    def project(self, images: Tensor, level: Level) -> Tensor:
+        """The images that were predicted at `level`, conditioned on the measurements."""
+        return conditioned(images, level, self.operator, self.measured, self.deviations)

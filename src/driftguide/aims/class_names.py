@@ -12,7 +12,7 @@ _MAX_LISTED = 100
 
 
 def find_classes(asked: ClassNames, known: Sequence[str]) -> list[int]:
-    """The places in `known`. A name may be "all", or one synonym of a label such as "tabby, tabby cat"."""
+    """The places of classes in `known`. A name may be "all", or one synonym of "tabby, tabby cat"."""
     labels: list[int] = []
     for name in map(str, [asked] if isinstance(asked, str | int) else asked or ()):
         everything = fold(name) == "all" and "all" not in map(fold, known)
@@ -21,7 +21,7 @@ def find_classes(asked: ClassNames, known: Sequence[str]) -> list[int]:
 
 
 def find_blend(asked: Blend, known: Sequence[str]) -> dict[int, float]:
-    """Shares that add up to 1, from names with weights, or from texts such as "cat=2" and "dog"."""
+    """Each blended class's share, from weights by name or from texts such as "cat=2" and "dog"."""
     texts = [asked] if isinstance(asked, str) else asked or ()
     pairs = asked.items() if isinstance(asked, Mapping) else [_weighted(text, known) for text in texts]
     weights: dict[int, float] = {}
@@ -56,15 +56,15 @@ def _find(name: str, known: Sequence[str]) -> int:
         raise InputError(
             f"'{name}' could be {' or '.join(repr(known[at]) for at in found)}. Give one in full."
         )
-    if not known:
-        raise InputError(f"The classifier has no classes, so not '{name}'. Name its attributes in `targets`.")
-    if len(known) > _MAX_LISTED:
-        words = {word for words in synonyms for word in words}
-        close = get_close_matches(wanted, words, 5) + sorted(w for w in words if wanted in w.split())[:10]
-        hint = (
-            f"Close to it: {listing(list(dict.fromkeys(close)))}"
-            if close
-            else f"They begin: {listing(known, 5)}"
-        )
-        raise InputError(f"Unknown class '{name}' among the classifier's {len(known):,}. {hint}.")
-    raise InputError(f"Unknown class '{name}'. Choose 'all' or from: {listing(known, _MAX_LISTED)}.")
+    raise _unknown_class(name, known)
+
+
+def _unknown_class(name: str, known: Sequence[str]) -> InputError:
+    """The error for a name that matches no class. Of many classes, it lists only the closest."""
+    if len(known) <= _MAX_LISTED:
+        return InputError(f"Unknown class '{name}'. Choose 'all' or from: {listing(known, _MAX_LISTED)}.")
+    synonyms = {fold(synonym) for label in known for synonym in label.split(",")}
+    containing = sorted(synonym for synonym in synonyms if fold(name) in synonym.split())
+    close = list(dict.fromkeys(get_close_matches(fold(name), synonyms, 5) + containing[:10]))
+    hint = f"Close to it: {listing(close)}" if close else f"They begin: {listing(known, 5)}"
+    return InputError(f"Unknown class '{name}' among the classifier's {len(known):,}. {hint}.")

@@ -1,10 +1,9 @@
-"""The kinds of classifier behind one interface: those that saw noise, and one that never did."""
+"""The classifiers that guide, behind one interface: those that saw noise, and those that never did."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,7 @@ from driftguide.data.labels.attributes import Attribute
 from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.clean import CleanClassifier, CleanGuide
-from driftguide.guidance.guides import Classifier, Goal, Guide
+from driftguide.guidance.guides import Classifier, Guide
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.feature_head import FeatureClassifier
 from driftguide.networks.patch_classifier import PatchClassifier
@@ -26,72 +25,82 @@ from driftguide.plots.series import Bands
 from driftguide.results import Facts
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.registry import DEFAULT_SAMPLER
+from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors
 
+Scorer = Callable[[Tensor], Tensor]
+"""A function from a classifier's outputs to one log-probability for each sample."""
 
-class Running(NamedTuple):
-    """How a classifier's gradient is to be taken."""
 
-    through_denoiser: bool
-    precision: str
+@dataclass(frozen=True)
+class RunningClassifier:
+    """A classifier in the form and the precision in which one run calls it."""
+
+    guide: Callable[[Scorer], Guide | CleanGuide]
+    clean_outputs: Callable[[Tensor], Tensor]
+    """The outputs for clean images, with no gradient."""
+    noisy_outputs: Classifier | None = None
+
+    @property
+    def is_noise_aware(self) -> bool:
+        return self.noisy_outputs is not None
+
+    def outputs(self, x: Tensor, level: Level) -> Tensor:
+        assert self.noisy_outputs is not None
+        return self.noisy_outputs(x, level)
 
 
 class GuidingClassifier(ABC):
     classes: Sequence[str]
+    attributes: Sequence[Attribute]
+    """Everything that `targets` can name. The first attribute holds the `classes`, if there are any."""
     defaults: Defaults
     noise_aware: nn.Module | None = None
-    """(x_t, level) -> logits, if it is of that kind."""
+    """The network of (x_t, level), if the classifier saw noise."""
     profiles: Tensors | None = None
-    """For `Directions`, if it has them for this very denoiser."""
+    """Each class's directions and Gaussian, if they were found in this very denoiser."""
     spectrum: Spectrum | None = None
-    """Of the images of the denoiser that it was trained or tuned with."""
+    """The spectrum of the images of the denoiser that the classifier was trained or tuned with."""
     bands: Bands | None = None
-    errors: Mapping[str, float]
-    """For each number, its error on clean data, in the data's deviations."""
-    attributes: Sequence[Attribute] = ()
-    """What `targets` can name. The first is `classes`, if it has any."""
     exclusive: bool = True
     """Whether every image has exactly one of the classes."""
     max_batch: ClassVar[int | None] = None
 
     @abstractmethod
-    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide | CleanGuide]:
-        """For one run: from a goal to its log-probability."""
+    def running(self, backbone: Backbone, precision: str, through_denoiser: bool) -> RunningClassifier: ...
 
-    @abstractmethod
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
-        """For clean images, of the `classes` of one attribute."""
-
-    def outputs(self, backbone: Backbone, precision: str) -> Classifier:
-        """Those of all its attributes."""
-        raise NotImplementedError
+    def class_attribute(self) -> Attribute:
+        """The attribute that `classes`, `blend` and `avoid` refer to."""
+        first = self.attributes[0]
+        if not first.classes or first.column:
+            raise InputError("The classifier has no classes. Name its attributes in `targets`.")
+        return first
 
 
 @dataclass
 class NoiseAwareClassifier(GuidingClassifier):
     classes: Sequence[str]
+    attributes: Sequence[Attribute]
     defaults: Defaults
     noise_aware: nn.Module
     profiles: Tensors | None = None
     spectrum: Spectrum | None = None
-    attributes: Sequence[Attribute] = ()
-    errors: Mapping[str, float] = field(default_factory=dict)
     bands: Bands | None = None
 
-    def outputs(self, backbone: Backbone, precision: str) -> Classifier:
-        return self._at_any_size(backbone, self._fastest(backbone, precision))
+    def running(self, backbone: Backbone, precision: str, through_denoiser: bool) -> RunningClassifier:
+        outputs = self._at_any_size(backbone, self._fastest(backbone, precision))
 
-    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], Guide]:
-        classifier = self.outputs(backbone, running.precision)
-        return lambda goal: lambda x, level: goal(classifier(x, level)[:, : len(self.classes)])
+        def guide(score: Scorer) -> Guide:
+            return lambda x, level: score(outputs(x, level))
 
-    @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
-        outputs = self.outputs(backbone, precision)(backbone.codec.encode(images), backbone.schedule.level(0))
-        return outputs[:, classes].softmax(1)
+        @torch.no_grad()
+        def clean_outputs(images: Tensor) -> Tensor:
+            return outputs(backbone.codec.encode(images), backbone.schedule.level(0))
+
+        return RunningClassifier(guide, clean_outputs, outputs)
 
     def _at_any_size(self, backbone: Backbone, classifier: Classifier) -> Classifier:
-        """An image of another size has the mean logits of its tiles."""
+        """A classifier that gives an image of another size the mean outputs of its tiles."""
 
         def classify(x: Tensor, level: Level) -> Tensor:
             if x.shape[1:] == backbone.shape:
@@ -105,14 +114,13 @@ class NoiseAwareClassifier(GuidingClassifier):
         if isinstance(network, FeatureClassifier):
             assert isinstance(backbone, UNetBackbone)
             return backbone.tuned(precision).classifier(network.head)
-        lossy = backbone.device.type == "cpu" and allows_bfloat16(
-            backbone.precision(precision), backbone.device
-        )
-        return in_bfloat16(network) if lossy and isinstance(network, ConvClassifier) else network
+        device = backbone.device
+        is_lossy = device.type == "cpu" and allows_bfloat16(backbone.precision(precision), device)
+        return in_bfloat16(network) if is_lossy and isinstance(network, ConvClassifier) else network
 
 
 class LocatingClassifier(NoiseAwareClassifier):
-    """One of patches, which takes images of any size and knows where in them a class shows."""
+    """A classifier of patches, which takes images of any size and knows where in them a class shows."""
 
     noise_aware: PatchClassifier
 
@@ -121,6 +129,8 @@ class LocatingClassifier(NoiseAwareClassifier):
 
 
 class OrdinaryClassifier(GuidingClassifier):
+    """A classifier that never saw noise. It looks at the denoiser's prediction of the clean image."""
+
     # For its backward pass, a ResNet-50 keeps 86 MB an image, however small the model's images are.
     max_batch = 16
     defaults = CLEAN_GUIDE_DEFAULTS
@@ -132,27 +142,26 @@ class OrdinaryClassifier(GuidingClassifier):
         self.attributes = [Attribute(name="label", classes=list(clean.classes))]
         self.exclusive = not clean.uses_sigmoid
 
-    def guides(self, backbone: Backbone, running: Running) -> Callable[[Goal], CleanGuide]:
-        precision = backbone.precision(running.precision)
+    def running(self, backbone: Backbone, precision: str, through_denoiser: bool) -> RunningClassifier:
+        precision = backbone.precision(precision)
 
-        def score(goal: Goal, x0: Tensor) -> Tensor:
+        def logits(x0: Tensor) -> Tensor:
             with autocast_like(precision, x0.device):
-                return self.clean.score(x0, goal)
+                return self.clean(x0)
 
-        return lambda goal: CleanGuide(partial(score, goal), running.through_denoiser)
+        def guide(score: Scorer) -> CleanGuide:
+            return CleanGuide(lambda x0: score(logits(x0)), through_denoiser)
 
-    @torch.no_grad()
-    def probabilities(self, backbone: Backbone, images: Tensor, classes: slice, precision: str) -> Tensor:
-        logits = self.clean(images)
-        return logits.softmax(1) if self.exclusive else logits.sigmoid()
+        return RunningClassifier(guide, torch.no_grad()(self.clean.__call__))
 
     def fitted_to(self, backbone: Backbone) -> Self:
         self.clean.prepare(backbone.device)
+        usual = CLEAN_GUIDE_DEFAULTS.by_sampler
         # Its gradient costs several calls, and under faint noise no longer changes the class.
-        quicker = {"steps": 20, "cap": 0.42, "interval": backbone.schedule.noisier_than(0.9)}
-        usual = CLEAN_GUIDE_DEFAULTS.recommended
-        recommended = usual | {DEFAULT_SAMPLER: usual[DEFAULT_SAMPLER] | quicker}
-        self.defaults = replace(CLEAN_GUIDE_DEFAULTS, recommended=recommended)
+        quicker = usual[DEFAULT_SAMPLER].changed(
+            steps=20, cap=0.42, interval=backbone.schedule.noisier_than(0.9)
+        )
+        self.defaults = replace(CLEAN_GUIDE_DEFAULTS, by_sampler={**usual, DEFAULT_SAMPLER: quicker})
         return self
 
     @property

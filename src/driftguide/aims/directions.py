@@ -15,8 +15,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from driftguide.aims.aim import Aim, Effect
-from driftguide.aims.classes import take_turns
+from driftguide.aims.aim import Aim, Effect, take_turns
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.diffusion.process import diffuse
@@ -27,20 +26,20 @@ from driftguide.support.tensors import Tensors, under
 MAX_EXAMPLES = 100
 # The examples are seen through this much noise, log(α²/σ²): enough to hide their grain, not their shapes.
 _LOG_SNR = 1.8
-# A few examples say more of themselves than of their class. Of this many, the mean layout counts half.
+# Shrinkage of a class's layout towards its mean over the map: this many examples get the weight ½.
 _FEW_EXAMPLES = 12
 # A direction's mean square, as a share of the activations' variance, is brought into this range. A larger
 # one would make all samples alike at the same weight, and a smaller one would often miss its class.
 _SEPARATIONS = (0.07, 0.1)
 _MAX_GAIN = 1.3
-# Of one example's own departure from its class: of its mean over the map, and of its layout.
+# The shares of one example's departure from its class that a sample takes: of its mean, and of its layout.
 _SHARE_OF_TRAITS = 0.14
 _SHARE_OF_LAYOUT = 0.26
 _MORE_LAYOUT_OF_FEW = 0.17
 
 
 def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tensors:
-    """For each stage that takes a direction: the `mean` map, C×H×W, and the mean square, its `power`.
+    """The `mean` map, C×H×W, and the mean square or `power`, of each stage that takes a direction.
 
     `each` holds the maps of the first `kept` images.
     """
@@ -62,13 +61,13 @@ def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tenso
 
 
 def profile(examples: Tensor, activations: Tensors, baseline: Tensors, spectrum: Spectrum) -> Tensors:
-    """All that `Directions` needs of one class: a direction for each stage, and its Gaussian."""
+    """The profile of one class: a direction for each stage, and the class's Gaussian."""
     count = len(examples)
     gain = _gain(activations, baseline, count)
     found = {}
     for stage, usual in under("mean", baseline).items():
         direction = activations[f"mean.{stage}"] - usual
-        shrunk = direction.mean((1, 2), keepdim=True).lerp(direction, _trust(count))
+        shrunk = direction.mean((1, 2), keepdim=True).lerp(direction, _shrinkage_weight(count))
         found[f"direction.{stage}"] = (gain * shrunk).half()
     channels, height, width = examples.shape[1:]
     gaussian = GaussianImages(spectrum, (channels, height, width), torch.device("cpu"))
@@ -76,11 +75,12 @@ def profile(examples: Tensor, activations: Tensors, baseline: Tensors, spectrum:
     return found
 
 
-def _trust(count: int) -> float:
+def _shrinkage_weight(count: int) -> float:
     return count**2 / (count**2 + _FEW_EXAMPLES**2)
 
 
 def _gain(activations: Tensors, baseline: Tensors, count: int) -> float:
+    """The factor that brings a class's directions to a usual size."""
     separations = []
     for stage, usual in under("mean", baseline).items():
         variance = (baseline[f"power.{stage}"] - usual.square().mean()).clamp(min=1e-12)
@@ -94,9 +94,9 @@ def _gain(activations: Tensors, baseline: Tensors, count: int) -> float:
 
 
 def variations(activations: Tensors, baseline: Tensors, count: int) -> Tensors:
-    """For each stage, what each kept example adds to its class's direction."""
+    """The shift that each kept example adds to its class's direction, for each stage."""
     gain = min(1, _gain(activations, baseline, count))
-    layout = _SHARE_OF_LAYOUT + _MORE_LAYOUT_OF_FEW * (1 - _trust(count))
+    layout = _SHARE_OF_LAYOUT + _MORE_LAYOUT_OF_FEW * (1 - _shrinkage_weight(count))
     found = {}
     for stage, each in under("each", activations).items():
         departures = gain * (each - activations[f"mean.{stage}"])
@@ -106,21 +106,21 @@ def variations(activations: Tensors, baseline: Tensors, count: int) -> Tensors:
 
 
 def stacked(profiles: Iterable[Tensors]) -> Tensors:
-    """The same tensors, with a first axis for the class."""
+    """The profiles of several classes as one, whose tensors have a first axis for the class."""
     listed = list(profiles)
     return {name: torch.stack([one[name] for one in listed]) for name in listed[0]}
 
 
 @dataclass(frozen=True)
 class Directions(Aim):
-    """`profiles` are stacked. `labels` number them, and take turns over the images."""
+    """Adds classes' directions inside the network. `labels` index the stacked `profiles`, and take turns."""
 
     profiles: Tensors
     spectrum: Spectrum
     labels: Sequence[int]
     weight: float
     variations: Sequence[Tensors] = ()
-    """For each class. The `seed` draws one of them for each image."""
+    """Each class's variations, of which the `seed` draws one for each image."""
     seed: int = 0
     _gaussians: list[GaussianImages] = field(default_factory=list, init=False, repr=False)
 
@@ -129,20 +129,24 @@ class Directions(Aim):
         directions = {
             stage: each[labels].float() for stage, each in under("direction", self.profiles).items()
         }
-        for row, (label, index) in enumerate(zip(labels, indices, strict=True)) if self.variations else ():
-            draw = generator(self.seed, index, Stream.EXAMPLES, 1).random()
-            for stage, each in self.variations[label].items():
-                directions[stage][row] += each[int(draw * len(each))]
+        if self.variations:
+            self._vary(directions, labels, indices)
         shifts = {stage: _for_the_network(self.weight * one, backbone) for stage, one in directions.items()}
         prior = self._of_each_class(backbone).rows([self._distinct.index(label) for label in labels])
         return Effect(shifts=shifts, prior=prior, key=None if self.variations else tuple(labels))
+
+    def _vary(self, directions: Tensors, labels: Sequence[int], indices: Sequence[int]) -> None:
+        for row, (label, index) in enumerate(zip(labels, indices, strict=True)):
+            draw = generator(self.seed, index, Stream.EXAMPLES, 1).random()
+            for stage, each in self.variations[label].items():
+                directions[stage][row] += each[int(draw * len(each))]
 
     @cached_property
     def _distinct(self) -> list[int]:
         return sorted(set(self.labels))
 
     def _of_each_class(self, backbone: Backbone) -> GaussianImages:
-        """Made once, as its eigenvectors take as long as a polish step."""
+        """The Gaussian of each class. It is made once, as its eigenvectors take as long as a polish step."""
         if not self._gaussians:
             overall = GaussianImages(self.spectrum, backbone.codec.image.shape, backbone.device)
             moments = (self.profiles[name][self._distinct] for name in ("mean", "covariance"))

@@ -1,159 +1,136 @@
-"""Steering towards values of a classifier's attributes: classes, findings and numbers."""
+"""What is asked of one attribute of a classifier: a class, or a number."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from driftguide.aims.aim import Aim, Effect
-from driftguide.aims.class_names import find_classes
-from driftguide.aims.classes import take_turns
-from driftguide.backbones.backbone import Backbone
-from driftguide.data.files.tables import as_number, whole_number
-from driftguide.data.labels.attributes import NO_YES, TRUTH, Attribute, output_slices
-from driftguide.diffusion.schedule import Level, onto
-from driftguide.guidance.compose import Guidance
-from driftguide.guidance.guides import Classifier, Goal, number_score
-from driftguide.support.console import log
+from driftguide.aims.aim import take_turns
+from driftguide.data.labels.attributes import Attribute, Range
+from driftguide.diffusion.schedule import onto
+from driftguide.guidance.guides import Goal
 from driftguide.support.errors import InputError
-from driftguide.support.names import fold, listing
 
-Targets = dict[str, list[Any]]
-"""For each attribute, by its name, the values that take turns over the images."""
-# As shares of the data's own range.
-_FAR_OUTSIDE = 0.25
-
-
-def find_targets(asked: Mapping[str, Any] | Sequence[str], attributes: Sequence[Attribute]) -> Targets:
-    """From values by name, or from texts such as "grade=0.5"."""
-    given: dict[str, list[Any]] = {}
-    for name, value in _pairs(asked):
-        given.setdefault(fold(name), []).append(value)
-    known = {fold(attribute.name): attribute for attribute in attributes}
-    if attributes and attributes[0].classes and not attributes[0].is_yes_or_no:
-        known = dict.fromkeys(("label", "class"), attributes[0]) | known
-    targets: Targets = {}
-    for name, values in given.items():
-        findings = [one for one in attributes if one.column and fold(one.column) == name]
-        if findings:
-            targets |= _findings(values, findings)
-        elif name in known:
-            targets[known[name].name] = [one for value in values for one in _values(value, known[name])]
-        else:
-            raise InputError(
-                f"The classifier has no attribute '{name}'. It has: {listing(list(map(str, attributes)))}."
-            )
-    return targets
+# As a class's probability rises between these, an edit goes from full guidance to none.
+_KEPT_PROBABILITIES = (0.25, 0.6)
+# In the data's deviations: a number is met within the first, and gets full guidance from the second.
+NUMBER_TOLERANCE = 0.5
+_FULLY_GUIDED_MISS = 0.1
+_ODDS_FOR_EACH_DEVIATION = 20
+# A patch whose evidence equals the wanted number scores as an ordinary sound patch does for a class.
+_SOUND_PATCH = -4
+_SCORE_FOR_EACH_DEVIATION = 2
 
 
-def _pairs(asked: Mapping[str, Any] | Sequence[str]) -> Iterator[tuple[str, Any]]:
-    if isinstance(asked, Mapping):
-        for name, values in asked.items():
-            values = values.tolist() if hasattr(values, "tolist") else values
-            yield from ((name, value) for value in (values if isinstance(values, list | tuple) else [values]))
-        return
-    for text in [asked] if isinstance(asked, str) else asked:
-        name, equals, value = text.partition("=")
-        if not (equals and name.strip() and value.strip()):
-            raise InputError(f"`targets` takes NAME=VALUE, such as grade=0.5, not '{text}'.")
-        yield name, value.strip()
+class Verdict(NamedTuple):
+    """What the classifier says of one target, with a row for each clean image."""
 
-
-def _values(value: Any, attribute: Attribute) -> list[Any]:
-    if spread := attribute.range:
-        number = as_number(str(value))
-        data = f"The data runs from {spread.low:g} to {spread.high:g}."
-        if number is None:
-            raise InputError(f"{attribute.name} is a number, and cannot be '{value}'. {data}")
-        beyond = max(spread.low - number, number - spread.high) / (spread.high - spread.low)
-        if beyond > _FAR_OUTSIDE:
-            raise InputError(
-                f"{attribute.name}={number:g} is far outside what the classifier has seen. {data}"
-            )
-        if beyond > 0:
-            log.warning(f"{attribute.name}={number:g} is outside what the classifier has seen. {data}")
-        return [number]
-    classes = attribute.classes or []
-    word = fold(whole_number(str(value)))
-    name = NO_YES[TRUTH[word]] if attribute.is_yes_or_no and word in TRUTH else str(value)
-    return [classes[label] for label in find_classes(name, classes)]
-
-
-def _findings(values: Sequence[Any], findings: Sequence[Attribute]) -> Targets:
-    """A finding that only another turn names is asked to be absent. One that none names is left open."""
-    names = [finding.name for finding in findings]
-    turns = [find_classes(str(value).split("|"), names) for value in values]
-    return {names[at]: [NO_YES[at in turn] for turn in turns] for at in sorted(set().union(*turns))}
+    reading: Tensor
+    """The wanted class's probability, or the number in the data's units."""
+    probability: Tensor
+    """The probability that the image meets the target."""
+    met: Tensor
+    need: Tensor
+    """The share of full guidance that an edit gives the image."""
 
 
 @dataclass(frozen=True)
-class TargetAim(Aim):
-    """Classes share the run's scale and cap. Numbers use the scale in their own way."""
+class Target(ABC):
+    attribute: Attribute
+    outputs: slice
+    """The attribute's part of the classifier's outputs."""
 
-    attributes: Sequence[Attribute]
-    targets: Targets
-    network: Classifier
-    """It gives the outputs of all attributes."""
-    strength: Guidance
-    errors: Mapping[str, float]
-    """For each number, the classifier's error on clean images, in the data's deviations."""
+    @abstractmethod
+    def verdict(self, outputs: Tensor, indices: Sequence[int]) -> Verdict: ...
 
-    def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        wanted = [
-            (attribute, outputs, take_turns(self.targets[attribute.name], indices))
-            for attribute, outputs in self._asked()
-        ]
-        goals = [
-            (at, Goal(list(map(one.classes.index, values)))) for one, at, values in wanted if one.classes
-        ]
+    @abstractmethod
+    def anomaly_scores(self, evidence: Tensor, indices: Sequence[int]) -> Tensor:
+        """How strongly each patch speaks against the target, as log-odds: N×outputs×H×W -> N×1×H×W."""
+
+
+@dataclass(frozen=True)
+class ClassTarget(Target):
+    """Classes of a categorical attribute. `labels` take turns, and `blend` and `avoid` hold for all."""
+
+    labels: Sequence[int]
+    blend: Mapping[int, float] = field(default_factory=dict)
+    avoid: Sequence[int] = ()
+    exclusive: bool = True
+    """Whether every image has exactly one of the attribute's classes."""
+
+    def __post_init__(self) -> None:
+        classes = self.attribute.classes or []
+        if both := [label for label in self.avoid if label in self.labels or label in self.blend]:
+            raise InputError(f"'{classes[both[0]]}' is both asked for and avoided. Drop one of the two.")
+        if len(self.avoid) == len(classes) and self.exclusive:
+            raise InputError("Every class is avoided, which leaves nothing. Avoid fewer.")
+
+    def scorer(self, indices: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        """A function from the classifier's outputs for a batch to the log-probability of the target."""
+        goal = Goal(take_turns(self.labels, indices) or None, self.blend, self.avoid)
+        score = goal if self.exclusive else goal.by_sigmoid
+        return lambda outputs: score(outputs[:, self.outputs])
+
+    def verdict(self, outputs: Tensor, indices: Sequence[int]) -> Verdict:
+        logits = outputs[:, self.outputs]
+        shares = logits.softmax(1) if self.exclusive else logits.sigmoid()
+        wanted = shares.where(self._acceptable(indices), 0)
+        if self.exclusive:
+            reading = probability = wanted.sum(1)
+            met = wanted.amax(1) >= shares.amax(1)
+        else:
+            reading = wanted.amax(1) if self.labels or self.blend else torch.ones(len(shares))
+            probability = reading * (1 - shares[:, list(self.avoid)]).prod(1)
+            met = probability >= 0.5
+        low, high = _KEPT_PROBABILITIES
+        need = ((high - probability) / (high - low)).clamp(0, 1)
+        # A blend is a direction, which no image has fully followed.
+        return Verdict(reading, probability, met, torch.ones_like(need) if self.blend else need)
+
+    def anomaly_scores(self, evidence: Tensor, indices: Sequence[int]) -> Tensor:
+        logits = evidence[:, self.outputs]
+        acceptable = self._acceptable(indices).to(logits.device)[..., None, None]
+        support = F.softplus(logits).where(acceptable, 0).sum(1, keepdim=True)
+        return logits.masked_fill(acceptable, -math.inf).amax(1, keepdim=True) - support
+
+    def _acceptable(self, indices: Sequence[int]) -> Tensor:
+        """The classes that meet each image's target: its own, the blended, or all but the avoided."""
+        count = self.attribute.outputs
+        if self.labels:
+            return F.one_hot(torch.tensor(take_turns(self.labels, indices)), count).bool()
+        chosen = self.blend or set(range(count)) - set(self.avoid)
+        return torch.tensor([label in chosen for label in range(count)]).expand(len(indices), -1)
+
+
+@dataclass(frozen=True)
+class NumberTarget(Target):
+    """Values of a numeric attribute, which take turns."""
+
+    values: Sequence[float]
+    range: Range
+
+    def standardised(self, indices: Sequence[int], device: torch.device) -> Tensor:
+        """Each image's value, in deviations from the data's mean."""
         with torch.inference_mode(False):
-            numbers = [
-                (
-                    at,
-                    onto(
-                        (torch.tensor(values).double() - one.range.mean).float() / one.range.deviation,
-                        backbone.device,
-                    ),
-                    one.name,
-                )
-                for one, at, values in wanted
-                if one.range
-            ]
+            values = torch.tensor(take_turns(self.values, indices), dtype=torch.float64)
+            return onto((values - self.range.mean).float() / self.range.deviation, device)
 
-        def of_classes(x: Tensor, level: Level) -> Tensor:
-            outputs = self.network(x, level)
-            return torch.stack([goal(outputs[:, at]) for at, goal in goals]).sum(0)
+    def verdict(self, outputs: Tensor, indices: Sequence[int]) -> Verdict:
+        predicted = outputs[:, self.outputs.start]
+        miss = (predicted - self.standardised(indices, predicted.device)).abs()
+        return Verdict(
+            reading=predicted.double() * self.range.deviation + self.range.mean,
+            probability=(_ODDS_FOR_EACH_DEVIATION * (NUMBER_TOLERANCE - miss)).sigmoid(),
+            met=miss <= NUMBER_TOLERANCE,
+            need=(miss / _FULLY_GUIDED_MISS).clamp(max=1),
+        )
 
-        def of_numbers(x: Tensor, level: Level) -> Tensor:
-            outputs = self.network(x, level)
-            scale = max(1, self.strength.scale)
-            terms = [
-                number_score(outputs[:, at], values, scale, self.errors.get(name, 0))
-                for at, values, name in numbers
-            ]
-            return torch.stack(terms).sum(0)
-
-        # Classes are settled long before a number is, so no interval ends its guidance.
-        own = replace(self.strength, guide=of_numbers, scale=min(1, self.strength.scale), interval=None)
-        return Effect(of_classes if goals else None, guidances=[own] if numbers else ())
-
-    def readings(self, x: Tensor, level: Level, indices: Sequence[int]) -> list[dict[str, float]]:
-        """For each row and target: the class's probability, or the number that the classifier reads."""
-        with torch.no_grad():
-            outputs = self.network(x, level).cpu().double()
-        found: list[dict[str, float]] = [{} for _ in indices]
-        for attribute, at in self._asked():
-            for row, value in enumerate(take_turns(self.targets[attribute.name], indices)):
-                own = outputs[row, at]
-                if attribute.range:
-                    reading = own[0] * attribute.range.deviation + attribute.range.mean
-                else:
-                    reading = own.softmax(0)[(attribute.classes or []).index(value)]
-                found[row][attribute.name] = float(f"{reading:.6g}")
-        return found
-
-    def _asked(self) -> list[tuple[Attribute, slice]]:
-        every = zip(self.attributes, output_slices(self.attributes), strict=True)
-        return [(attribute, at) for attribute, at in every if attribute.name in self.targets]
+    def anomaly_scores(self, evidence: Tensor, indices: Sequence[int]) -> Tensor:
+        """An image's number is the soft maximum over its patches, so high patches score high."""
+        excess = evidence[:, self.outputs.start] - self.standardised(indices, evidence.device)[:, None, None]
+        return (_SOUND_PATCH + _SCORE_FOR_EACH_DEVIATION * excess)[:, None]

@@ -1,7 +1,7 @@
 """What sampling, editing and the likelihood need of a generative network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -13,7 +13,8 @@ from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.plots.series import Bands
-from driftguide.sampling.defaults import Defaults, Qualities
+from driftguide.sampling.defaults import Defaults, Quality
+from driftguide.sampling.settings import Settings
 from driftguide.support.tensors import Tensors
 
 
@@ -26,8 +27,8 @@ class Call(NamedTuple):
     differentiable: bool = False
     polish_below: int = 0
     """Below this timestep, a call reuses the deep features of the call before."""
-    shifts: Sequence[Tensors] = ()
-    """Added to the outputs of the stages that they name."""
+    shifts: Tensors | None = None
+    """Maps to add to the outputs of the stages that they name."""
     prompt: str = ""
 
 
@@ -80,9 +81,13 @@ class Backbone(ABC):
     """The same network, less trained."""
     mean_maps: Tensors | None = None
     """The mean of `hidden_maps` over the images that it makes, if that is known."""
-    measured = Defaults("measured on these weights")
-    qualities: Qualities
-    defaults: Defaults
+    defaults: Sequence[Defaults] = ()
+    """The model's default settings, of which each overrides those before it."""
+
+    @property
+    def tuned_presets(self) -> Mapping[Quality, Settings]:
+        """The presets that were measured on this model, if any were."""
+        return next((part.presets for part in self.defaults if part.is_tuned(self.schedule)), {})
 
     @property
     @abstractmethod

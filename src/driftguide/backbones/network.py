@@ -23,7 +23,6 @@ from driftguide.guidance.compose import guided
 from driftguide.networks.unet import DeepFeatures, UNet
 from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Defaults, Qualities, Recommendations
-from driftguide.support.declarations import given
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.records import Versioned
@@ -83,8 +82,7 @@ class NetworkBackbone(Backbone):
         self.crops = spec.crops
         self.bands = spec.bands
         self.spectrum = spec.spectrum
-        self.qualities = spec.qualities
-        self.defaults = Defaults("the denoiser's file", given({"sampler": spec.sampler}), spec.recommended)
+        self.defaults = [Defaults.read("the denoiser's file", spec.recommended, spec.qualities, spec.sampler)]
         self._schedule = spec.schedule.build()
         check_target(spec.prediction, self._schedule, "prediction")
 
@@ -153,11 +151,12 @@ class UNetBackbone(NetworkBackbone):
         labels = self._on_device(call.labels)
 
         def shifted(level: Level, stage: str, output: Tensor) -> Tensor:
-            for shift in (shifts[stage] for shifts in call.shifts if stage in shifts):
-                # At the full resolution a shift would be left as grain, so it fades with the noise.
-                faded = shift * broadcast(level.sigma.square(), shift) if stage in fine else shift
-                output = output + faded.to(output.dtype)
-            return output
+            if not call.shifts or stage not in call.shifts:
+                return output
+            shift = call.shifts[stage]
+            # At the full resolution a shift would be left as grain, so it fades with the noise.
+            faded = shift * broadcast(level.sigma.square(), shift) if stage in fine else shift
+            return output + faded.to(output.dtype)
 
         def denoise(x: Tensor, level: Level) -> Prediction:
             if cache:

@@ -53,8 +53,7 @@ class PipelineBackbone(Backbone):
         self.activations = parts.activations
         self.classes = spec.classes or []
         self.takes_prompts = parts.takes_prompts
-        self.qualities = {}
-        self.defaults = Defaults("the pipeline", recommended=spec.recommended)
+        self.defaults = [Defaults.read("the pipeline", spec.recommended)]
         self._parts = parts
         self._schedule = spec.schedule.build()
         self._denoiser = lru_cache(1)(parts.denoiser)

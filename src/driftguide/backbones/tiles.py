@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn, Self
 
 import torch
@@ -16,6 +17,7 @@ from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
+from driftguide.support.ticks import tick
 
 _OVERLAP = 0.25
 
@@ -55,19 +57,22 @@ class Tiles:
         """The outputs for each image's tiles. `network` also gets the image that each tile is of."""
         tiles = x[:, :, self._down.places[:, None, :, None], self._across.places[None, :, None, :]]
         tiles = tiles.movedim(1, 3).flatten(0, 2)
-        outputs = []
-        for part, numbers in zip(
-            *(t.split(self._at_once) for t in (tiles, torch.arange(len(tiles)))), strict=True
-        ):
-            owners = (numbers // self.count).tolist()
-            # Running a part again for its gradient keeps only one part's maps in memory.
-            recomputes = part.requires_grad and len(tiles) > self._at_once
-            outputs.append(
-                checkpoint(network, part, owners, use_reentrant=False)
-                if recomputes
-                else network(part, owners)
-            )
-        del tiles, part
+        parts = tiles.split(self._at_once)
+        owners_of_parts = (torch.arange(len(tiles)) // self.count).split(self._at_once)
+
+        def run_part(part: Tensor, owners: list[int]) -> Tensor:
+            output = network(part, owners)
+            tick(len(owners_of_parts))
+            return output
+
+        # Running a part again for its gradient keeps only one part's maps in memory.
+        run = (
+            partial(checkpoint, run_part, use_reentrant=False)
+            if x.requires_grad and len(parts) > 1
+            else run_part
+        )
+        outputs = [run(part, owners.tolist()) for part, owners in zip(parts, owners_of_parts, strict=True)]
+        del tiles, parts
         return torch.cat(outputs).unflatten(0, (len(x), self.count))
 
     def blended(self, outputs: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Writing loaded parts as a model folder, never over another model."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,9 @@ from driftguide.checkpoints.sources import (
     read_denoiser,
 )
 from driftguide.checkpoints.stored import PARTS, WEIGHT_FILES, StoredClassifier
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.sampling.defaults import Qualities, Recommendations
+from driftguide.sampling.settings import GRID, TIMESTEP_LISTS
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, locked, staged
 
@@ -25,7 +30,7 @@ def storable(classifier: AnyClassifier | None) -> StoredClassifier | None:
 
 
 def check_unused(folder: Path) -> None:
-    """Weights without their description, and a run that has not published yet, are worth keeping too."""
+    """Refuse a folder that holds a model, weights without their description, or a run's checkpoint."""
     checkpoints = [f"{part}-training/checkpoint.safetensors" for part in PARTS]
     traces = (*WEIGHT_FILES, *_PIPELINE_FILES, *checkpoints)
     if exists(folder) and (holds_model(folder) or any(exists(folder / name) for name in traces)):
@@ -33,7 +38,7 @@ def check_unused(folder: Path) -> None:
 
 
 def check_same_model(folder: Path, denoiser: AnyDenoiser, classifier: StoredClassifier | None) -> None:
-    """Defaults may be stored in a folder that holds no model, or this very one."""
+    """Refuse a folder that holds any other model than this one."""
     if not (exists(folder) and holds_model(folder)):
         check_unused(folder)
         return
@@ -43,21 +48,31 @@ def check_same_model(folder: Path, denoiser: AnyDenoiser, classifier: StoredClas
         raise InputError(f"{folder} holds another model, which would be lost. Choose another folder.")
 
 
+@dataclass(frozen=True)
+class FoundDefaults:
+    """The result of tuning: a default sampler with its settings, and perhaps presets."""
+
+    sampler: str
+    settings: dict[str, Any]
+    presets: Qualities = field(default_factory=dict)
+    spectrum: Spectrum | None = None
+    searched: Sequence[str] = ()
+    """The settings in which the presets differ. A recommendation for one of them would override all three."""
+
+    def changes(self, recommended: Recommendations) -> dict[str, Any]:
+        """The fields to change in a description that has those recommendations."""
+        replaced = {*self.searched, *(TIMESTEP_LISTS if self.settings.keys() & set(GRID) else ())}
+        earlier = recommended.get(self.sampler, {})
+        own = {name: value for name, value in earlier.items() if name not in replaced} | self.settings
+        changes = {"sampler": self.sampler, "recommended": recommended | {self.sampler: own}}
+        return changes | {"qualities": self.presets, "spectrum": self.spectrum} if self.presets else changes
+
+
 def save_defaults(
-    folder: Path,
-    denoiser: AnyDenoiser,
-    classifier: StoredClassifier | None,
-    sampler: str,
-    settings: dict[str, Any],
-    measured: dict[str, Any],
+    folder: Path, denoiser: AnyDenoiser, classifier: StoredClassifier | None, found: FoundDefaults
 ) -> None:
-    """`sampler` becomes the default, with those settings. `measured` may hold qualities and a spectrum."""
-    recommended = (classifier or denoiser.as_denoiser()).spec.recommended
-    # A recommendation would override the qualities.
-    replaced = {name for quality in measured.get("qualities", {}).values() for name in quality}
-    replaced |= {"respacing"} if (replaced | settings.keys()) & {"steps", "grid", "span"} else set()
-    earlier = {name: value for name, value in recommended.get(sampler, {}).items() if name not in replaced}
-    changes = {"sampler": sampler, "recommended": recommended | {sampler: earlier | settings}, **measured}
+    """Store the defaults with the classifier, or with the denoiser if there is none."""
+    changes = found.changes((classifier or denoiser.as_denoiser()).spec.recommended)
     with locked(folder):
         check_same_model(folder, denoiser, classifier)
         with staged(folder) as stage:

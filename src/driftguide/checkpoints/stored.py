@@ -1,7 +1,6 @@
 """A network together with its description, and the pair of files that holds it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
@@ -34,7 +33,7 @@ from driftguide.networks.unet import UNet
 from driftguide.results import Accuracy, Facts, Json, Manifest
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.registry import DEFAULT_SAMPLER
-from driftguide.support.declarations import given
+from driftguide.sampling.settings import Settings
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, write_bytes
@@ -75,11 +74,10 @@ class Stored(Generic[S, N]):
         return self.folder and self.folder / f"{self.PART}-training"
 
     def write(self, folder: Path) -> None:
-        """With the curves of its training, if it was read from a folder that has them."""
-        for curve in _CURVES if self.training_folder and self.folder != folder else ():
-            with suppress(OSError):
-                content = Path(self.training_folder or "", curve).read_bytes()
-                write_bytes(folder / f"{self.PART}-training" / curve, content)
+        """Write the weights and the description, and any curves of its training."""
+        if self.training_folder and self.folder != folder:
+            for curve in filter(exists, (self.training_folder / name for name in _CURVES)):
+                write_bytes(folder / self.training_folder.name / curve.name, curve.read_bytes())
         write_tensors(folder / f"{self.PART}.safetensors", self.network.state_dict())
         # The description comes last: it is what makes a folder a model.
         self.spec.write(folder / f"{self.PART}.json")
@@ -152,13 +150,12 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
             return NetworkBackbone(self.network, self.spec, device, name)
         spec, recommended, mean_maps = with_measurements(self.spec, self.network)
         backbone = UNetBackbone(self.network, spec, device, name)
-        backbone.measured = replace(backbone.measured, recommended=recommended)
         backbone.mean_maps = mean_maps
+        measured = Defaults.read("measured on these weights", recommended)
         if self.snapshot:
             backbone.snapshot = UNetBackbone(self.snapshot, spec, device, name)
-            backbone.measured = Defaults(
-                "its snapshot", recommended={DEFAULT_SAMPLER: {"snapshot_guidance": 1.0}}
-            )
+            measured = Defaults("its snapshot", by_sampler={DEFAULT_SAMPLER: Settings(snapshot_guidance=1)})
+        backbone.defaults = [measured, *backbone.defaults]
         return backbone
 
     def identity(self) -> Manifest:
@@ -193,45 +190,40 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
         super().write(folder)
 
     def fitted_to(self, backbone: Backbone) -> NoiseAwareClassifier:
-        remedy = "Train one for this model with `driftguide train-classifier`."
-        space = self.spec.latents
-        if (space and space.digest) != (
-            backbone.codec.digest if isinstance(backbone.codec, Latents) else None
-        ):
-            raise InputError(
-                f"The classifier reads {'latents' if space else 'pixels'} that this model does not work "
-                f"on. {remedy}"
-            )
-        if self.spec.image.shape != backbone.codec.image.shape:
-            raise InputError(
-                f"The classifier takes {self.spec.image} images, but the model makes {backbone.codec.image}. "
-                + remedy
-            )
-        network = self.network
-        if isinstance(network, FeatureHead):
-            unet = backbone.network
-            if not isinstance(unet, UNet) or network_digest(unet) != self.spec.denoiser_digest:
-                raise InputError(f"The classifier reads the features of another model's network. {remedy}")
-            network = FeatureClassifier(unet, network)
-        with torch.inference_mode(False):
-            network = OnLatents(network, space) if space else network
-            network.to(backbone.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        defaults = Defaults(
-            "the classifier's file",
-            given({"sampler": self.spec.sampler}),
-            self.spec.recommended,
-            self.spec.qualities,
-            ignores_qualities=isinstance(network, FeatureClassifier),
-        )
-        fits = self.spec.directions_for and self.spec.directions_for == network_digest(backbone.network)
-        kind = LocatingClassifier if isinstance(network, PatchClassifier) else NoiseAwareClassifier
+        """The classifier on the backbone's device, ready to guide it."""
+        self._check_fits(backbone)
         spec = self.spec
+        network = self.network
+        defaults = Defaults.read("the classifier's file", spec.recommended, spec.qualities, spec.sampler)
+        if isinstance(network, FeatureHead):
+            assert isinstance(backbone.network, UNet)
+            network = FeatureClassifier(backbone.network, network)
+            defaults = replace(defaults, suits_presets=False)
+        with torch.inference_mode(False):
+            network = OnLatents(network, spec.latents) if spec.latents else network
+            network.to(backbone.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        has_directions = spec.directions_for and spec.directions_for == network_digest(backbone.network)
+        profiles = self.profiles if has_directions else None
         attributes = spec.attributes or [Attribute(name=spec.column, classes=spec.classes)]
-        errors = {
-            one.name: spec.scores.get(one.name, 0) / one.range.deviation for one in attributes if one.range
-        }
-        profiles = self.profiles if fits else None
-        return kind(spec.classes, defaults, network, profiles, spec.spectrum, attributes, errors, spec.bands)
+        kind = LocatingClassifier if isinstance(network, PatchClassifier) else NoiseAwareClassifier
+        return kind(spec.classes, attributes, defaults, network, profiles, spec.spectrum, spec.bands)
+
+    def _check_fits(self, backbone: Backbone) -> None:
+        spec = self.spec
+        codec = backbone.codec
+        if (spec.latents and spec.latents.digest) != (codec.digest if isinstance(codec, Latents) else None):
+            fault = f"reads {'latents' if spec.latents else 'pixels'} that this model does not work on"
+        elif spec.image.shape != codec.image.shape:
+            fault = f"takes {spec.image} images, but the model makes {codec.image}"
+        elif (
+            isinstance(self.network, FeatureHead) and network_digest(backbone.network) != spec.denoiser_digest
+        ):
+            fault = "reads the features of another model's network"
+        else:
+            return
+        raise InputError(
+            f"The classifier {fault}. Train one for this model with `driftguide train-classifier`."
+        )
 
     def facts(self) -> Facts:
         classifier = {"kind": self.spec.network.kind} | self._size_and_training()

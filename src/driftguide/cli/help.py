@@ -29,6 +29,12 @@ def _write_sections(formatter: Any, rows: Iterable[tuple[str, tuple[str, str]]])
     sections: dict[str, list[tuple[str, str]]] = {}
     for title, row in rows:
         sections.setdefault(title, []).append(row)
-    for title, own in sections.items():
+    for title, own in sorted(sections.items(), key=_rank):
         with formatter.section(title):
             formatter.write_dl(own)
+
+
+def _rank(section: tuple[str, object]) -> int:
+    """The arguments and the everyday options come first, and those for experts last."""
+    title, _ = section
+    return 0 if title in ("Arguments", "Options") else 2 if title.startswith("For experts") else 1

@@ -26,7 +26,7 @@ def studio(
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     serving = import_extra("driftguide.studio.app", "studio").serving
     loaded = driftguide.load(model, **asked)
-    loaded.resolve_settings({})  # Refuses a model that has nothing to steer, before a page is built.
+    loaded.resolve_settings()  # Refuses a model that has nothing to steer, before a page is built.
     # Signals are only noted, so that a second one cannot interrupt the deletion of uploads.
     with (
         signals.noted() as received,

@@ -112,6 +112,7 @@ def facts(result: Result) -> None:
         "accuracy_by_noise",
         "defaults",
         "origins",
+        "presets",
         *(["classes"] if result.get("class_counts") else []),
     }
     shown = {name: value for name, value in result.items() if value and name not in apart}

@@ -36,7 +36,7 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
                 needs_pixels(model.image, "A diffusers pipeline")
                 if model.schedule.is_continuous:
                     raise InputError("Only a DDPM can be written as a diffusers pipeline. Drop `to`.")
-                write_pipeline(denoiser, stage, clip=model.resolve_settings({}).clip)
+                write_pipeline(denoiser, stage, clip=model.resolve_settings().clip)
                 if classifier:
                     log.warning("A diffusers pipeline has no place for the classifier, so that is left out.")
                 labels = [*(denoiser.spec.classes or []), None][: denoiser.spec.network.label_rows]

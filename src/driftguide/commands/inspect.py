@@ -9,15 +9,16 @@ from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import read_images
-from driftguide.generation.planning import idle_settings
+from driftguide.generation.presets import Choices
 from driftguide.model import Model
 from driftguide.options import Source
 from driftguide.plots.curves import plot_accuracy, plot_loss
-from driftguide.results import Facts
+from driftguide.results import Facts, Json
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
 from driftguide.training.log import read_log
+from driftguide.tuning.trials import idle_settings
 
 
 @takes_options
@@ -65,10 +66,11 @@ def _describe_model(model: Model) -> Facts:
     facts: Facts = {"kind": "model", **_describe_format(model.image), "classes": model.classes or None}
     facts.update(model.stored.facts())
     if model.backbone.diffuses:
-        settings, _, origins = model.resolve({})
+        settings, _, origins = model.resolve(Choices())
         facts.update({"classifier": None, "accuracy_by_noise": []})
         facts.update(model.stored_classifier.facts() if model.stored_classifier else {})
         idle = idle_settings(model.backbone, model.guiding)
+        facts["presets"] = cast(Json, model.presets)
         facts.update({"defaults": settings.model_dump(mode="json", exclude=idle), "origins": origins})
     return facts
 

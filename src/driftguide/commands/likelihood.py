@@ -49,7 +49,7 @@ def likelihood(model: AnyModel, data: Data, **asked: Unpack[options.Likelihood])
     images = (images.split(split) if split else images).at_random(asked["n"], asked["seed"])
     images = _in_model_format(images, model.image)
     labels = _labels(images, model)
-    clip = backbone.diffuses and model.resolve_settings({}).clip
+    clip = backbone.diffuses and model.resolve_settings().clip
     request = BoundRequest(images.values, terms, asked["seed"], asked.get("variance"), clip)
     batch_size = asked.get("batch_size") or images_at_once(backbone.activations, model.device, training=False)
     folder = report_folder(asked.get("out"), [_RESULT, _PLOT])

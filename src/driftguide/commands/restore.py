@@ -5,9 +5,9 @@ from typing import Unpack
 
 from driftguide import options
 from driftguide.commands.load import AnyModel, as_model
-from driftguide.generation.originals import Pictures
-from driftguide.generation.restoring import RestoreRun
+from driftguide.generation.request import RestoreRequest
 from driftguide.generation.writer import write_run
+from driftguide.kinds.kind import Input
 from driftguide.results import Manifest
 from driftguide.support.declarations import takes_options
 from driftguide.support.world import World
@@ -15,13 +15,12 @@ from driftguide.support.world import World
 
 @takes_options
 def restore(
-    images: Pictures | Sequence[Pictures],
+    images: Input | Sequence[Input],
     model: AnyModel = "cifar10",
     out: options.Results = None,
     classes: options.Classes = None,
     **asked: Unpack[options.Restore],
 ) -> Manifest:
     """As `Model.restore`, but write each result as it finishes. The same call finishes a stopped run."""
-    model = as_model(model, asked)
-    run = RestoreRun(model.backbone, model.guiding, images, classes, model.identity(), asked)
+    run = as_model(model, asked).run(RestoreRequest.of(images=images, classes=classes, **asked))
     return write_run(run, out, World(), npz=bool(asked.get("npz")))

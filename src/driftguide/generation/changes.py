@@ -19,12 +19,12 @@ _MAP_BLUR = 1.0
 
 
 def mask_at(mask: Tensor, images: Tensor) -> Tensor:
-    """At the images' size. A pixel is painted if any part of it is, so that no thin stroke is lost."""
+    """A mask at the images' size. A pixel is painted if any part of it is, so that no thin stroke is lost."""
     return F.adaptive_max_pool2d(mask.float(), (images.shape[2], images.shape[3])).bool().to(images.device)
 
 
 def at_full_size(original: Tensor, seen: Tensor, edited: Tensor, mask: Tensor | None) -> Tensor:
-    """The model turned `seen` into `edited`. Where that changed little, the original's detail stays."""
+    """The change from `seen` to `edited`, at the original's size. Where it is slight, fine detail stays."""
     if seen.shape == original.shape and (mask is not None or torch.equal(seen, original)):
         return edited if mask is None else edited.where(mask, original)
     size = original.shape[1:]
@@ -37,13 +37,13 @@ def at_full_size(original: Tensor, seen: Tensor, edited: Tensor, mask: Tensor | 
 
 
 def change_map(original: Tensor, result: Tensor, mask: Tensor | None) -> Tensor:
-    """H×W, as a share of the range. A slight blur keeps single pixels' noise out of it."""
+    """The size of the change at each pixel, as a share of the range. A slight blur hides pixel noise."""
     change = blurred((result - original)[None], _MAP_BLUR)[0].abs().mean(0) / 2
     return change if mask is None else change * mask.any(0)
 
 
 def map_stems(names: Sequence[str]) -> list[str]:
-    """Each input's stem. Those that repeat take their folders' names too, and at last a number."""
+    """A distinct file stem for each input's map. Stems that repeat get their folders' names, or a number."""
     paths = [PurePosixPath(re.sub(r"(\.\w+)?\[(\d+)\]$", r"-\2.png", name)) for name in names]
     stems = [path.stem for path in paths]
     for longer in (

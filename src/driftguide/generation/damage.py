@@ -14,7 +14,7 @@ _PATCHES_A_DIMENSION = 8
 
 
 def shrunk(images: Tensor, factor: int) -> Tensor:
-    """Each pixel is the mean of those that it covers."""
+    """Smaller images, in which each pixel is the mean of those that it covers."""
     return F.avg_pool2d(images, factor)
 
 
@@ -32,7 +32,7 @@ def blurred(images: Tensor, sigma: float) -> Tensor:
 
 
 def noise_deviation(image: Tensor) -> float:
-    """Of white noise in a CHW image, from its patches' least principal components (Chen et al. 2015).
+    """The deviation of white noise in an image, from its patches' least components (Chen et al. 2015).
 
     An image's own patches fill few dimensions, and noise fills all of them alike.
     """
@@ -49,7 +49,7 @@ def noise_deviation(image: Tensor) -> float:
         patches = patches[:, unclipped]
     centred = patches - patches.mean(1, keepdim=True)
     variances = torch.linalg.eigvalsh(centred @ centred.T / max(1, patches.shape[1] - 1))
-    # The largest set of them that is not skewed by a few large ones.
+    # The noise is the largest set of the least variances that a few large ones do not skew.
     tails = (variances[:count] for count in range(len(variances), 0, -1))
     noise = next(tail for tail in tails if tail.mean() <= tail.quantile(0.5))
     return float(noise.mean().clamp(min=0).sqrt())

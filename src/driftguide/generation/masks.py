@@ -15,7 +15,8 @@ from driftguide.data.files.decoding import BROKEN_IMAGE, decode, is_image
 from driftguide.data.files.tree import Tree
 from driftguide.data.pixels import Pixels
 from driftguide.data.reading import Size, sides
-from driftguide.generation.originals import Pictures, read_pictures
+from driftguide.kinds.kind import Input
+from driftguide.kinds.pictures import as_image_set
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
 from driftguide.support.names import listing
@@ -23,27 +24,27 @@ from driftguide.support.names import listing
 _TOLERANCE = 1 / 32
 
 
-def painted(given: Pictures, size: Size | None = None) -> Tensor:
-    """1×H×W, and True where the mask is nearer white than black, or as its transparency shows."""
+def painted(given: Input, size: Size | None = None) -> Tensor:
+    """A mask as 1×H×W, which is True where it is nearer white than black, or as its transparency shows."""
     if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy"):
         tree = Tree.of_file(user_path(given))
         given = torch.from_numpy(load_array(tree, tree.names[0])[:] > 0).squeeze()
     if isinstance(given, Tensor | np.ndarray):
         given = torch.atleast_2d(torch.as_tensor(given))
     if (pixels := _with_opacity(given)) is not None:
-        given = torch.from_numpy(_painted(pixels))
+        given = torch.from_numpy(_painted_by_opacity(pixels))
     elif isinstance(given, Image.Image) and given.mode == "L" and given.getextrema() == (0, 1):
         given = torch.tensor(np.asarray(given))
     if isinstance(given, Tensor):
         given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
-    masks = read_pictures(given, 255)
+    masks = as_image_set(given, 255)
     if len(masks) != 1:
         raise InputError(f"Give one mask, not {len(masks):,}. It is used for every image.")
     return (masks.at_size(*sides(size)) if size else masks)[0][0].mean(0, keepdim=True) > 0
 
 
-def read_mask(given: Pictures, sizes: Set[tuple[int, ...]], size: Size | None) -> Tensor:
-    """For images of those `sizes`, which were brought to `size` if that is given."""
+def read_mask(given: Input, sizes: Set[tuple[int, ...]], size: Size | None) -> Tensor:
+    """The mask of an edit, checked against its images' `sizes`. With `size`, it is resized as they were."""
     mask = painted(given, size)
     if sizes != {mask.shape[1:]}:
         shown = listing([f"{height}×{width}" for height, width in sorted(sizes)], 5)
@@ -59,7 +60,7 @@ def read_mask(given: Pictures, sizes: Set[tuple[int, ...]], size: Size | None) -
     return mask
 
 
-def _with_opacity(given: Pictures) -> Pixels | None:
+def _with_opacity(given: Input) -> Pixels | None:
     """The pixels of a mask that has an alpha channel."""
     if isinstance(given, Image.Image):
         return np.asarray(given.convert("RGBA")) if given.has_transparency_data else None
@@ -72,7 +73,7 @@ def _with_opacity(given: Pictures) -> Pixels | None:
     return None
 
 
-def _painted(pixels: Pixels) -> NDArray[np.bool_]:
+def _painted_by_opacity(pixels: Pixels) -> NDArray[np.bool_]:
     """The strokes on a clear layer, the hole in a picture, or all that is white or clear among black."""
     values = pixels / np.float32(np.iinfo(pixels.dtype).max)
     colour = values[..., :-1]

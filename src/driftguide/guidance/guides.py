@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from driftguide.diffusion.schedule import Level
+from driftguide.diffusion.schedule import Level, broadcast
 
 Guide = Callable[[Tensor, Level], Tensor]
 """(x_t, level) -> one differentiable log-probability per sample."""
 Classifier = Callable[[Tensor, Level], Tensor]
 """(x_t, level) -> logits with the shape (batch, classes)."""
-_MOST_SHARPENING = 4
+# A multistep solver extrapolates each correction, so a full Newton step would overshoot.
+_DAMPING = 2
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Goal:
     """What is asked of a classifier: logits -> log p(y) + Σ w·log p(blended) + log(1 − Σ p(avoided))."""
 
     labels: int | Sequence[int] | None = None
-    """One for all samples, or one for each."""
+    """One label for all samples, or one for each."""
     blend: Mapping[int, float] = field(default_factory=dict)
     avoid: Sequence[int] = ()
     _moved: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
@@ -35,7 +36,7 @@ class Goal:
         return sum(terms[1:], terms[0])
 
     def by_sigmoid(self, logits: Tensor) -> Tensor:
-        """For classes that are each present or absent on their own. Avoiding adds Σ log(1 − p)."""
+        """The score for classes that are each present or absent on their own. Avoiding adds Σ log(1 − p)."""
         terms = self._wanted(F.logsigmoid(logits))
         terms += [F.logsigmoid(-logits[:, label]) for label in self.avoid]
         return sum(terms[1:], terms[0])
@@ -48,7 +49,7 @@ class Goal:
         return terms
 
     def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Copied once, as every copy to a GPU waits for its queued work."""
+        """The labels and the avoided classes on a device. They are copied once, as a copy waits for a GPU."""
         if device not in self._moved:
             with torch.inference_mode(False):
                 wanted = torch.tensor(() if self.labels is None else self.labels)
@@ -69,18 +70,24 @@ def class_guide(
 
 
 def mean_and_variance(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the Gaussian that a network predicts for a number."""
+    """The mean and the variance of the Gaussian that a network predicts for a number."""
     return outputs[:, 0], outputs[:, 1].clamp(-12, 4).exp()
 
 
-def number_score(outputs: Tensor, wanted: Tensor, scale: float, clean_error: float) -> Tensor:
-    """log p(y | x_t) for a Gaussian prediction of y, up to a constant.
+def number_score(outputs: Tensor, wanted: Tensor, x: Tensor, level: Level, scale: float) -> Tensor:
+    """log p(y | x_t), up to a constant, from a Gaussian prediction N(m, v) of a number y of variance 1.
 
-    Multiplying it by a large scale would overshoot. Raising p(y | x_0) to that power instead shrinks only the
-    part of the variance that is left on clean data. The variance gets no gradient, or guidance could make a
-    miss more likely by making the sample vague.
+    Multiplying it by a large scale would overshoot. So the scale divides only the part of v that is left on
+    clean data, and not the part that the noise causes, σ²·|∇m|² / (1 − v). The variance gets no gradient, or
+    guidance could make a miss more likely by making the sample vague.
     """
     mean, variance = mean_and_variance(outputs)
     variance = variance.detach()
-    sharpened = (variance - (1 - 1 / scale) * clean_error**2).maximum(variance / _MOST_SHARPENING)
-    return -(mean - wanted).square() / (2 * sharpened)
+    from_noise = torch.zeros_like(variance)
+    if x.requires_grad:
+        (slope,) = torch.autograd.grad(mean.sum(), x, retain_graph=True)
+        # The same value and gradient, with no second pass back through the network.
+        mean = mean.detach() + (slope * (x - x.detach())).flatten(1).sum(1)
+        spread = (broadcast(level.sigma, slope) * slope).square().flatten(1).sum(1)
+        from_noise = (_DAMPING * spread / (1 - variance).clamp(min=1e-3)).minimum(variance)
+    return -(mean - wanted).square() / (2 * from_noise.lerp(variance, 1 / scale))

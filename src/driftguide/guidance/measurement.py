@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from driftguide.diffusion.schedule import Level, broadcast
+from driftguide.support.ticks import tick
 
 Operator = Callable[[Tensor], Tensor]
 """From a batch of images in [−1, 1] to a batch of measurements."""
@@ -53,6 +54,7 @@ def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, 
             unsolved = size > _TOLERANCE**2 * first_size
             if not unsolved.any():
                 break
+            tick()
             change = spread(direction)
             product = pushed(change) + noise * direction
             rate = (size / _dot(direction, product)).where(unsolved, 0)

@@ -19,8 +19,16 @@ def _colours(change: Tensor, full_scale: float, darkest: float = 0) -> Image.Ima
 
 
 def difference_map(change: Tensor) -> Image.Image:
-    """Black is no change, and the brightest colour half the range or more."""
+    """A picture of the size of a change. Black is none, and the brightest colour half the range or more."""
     return _colours(change, 0.5)
+
+
+def signed_map(change: Tensor) -> Image.Image:
+    """A picture of a signed change. White is none, and full red or blue is `FULL_SCALE` up or down."""
+    from matplotlib import colormaps
+
+    shares = (change / FULL_SCALE).clamp(-1, 1) / 2 + 0.5
+    return Image.fromarray(colormaps["bwr"](shares.numpy(), bytes=True)[..., :3])
 
 
 def overlay(image: Tensor, change: Tensor) -> Image.Image:

@@ -1,14 +1,11 @@
 """Something to look at, for any kind of data."""
 
-from functools import partial
-
 import torch
 from PIL import Image
 from torch import Tensor
 
 from driftguide.data.pixels import ImageFormat, to_pil
-from driftguide.plots.grid import Grid
-from driftguide.plots.series import Bands, SeriesGrid, line_picture
+from driftguide.plots.series import line_picture
 
 _CHANNELS = 6
 
@@ -18,7 +15,3 @@ def picture(image: Tensor, kind: ImageFormat) -> Image.Image:
     if kind.is_series:
         return line_picture(image)
     return to_pil(torch.cat(list(image[:_CHANNELS].nan_to_num()), 1)[None] if kind.units else image)
-
-
-def grid_for(kind: ImageFormat, bands: Bands) -> Grid:
-    return SeriesGrid(kind, bands) if kind.is_series else Grid(partial(picture, kind=kind))

@@ -1,15 +1,13 @@
 """How images come out of noise: x_t above the x_0 that the model predicts from it, step by step."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from driftguide.data.pixels import ImageFormat
 from driftguide.plots.grid import png_bytes
-from driftguide.plots.pictures import picture
 from driftguide.plots.sheet import sheet
 
 
@@ -19,17 +17,17 @@ class Trajectory:
     IMAGES = 4
     STEPS = 12
 
-    def __init__(self, steps: int, titles: Sequence[str], kind: ImageFormat) -> None:
-        self._kind = kind
+    def __init__(self, steps: int, titles: Sequence[str], draw: Callable[[Tensor], Image.Image]) -> None:
+        self._draw = draw
         self._kept = set(np.linspace(0, steps - 1, self.STEPS).round().astype(int).tolist())
         self._titles = titles[: self.IMAGES]
         self._columns: dict[int, tuple[str, dict[int, list[Image.Image]]]] = {}
 
-    def add(self, number: int, timestep: int, indices: range, x: Tensor, x0: Tensor) -> None:
+    def add(self, number: int, timestep: int, indices: Sequence[int], x: Tensor, x0: Tensor) -> None:
         for index, noisy, predicted in zip(indices, x, x0, strict=True):
             if number in self._kept and index < self.IMAGES:
                 _, pairs = self._columns.setdefault(number, (f"t = {timestep}", {}))
-                pairs[index] = [picture(noisy, self._kind), picture(predicted, self._kind)]
+                pairs[index] = [self._draw(noisy), self._draw(predicted)]
 
     def files(self) -> dict[str, bytes]:
         headings, columns = zip(*self._columns.values(), strict=True)

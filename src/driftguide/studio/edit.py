@@ -1,10 +1,8 @@
 """The tab Edit: a real image, turned into another class, painted over or restored."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
@@ -15,21 +13,27 @@ from PIL import Image
 import driftguide
 from driftguide.studio.mask import mask_box, painted_mask, unpainted
 from driftguide.studio.runs import Report
-from driftguide.studio.targets import Wishes
+from driftguide.studio.targets import AimControls
 from driftguide.studio.uploads import read_upload
-from driftguide.studio.view import Panel, View, for_screen, on_screen, step_status
-from driftguide.studio.workspace import Workspace, seed_box
+from driftguide.studio.view import Panel, View, on_screen, step_status
+from driftguide.studio.workspace import Workspace, guidance_option, guidance_slider, seed_box
 
 MAX_UPLOAD_MEGABYTES = 20
 _LEGEND = [to_hex(colormaps["inferno"](tenths / 10)) for tenths in range(11)]
 _JOBS = [("Change", "edit"), ("Denoise", "denoise"), ("Deblur", "deblur"), ("Enlarge", "upscale")]
+# A mask has another default strength, so the slider moves between the two unless the user has set it.
+# That happens in the browser, as an answer from the server could come after Apply and cancel the run.
+_FOLLOW_THE_MASK = """(mask, strength) => {
+    const [before, now] = [window.masked ?? false, window.masked = mask.includes("1")];
+    return strength === (before ? 1 : USUAL) ? (now ? 1 : USUAL) : strength;
+}"""
 _ORIGINAL = "original.png"
 _MASK = "mask.png"
 
 
 def edit_tab(workspace: Workspace) -> None:
     model = workspace.model
-    if model.image.units:
+    if not model.kind.has_picture_files:
         gr.Markdown("This model's data are arrays, not picture files. Edit them with `driftguide edit`.")
         return
     with gr.Row():
@@ -43,11 +47,12 @@ def edit_tab(workspace: Workspace) -> None:
                 label="Turn into",
                 visible=bool(model.classes),
             )
-            wishes = Wishes(model)
+            controls = AimControls(model)
+            guidance = guidance_slider(visible=bool(model.classes or controls.inputs))
             with gr.Row():
                 usual = driftguide.edit_strength(model.backbone)
                 strength = gr.Slider(
-                    0.01, 1, usual, step=0.01, label="Strength", info="With a mask, it is 1.", scale=3
+                    0.01, 1, usual, step=0.01, label="Strength", info="The share that is given up.", scale=3
                 )
                 blur = gr.Slider(
                     0.5, 8, 1.5, step=0.1, label="Blur", info="In pixels.", scale=3, visible=False
@@ -56,20 +61,21 @@ def edit_tab(workspace: Workspace) -> None:
                 seed = seed_box()
         with gr.Column() as painting:
             mask = mask_box()
-    inputs = [upload, job, mask, target, strength, blur, factor, seed, *wishes.inputs]
+    inputs = [upload, job, mask, target, guidance, strength, blur, factor, seed, *controls.inputs]
     workspace.runner.add_controls(
-        "Apply", partial(_apply, workspace, wishes), inputs, partial(_hint, model), [upload, job]
+        "Apply", partial(_apply, workspace, controls), inputs, partial(_hint, model), [upload, job]
     )
 
     def show_upload(path: str | None) -> dict[str, Any]:
         with suppress(driftguide.InputError):  # The hint says what is wrong.
-            return unpainted(for_screen(read_upload(model, path).images([0]))[0])
+            return unpainted(*on_screen([driftguide.to_pil(read_upload(model, path)[0][0])]))
         return unpainted(None)
 
     def show_controls(chosen: str) -> list[dict[str, Any]]:
         return [gr.update(visible=chosen == name) for name in ("edit", "edit", "deblur", "upscale")]
 
     upload.change(show_upload, upload, mask, trigger_mode="always_last", show_progress="hidden")
+    mask.change(None, [mask, strength], strength, js=_FOLLOW_THE_MASK.replace("USUAL", str(usual)))
     job.change(show_controls, job, [painting, strength, blur, factor], show_progress="hidden")
 
 
@@ -86,64 +92,62 @@ def _choices(model: driftguide.Model) -> str:
 
 def _apply(
     workspace: Workspace,
-    wishes: Wishes,
+    controls: AimControls,
     report: Report,
     path: str | None,
     job: str,
     painted: str | None,
     name: str,
+    guidance: float,
     strength: float,
     blur: float,
     factor: float,
     seed: int | None,
-    *wished: Any,
+    *aim_values: Any,
 ) -> View:
     upload = read_upload(workspace.model, path)
-    image = upload.images([0])
-    given = {_ORIGINAL: driftguide.to_pil(image[0], upload.format.peak)}
-    asked = wishes.options(wished)
-    options: dict[str, Any] = {"seed": seed or 0, **asked}
-    if job != "edit":
-        options[job] = {"denoise": True, "deblur": float(blur), "upscale": int(factor)}[job]
-    elif mask := painted_mask(painted, given[_ORIGINAL].size):
-        given[_MASK] = mask
-    elif name or asked:
+    image, _ = upload[0]
+    pictures = {_ORIGINAL: driftguide.to_pil(image, upload.format.peak)}
+    aims = controls.options(aim_values)
+    options: dict[str, Any] = {"seed": seed or 0, **aims}
+    if name or aims:
+        options |= guidance_option(guidance)
+    if job == "edit":
         options["strength"] = float(strength)
+        if mask := painted_mask(painted, pictures[_ORIGINAL].size):
+            pictures[_MASK] = mask
+        elif not (name or aims):
+            raise driftguide.InputError(f"There is nothing to change yet. {_choices(workspace.model)}.")
     else:
-        raise driftguide.InputError(f"There is nothing to change yet. {_choices(workspace.model)}.")
+        options[job] = {"denoise": True, "deblur": float(blur), "upscale": int(factor)}[job]
 
-    call: Callable[..., Any] = workspace.model.edit if job == "edit" else workspace.model.restore
-    with _as_files(given, workspace.folder) as folder:
-        masked = {"mask": folder / _MASK} if _MASK in given else {}
-        results = call(
-            folder / _ORIGINAL,
+    command = "edit" if job == "edit" else "restore"
+    with workspace.as_files(pictures) as files:
+        masked = {"mask": files[_MASK]} if _MASK in files else {}
+        results = getattr(workspace.model, command)(
+            files[_ORIGINAL],
             name or None,
             progress=lambda *at: report(View(step_status(*at))),
             **masked,
             **options,
         )
-    panels = [Panel("Original", for_screen(image)), Panel("Result", for_screen(results.images))]
-    downloads = {"result.png": results.to_pil()[0]}
-    if job == "edit":
-        (difference,) = results.difference_maps()
-        (overlay,) = results.overlays()
-        panels += [
-            Panel("Overlay", [on_screen(overlay)]),
-            Panel("Difference", [on_screen(difference)], legend=_LEGEND),
-        ]
-        downloads |= {"overlay.png": overlay, "difference.png": difference}
+    panels, downloads = _shown(results, driftguide.to_pil(image))
     named = {"model": workspace.model_name, "class": name or None, "mask": _MASK if masked else None}
-    command = workspace.command(["edit" if job == "edit" else "restore", _ORIGINAL], named | options)
-    return View(f"Done. {_outcome(job, results.manifest)}".strip(), panels, command, downloads | given)
+    line = workspace.command([command, _ORIGINAL], named | options)
+    return View(f"Done. {_outcome(job, results.manifest)}".strip(), panels, line, downloads | pictures)
 
 
-@contextmanager
-def _as_files(pictures: Mapping[str, Image.Image], parent: Path) -> Iterator[Path]:
-    """The work is done on the very files that the command names."""
-    with TemporaryDirectory(dir=parent) as folder:
-        for name, picture in pictures.items():
-            picture.save(Path(folder, name))
-        yield Path(folder)
+def _shown(results: driftguide.Samples, original: Image.Image) -> tuple[list[Panel], dict[str, Image.Image]]:
+    """The panels and the downloads of one result."""
+    panels = [Panel("Original", on_screen([original])), Panel("Result", on_screen(results.previews()))]
+    downloads = {"result.png": results.to_pil()[0]}
+    if isinstance(results, driftguide.Edits):
+        overlays = results.overlays()
+        differences = results.difference_maps()
+        panels.append(Panel("Overlay", on_screen(overlays)))
+        panels.append(Panel("Difference", on_screen(differences), legend=_LEGEND))
+        downloads |= {"overlay.png": overlays[0], "difference.png": differences[0]}
+    return panels, downloads
 
 
 def _outcome(job: str, manifest: Mapping[str, Any]) -> str:
@@ -159,5 +163,5 @@ def _outcome(job: str, manifest: Mapping[str, Any]) -> str:
     ]
     if edit["class"] and edit["after"] is not None:
         readings.insert(0, "The probability of {class} went from {before:.0%} to {after:.0%}.".format(**edit))
-    missed = ["It did not get there: try a higher Strength."] if edit["reached"] is False else []
+    missed = ["It did not get there: try more Guidance or Strength."] if edit["reached"] is False else []
     return " ".join(readings + missed)

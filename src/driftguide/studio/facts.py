@@ -34,16 +34,8 @@ def _what_it_is(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
     millions = facts["denoiser"]["parameters"] / 1e6
     return (
         f"{model.names['model']} is a diffusion model of {millions:,.{1 if millions >= 1 else 3}f} million "
-        f"parameters that draws {_what_it_draws(model)}."
+        f"parameters that draws {model.kind}."
     )
-
-
-def _what_it_draws(model: driftguide.Model) -> str:
-    channels, height, width = model.image.shape
-    if model.image.is_series:
-        return f"signals of {width:,} steps" + (f" in {channels} channels" if channels > 1 else "")
-    kind = f"{channels}-channel" if model.image.units else "gray" if channels == 1 else "colour"
-    return f"{kind} images of {height}×{width} pixels"
 
 
 def _how_it_steers(model: driftguide.Model, facts: Mapping[str, Any]) -> str:

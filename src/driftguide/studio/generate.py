@@ -1,18 +1,18 @@
 """The tab Generate: the same noise, unguided and guided, as it clears."""
 
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
+from PIL import Image
 
 import driftguide
 from driftguide.studio.runs import Report
-from driftguide.studio.targets import Wishes
+from driftguide.studio.targets import AimControls
 from driftguide.studio.uploads import read_example
-from driftguide.studio.view import Panel, View, samples_for_screen, step_status
-from driftguide.studio.workspace import Workspace, seed_box
+from driftguide.studio.view import Panel, View, on_screen, step_status
+from driftguide.studio.workspace import Workspace, guidance_option, guidance_slider, seed_box
 
 _MAX_IMAGES = 16
 
@@ -30,16 +30,8 @@ def generate_tab(workspace: Workspace) -> None:
             min_width=280,
             visible=bool(model.classes),
         )
-        strength = gr.Slider(
-            0,
-            3,
-            1,
-            step=0.05,
-            label="Strength",
-            info="1 is the model's default.",
-            visible=bool(_off(model)) or model.backbone.takes_shifts,
-        )
-    wishes = Wishes(model)
+        guidance = guidance_slider(visible=_has_guidance(model) or model.backbone.takes_shifts)
+    controls = AimControls(model)
     with gr.Row():
         quality = gr.Radio(
             ["fast", "balanced", "best"], value="balanced", label="Quality", scale=2, min_width=310
@@ -51,97 +43,90 @@ def generate_tab(workspace: Workspace) -> None:
         file_count="multiple",
         height=130,
         elem_id="examples",
-        visible=model.backbone.takes_shifts and not model.image.units,
+        visible=model.backbone.takes_shifts and model.kind.has_picture_files,
     )
-    inputs = [classes, examples, strength, quality, count, seed, *wishes.inputs]
+    inputs = [classes, examples, guidance, quality, count, seed, *controls.inputs]
     workspace.runner.add_controls(
-        "Generate", partial(_generate, workspace, wishes), inputs, lambda: View("Press Generate.")
+        "Generate", partial(_generate, workspace, controls), inputs, lambda: View("Press Generate.")
     )
 
 
 def _generate(
     workspace: Workspace,
-    wishes: Wishes,
+    controls: AimControls,
     report: Report,
     names: list[str],
     uploads: list[str] | None,
-    strength: float,
+    guidance: float,
     quality: str,
     count: float,
     seed: int | None,
-    *wished: Any,
+    *aim_values: Any,
 ) -> View:
     model = workspace.model
-    if model.needs_labels and not names:
-        raise driftguide.InputError("This model needs a class. Choose one.")
-    if count < len(names):
-        raise driftguide.InputError(f"Each class needs an image. Raise Images to {len(names)} or more.")
+    _check_classes(model, names, count)
+    aims = controls.options(aim_values)
     # `watch` makes one batch, and the last bits of a pixel depend on the batch that it is made in.
-    shared: dict[str, Any] = {
+    options: dict[str, Any] = {
         "n": int(count),
         "seed": seed or 0,
         "quality": quality,
         "batch_size": int(count),
-        **wishes.options(wished),
     }
-    steers = bool(names or "targets" in shared)
-    examples = {
-        f"example-{number}.png": driftguide.to_pil(read_example(model, path), model.image.peak)
-        for number, path in enumerate(uploads or [])
-    }
-    compared = bool(examples or (steers and _off(model)))
-    options = (
-        shared | _guidance(model, names, steers, bool(examples), quality, strength) if compared else shared
-    )
+    options |= aims
+    examples = _examples(model, uploads or [])
+    steers = bool(names or aims or examples)
+    unguided = None
+    if steers and (examples or _has_guidance(model)):
+        unguided = model.watch(names, guidance=0 if _has_guidance(model) else 1, **options)
+        options |= guidance_option(guidance)
 
     statuses: list[str] = []
-    unguided = model.watch(names, **shared | (_off(model) if steers else {})) if compared else None
-    # It reads the very files that the command names.
-    with TemporaryDirectory(dir=workspace.folder) as folder:
-        for file_name, picture in examples.items():
-            picture.save(Path(folder, file_name))
-        like = [Path(folder, file_name) for file_name in examples] or None
+    with workspace.as_files(examples) as files:
+        like = list(files.values()) or None
         guided = model.watch(
             names, like=like, progress=lambda *at: statuses.append(step_status(*at)), **options
         )
-    title = "Guided" if steers or examples or "prompt" in shared else "Unguided"
     for samples in guided:
-        captions = samples.classes if len(names) > 1 else []
-        panels = [Panel(title, samples_for_screen(samples), captions)]
-        if unguided:
-            panels.insert(0, Panel("Unguided", samples_for_screen(next(unguided)), [None] * len(captions)))
+        panels = _panels(samples, unguided, "Guided" if steers else "Unguided")
         report(View(statuses[-1], panels))
+    named = {"class": names, "like": list(examples)}
+    command = workspace.command(["sample", workspace.model_name], named | options)
+    advice = " Choose a class to see the same noise guided." if model.classes and not steers else ""
+    return View(f"Done.{advice}", panels, command, _downloads(samples) | examples)
 
+
+def _check_classes(model: driftguide.Model, names: list[str], count: float) -> None:
+    if model.needs_labels and not names:
+        raise driftguide.InputError("This model needs a class. Choose one.")
+    if count < len(names):
+        raise driftguide.InputError(f"Each class needs an image. Raise Images to {len(names)} or more.")
+
+
+def _examples(model: driftguide.Model, uploads: list[str]) -> dict[str, Image.Image]:
+    """The uploads in the model's format, by the file names that the command gives them."""
+    pictures = (model.kind.to_pil(read_example(model, path)) for path in uploads)
+    return {f"example-{number}.png": picture for number, picture in enumerate(pictures)}
+
+
+def _has_guidance(model: driftguide.Model) -> bool:
+    """Whether a class can steer more or less. A model that needs labels has only a classifier for that."""
+    return model.has_classifier or not model.needs_labels
+
+
+def _panels(
+    samples: driftguide.Samples, unguided: Iterator[driftguide.Samples] | None, title: str
+) -> list[Panel]:
+    """The panel of one step's samples, after that of the same step without guidance."""
+    captions = samples.classes if len(samples.manifest["classes"]) > 1 else []
+    panels = [Panel(title, on_screen(samples.previews()), captions)]
+    if unguided:
+        panels.insert(0, Panel("Unguided", on_screen(next(unguided).previews()), [None] * len(captions)))
+    return panels
+
+
+def _downloads(samples: driftguide.Samples) -> dict[str, Image.Image]:
     downloads = {"grid.png": samples.grid()}
     for index, (name, picture) in enumerate(zip(samples.classes, samples.to_pil(), strict=True)):
         downloads[f"{name}-{index}.png" if name else f"{index}.png"] = picture
-    command = workspace.command(
-        ["sample", workspace.model_name], {"class": names, "like": list(examples)} | options
-    )
-    advice = (
-        " Choose a class to see the same noise guided." if model.classes and not (steers or examples) else ""
-    )
-    return View(f"Done.{advice}", panels, command, downloads | examples)
-
-
-def _off(model: driftguide.Model) -> dict[str, Any]:
-    """The settings that turn its guidance off. A model that cannot do without has none."""
-    off = {"scale": 0.0} if model.has_classifier else {}
-    return off | {"cfg_scale": 0.0} if model.backbone.classes and not model.needs_labels else off
-
-
-def _guidance(
-    model: driftguide.Model, names: list[str], steers: bool, has_examples: bool, quality: str, strength: float
-) -> dict[str, Any]:
-    """Where the cap binds, the scale alone changes nothing, so the strength multiplies every push."""
-    if strength == 1:
-        return {}
-    usual = model.resolve_settings({"quality": quality})
-    pushes = {}
-    if steers and model.guiding:
-        pushes = {"scale": usual.scale, "cap": usual.cap}
-        pushes |= {"directions": usual.directions} if names and model.guiding.profiles else {}
-    elif steers and not model.needs_labels:
-        pushes = {"cfg_scale": usual.cfg_scale}
-    pushes |= {"directions": driftguide.EXAMPLE_WEIGHT} if has_examples else {}
-    return {name: round(strength * value, 4) for name, value in pushes.items()}
+    return downloads

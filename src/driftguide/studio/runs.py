@@ -22,10 +22,7 @@ Report = Callable[[View], None]
 """Shows a run's progress. It raises once that run has been cancelled or replaced."""
 _LABELS = {
     "classes": "Classes",
-    "scale": "Strength",
-    "cap": "Strength",
-    "cfg_scale": "Strength",
-    "directions": "Strength",
+    "guidance": "Guidance",
     "like": "Examples",
     "strength": "Strength",
     "quality": "Quality",
@@ -36,7 +33,7 @@ _LABELS = {
     "upscale": "Factor",
     "deblur": "Blur",
 }
-"""What the page calls the options that a message may name."""
+"""The page's names for the options that a message may name."""
 _MAX_RUNS_AT_ONCE = 2
 _MAX_PAGES = 64
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -48,7 +45,7 @@ _NUMBER_A_CLICK = f"(_, ...values) => new Promise(requestAnimationFrame).then(()
 
 @dataclass(eq=False)
 class Turn:
-    """What one event has to show. A run writes only to its own, so it cannot touch a later one's."""
+    """The view of one event. A run writes only to its own turn, so it cannot touch a later one's."""
 
     view: View
     running: bool = False
@@ -169,7 +166,7 @@ class Runner:
 
 
 def _outcome(make_view: Callable[..., View], *arguments: Any) -> View:
-    """Every error reaches the page through here, as its one message."""
+    """The view that `make_view` gives, or one that shows its error."""
     try:
         return make_view(*arguments)
     except CancelledError:

@@ -12,8 +12,8 @@ import driftguide
 _SLIDER_STEPS = 100
 
 
-class Wishes:
-    """It adds its controls to the page. `inputs` go to the handler, which hands their values to `options`."""
+class AimControls:
+    """The controls for attributes and prompts. `options` turns the values of their `inputs` into options."""
 
     def __init__(self, model: driftguide.Model) -> None:
         self.inputs: list[Any] = []
@@ -23,7 +23,8 @@ class Wishes:
             for column, group in groupby(attributes, lambda attribute: attribute.column):
                 if column:
                     self._findings(column, [finding.name for finding in group])
-                for attribute in () if column else group:
+                    continue
+                for attribute in group:
                     (self._number if attribute.range else self._choice)(attribute)
             if model.backbone.takes_prompts:
                 boxes = [gr.Textbox(label=label) for label in ("Prompt", "Negative prompt")]

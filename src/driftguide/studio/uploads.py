@@ -10,7 +10,7 @@ import driftguide
 
 @lru_cache(maxsize=128)
 def read_example(model: driftguide.Model, path: str) -> Tensor:
-    """In the model's format. Gradio names an upload's folder by its content, so a path never changes."""
+    """An upload in the model's format. Gradio names an upload's folder by its content, so it is cached."""
     return read_upload(model, path).as_format(model.image)[0][0]
 
 

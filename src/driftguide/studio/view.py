@@ -2,16 +2,13 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
 import jinja2
 from PIL import Image
-from torch import Tensor
-
-import driftguide
 
 _SCREEN = 1024
 
@@ -41,23 +38,16 @@ def step_status(step: int, steps: int) -> str:
     return f"Step {step} of {steps}"
 
 
-def for_screen(images: Tensor) -> list[Image.Image]:
-    """In 8 bits, as a browser would show a 12-bit image nearly black."""
-    return [on_screen(driftguide.to_pil(image)) for image in images]
-
-
-def samples_for_screen(samples: driftguide.Samples) -> list[Image.Image]:
-    return list(map(on_screen, samples.to_pil())) if samples.format.units else for_screen(samples.images)
-
-
-def on_screen(picture: Image.Image) -> Image.Image:
-    picture = picture.copy()
-    picture.thumbnail((_SCREEN, _SCREEN))
-    return picture
+def on_screen(pictures: Iterable[Image.Image]) -> list[Image.Image]:
+    """Copies of 8-bit pictures, no larger than a screen."""
+    copies = [picture.copy() for picture in pictures]
+    for picture in copies:
+        picture.thumbnail((_SCREEN, _SCREEN))
+    return copies
 
 
 def data_url(picture: Image.Image) -> str:
-    """Pictures travel inside the page, so no result is left on the disk."""
+    """A picture as text inside the page, so that no result is left on the disk."""
     buffer = io.BytesIO()
     picture.save(buffer, "PNG")
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

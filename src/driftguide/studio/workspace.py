@@ -1,11 +1,14 @@
 """What the tabs share: the model, a private folder, the runner, and the commands that repeat a run."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
+from PIL import Image
 
 import driftguide
 from driftguide.studio.runs import Runner
@@ -22,7 +25,7 @@ class Workspace:
         self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
 
     def command(self, words: list[Any], options: Mapping[str, Any]) -> str:
-        """A line for a shell. An option that is a list is repeated, and one that is None is left out."""
+        """The command for a shell. An option that is a list is repeated, and one that is None is left out."""
         words = ["driftguide", *words]
         for name, given in {**options, **self._loaded_with}.items():
             flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
@@ -33,9 +36,17 @@ class Workspace:
                     words += [flag, f"{value:.15g}" if isinstance(value, float) else str(value)]
         return shlex.join(words)
 
+    @contextmanager
+    def as_files(self, pictures: Mapping[str, Image.Image]) -> Iterator[dict[str, Path]]:
+        """Save pictures for the length of a run, so that it reads the very files that its command names."""
+        with TemporaryDirectory(dir=self.folder) as folder:
+            for name, picture in pictures.items():
+                picture.save(Path(folder, name))
+            yield {name: Path(folder, name) for name in pictures}
+
 
 def _from_anywhere(name: str | None) -> str | None:
-    """A path is made absolute, as a command may be run beside the downloads."""
+    """A model's name with any path made absolute, as a command may be run beside the downloads."""
     if name and (path := Path(name).expanduser()).exists():
         return str(path.absolute())
     return name
@@ -43,3 +54,12 @@ def _from_anywhere(name: str | None) -> str | None:
 
 def seed_box() -> gr.Number:
     return gr.Number(0, label="Seed", precision=0, min_width=100)
+
+
+def guidance_slider(*, visible: bool) -> gr.Slider:
+    return gr.Slider(0, 3, 1, step=0.05, label="Guidance", info="1 is the model's default.", visible=visible)
+
+
+def guidance_option(guidance: float) -> dict[str, float]:
+    """The slider's value as an option. The default is left out, to keep the command short."""
+    return {} if guidance == 1 else {"guidance": float(guidance)}

@@ -108,6 +108,21 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+@contextmanager
+def durable_update(path: Path) -> Iterator[BinaryIO]:
+    """Open a file to change it in place. The change is on the disk when the block ends."""
+    with writing_to(path), path.open("r+b") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def append_bytes(path: Path, content: bytes) -> None:
+    with durable_update(path) as file:
+        file.seek(0, os.SEEK_END)
+        file.write(content)
+
+
 def write_json(path: Path, content: Any) -> None:
     write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
 

@@ -1,9 +1,9 @@
 """Finding the class directions that are stored with a new classifier."""
 
 from driftguide.aims.directions import MAX_EXAMPLES, Directions
+from driftguide.aims.example_sets import ExampleSets
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.image_set import ImageSet
-from driftguide.generation.examples import Examples
 from driftguide.generation.planning import baseline_of
 
 # The examples for directions take about ten seconds of a CPU, whatever the network's size.
@@ -18,7 +18,7 @@ def class_directions(backbone: Backbone, images: ImageSet) -> Directions | None:
     if not (classes and backbone.takes_shifts) or backbone.crops or images.format.is_series:
         return None
     each = _ACTIVATIONS_FOR_DIRECTIONS // (backbone.activations * len(classes))
-    examples = Examples([images], [], min(each, MAX_EXAMPLES))
+    examples = ExampleSets([images], [], min(each, MAX_EXAMPLES))
     if each < _MIN_EXAMPLES or len(classes) > _MAX_CLASSES or examples.classes != classes:
         return None
     return examples.directions(baseline_of(backbone), classes, 1.0, None)

@@ -55,7 +55,8 @@ def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) ->
         settings = few_steps(_HEAD_CALLS, schedule, backbone.shape)
         # How low sampling can start depends on the images, so only a measurement lowers it.
         high = [settings["span"][0], timestep_at(_NEARLY_NOISE, schedule, backbone.shape)]
-        settings["span"] = backbone.qualities.get("best", {}).get("span", high)
+        best = backbone.tuned_presets.get("best")
+        settings["span"] = list(best.span) if best and "span" in best.named else high
         strength = {"scale": 60.0, "directions": 0.85, "interval": schedule.noisier_than(0.88)}
         recommended[DEFAULT_SAMPLER] = settings | strength
     return recommended

@@ -169,5 +169,6 @@ def parts(name):
 
 def read_results(folder):
     if (folder / "samples.npy").exists():
-        return np.load(folder / "samples.npy")
+        series = np.load(folder / "samples.npy")
+        return (series - series.mean((0, 2), keepdims=True)) / series.std((0, 2), keepdims=True)
     return np.stack([image for image, _ in driftguide.read_images(folder)])

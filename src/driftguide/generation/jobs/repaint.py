@@ -1,0 +1,41 @@
+"""Editing from fresh noise (Meng et al. 2022): variations, inpainting and the filling of gaps."""
+
+from collections.abc import Sequence
+
+from driftguide.aims.classifiers import LocatingClassifier
+from driftguide.diffusion.process import diffuse
+from driftguide.generation.jobs.editing import EditBatch, Editing, EditJob, EditOrder
+from driftguide.generation.jobs.invert import edit_defaults
+from driftguide.sampling.defaults import Defaults
+from driftguide.support.errors import InputError
+
+
+class Repaint(EditJob):
+    usage = "edit --method noise"
+    method = "noise"
+
+    def __init__(self, order: EditOrder, number: int) -> None:
+        super().__init__(order, number)
+        request = order.request
+        if request.keep and "keep" in request.named and not order.originals.gapped:
+            raise InputError("Painting from noise changes every input, so `keep` cannot hold. Drop it.")
+
+    @classmethod
+    def accepts(cls, order: EditOrder, number: int) -> bool:
+        if order.request.method:
+            return order.request.method == cls.method
+        locates = isinstance(order.classifier, LocatingClassifier) and order.steering.asks_classifier
+        return order.is_masked(number) or order.request.each > 1 or locates
+
+    @classmethod
+    def defaults(cls, order: EditOrder) -> Defaults:
+        return edit_defaults(order, "dpmpp-sde")
+
+    def step_count(self, indices: Sequence[int]) -> int:
+        return super().step_count(indices) * (2 if self.steers else 1)
+
+    def edit(self, batch: EditBatch) -> Editing:
+        plan = batch.plan
+        known = plan.backbone.codec.encode(batch.images)
+        start = diffuse(known, plan.first_level, plan.noise(batch.indices).start())
+        return (yield from self.unguided_then_guided(batch, known, start))

@@ -1,0 +1,174 @@
+"""The type of a kind of data."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from driftguide import options
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat
+from driftguide.data.reading import Size
+from driftguide.plots.grid import Grid, png_bytes
+from driftguide.plots.maps import overlay
+from driftguide.plots.series import Bands
+from driftguide.results import Manifest
+from driftguide.support.errors import InputError
+
+
+@runtime_checkable
+class Generated(Protocol):
+    """Results of an earlier call, given as the input of another. See `Samples`."""
+
+    @property
+    def images(self) -> Any: ...
+
+    def as_data(self) -> ImageSet: ...
+
+
+Input = options.Source | ImageSet | Generated | Tensor | Image.Image
+"""Real data in any form that a call takes. A tensor of pictures is CHW or NCHW, with floats in [−1, 1]."""
+
+
+def as_list(given: Input | Sequence[Input]) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def input_name(given: object) -> str:
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"<{type(given).__name__}>"
+
+
+class Original(NamedTuple):
+    """One real item, which is read only when it is needed."""
+
+    name: str
+    read: Callable[[], Tensor]
+    form: "Kind"
+    """The kind with the item's own format, which writes the item's results."""
+
+
+class Slot(NamedTuple):
+    """A result's place in its run, with its class and the form that writes it."""
+
+    position: int
+    label: str | None
+    form: "Kind"
+
+
+class Store(Protocol):
+    @property
+    def names(self) -> Sequence[str]:
+        """The files and folders that the store writes in the run's folder."""
+
+    def add(self, slots: Sequence[Slot], planes: Sequence[Tensor]) -> None:
+        """Write the next results. They are on the disk when this returns."""
+
+    def take_over(self, slots: Sequence[Slot]) -> Iterator[Tensor]:
+        """Read the results that a stopped run finished, and prepare to write those after them."""
+
+
+@dataclass(frozen=True)
+class Kind(ABC):
+    """A kind of data in one format. Inside driftguide, an item is C×H×W `planes` of values near [−1, 1]."""
+
+    format: ImageFormat
+    noun: ClassVar[str] = "images"
+    """The plural by which messages call the items."""
+    example: ClassVar[ImageFormat]
+    """A small format of this kind, in which the tests check the laws of every job."""
+    suffix: ClassVar[str]
+    """The suffix of a file that holds one item."""
+    has_picture_files: ClassVar[bool] = False
+    """Whether an item is a picture file, which a browser can show and a PNG can hold."""
+    has_spectrum: ClassVar[bool] = True
+    """Whether a Gaussian with a spectrum of images fits the data, which the shortcuts of sampling need."""
+    is_tiny: ClassVar[bool] = False
+    """Whether a network's call costs more than its arithmetic on one item, so that batches are larger."""
+
+    @classmethod
+    @abstractmethod
+    def holds(cls, data_format: ImageFormat) -> bool:
+        """Whether data of that format is of this kind."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The items in words, such as "gray images of 28×28 pixels"."""
+
+    def require_pictures(self, job: str) -> None:
+        if not self.has_picture_files:
+            raise InputError(f"{job} works on gray or colour images, not on {self}.")
+
+    # Reading
+
+    @abstractmethod
+    def originals(self, given: Input, size: Size | None, reading: options.Reading) -> Iterator[Original]:
+        """The items of `given` for a model of this format, each at its own size unless `size` is given."""
+
+    @abstractmethod
+    def read(self, path: Path) -> Tensor:
+        """The planes in a file that `encode` made."""
+
+    def as_planes(self, item: Tensor) -> Tensor:
+        """The planes of an item in the user's units and axes."""
+        return item
+
+    # Writing
+
+    def in_units(self, planes: Tensor) -> Tensor:
+        """An item in the user's units and axes."""
+        return planes
+
+    def clipped(self, planes: Tensor) -> Tensor:
+        """Planes within the range that a file can hold."""
+        return planes
+
+    @abstractmethod
+    def encode(self, planes: Tensor) -> bytes:
+        """The content of a file that holds one item."""
+
+    @abstractmethod
+    def store(self, folder: Path, *, one_shape: bool) -> Store:
+        """The store for a run's results. `one_shape` says whether all of them have the same shape."""
+
+    def describe(self) -> Manifest:
+        """The keys that a manifest needs so that the results can be read back."""
+        return {"intensity": list(self.format.intensity)}
+
+    @abstractmethod
+    def as_data(self, items: Tensor, classes: list[str | None]) -> ImageSet:
+        """A data set of items in the user's units, as their saved files would be read."""
+
+    # Drawing
+
+    @abstractmethod
+    def picture(self, planes: Tensor) -> Image.Image:
+        """An 8-bit picture of one item."""
+
+    def to_pil(self, planes: Tensor) -> Image.Image:
+        """A picture of one item, with as many bits as it can keep."""
+        return self.picture(planes)
+
+    def grid(self, bands: Bands) -> Grid:
+        return Grid(self.picture)
+
+    def change_picture(self, original: Tensor, result: Tensor, change: Tensor) -> Image.Image:
+        """A picture of what an edit changed. `change` is the edit's map."""
+        return overlay(original, change)
+
+    def map_files(self, stem: str, original: Tensor, change: Tensor) -> dict[str, bytes]:
+        """The files that hold an edit's map, by their paths in the run's folder."""
+        picture = png_bytes(overlay(original, change))
+        return {f"maps/{stem}.npy": npy_bytes(change), f"maps/{stem}.png": picture}
+
+
+def npy_bytes(values: Tensor) -> bytes:
+    content = io.BytesIO()
+    np.save(content, values.numpy())
+    return content.getvalue()
