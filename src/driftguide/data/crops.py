@@ -18,7 +18,7 @@ _MIN_CROPS = 1024
 
 
 def mirrored(places: Tensor, side: int) -> Tensor:
-    """Places beyond a side, folded back into it."""
+    """Indices reflected at the edges until they lie from 0 to `side` − 1."""
     places = places % (2 * side)
     return places.where(places < side, 2 * side - 1 - places)
 
@@ -37,16 +37,16 @@ def cropped_once(data: ImageSet) -> ImageSet:
                 distinct = max(1, height - side + 1) * max(1, width - side + 1)
                 count = min(wanted, distinct, most)
                 rng = generator(0, index, Stream.CROPS)
-                rows = _places(height, side, count, rng)
-                columns = _places(width, side, count, rng)
+                rows = _crop_indices(height, side, count, rng)
+                columns = _crop_indices(width, side, count, rng)
                 yield index, image[:, rows[:, :, None], columns[:, None, :]].transpose(0, 1)
                 advance(1)
 
     return data.spooled(crops())
 
 
-def _places(length: int, side: int, count: int, rng: np.random.Generator) -> Tensor:
-    """Some lie flush with an edge, as the outer tiles of an edit do."""
+def _crop_indices(length: int, side: int, count: int, rng: np.random.Generator) -> Tensor:
+    """The indices of `count` crops along one axis. Some touch an edge, as the outer tiles of an edit do."""
     last = max(0, length - side)
     starts = rng.integers(-side // 2, last + side // 2 + 1, count).clip(0, last)
     return mirrored(torch.from_numpy(starts)[:, None] + torch.arange(side), length)

@@ -20,7 +20,8 @@ from driftguide.data.labels.tables import LABEL_FILE_SUFFIXES, LabelTable
 from driftguide.data.parts import Part
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.runs import read_sample_array, read_sample_files
-from driftguide.data.series.tables import is_archive_file, read_series, series_files
+from driftguide.data.series.files import read_series, series_files
+from driftguide.data.series.tables import is_archive_file
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists

@@ -11,20 +11,15 @@ from pathlib import Path
 from driftguide.data.arrays.single_images import value_files
 from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.spool import Spool
-from driftguide.data.files.tables import split_rows, table_text
+from driftguide.data.files.tables import Column, split_rows, table_text
 from driftguide.data.files.tree import Tree, reading, stem
 from driftguide.data.labels.classes import Labels, words
-from driftguide.data.labels.columns import column_cells, declared_columns, splits_with_tables
+from driftguide.data.labels.columns import column_cells, declared_columns
 from driftguide.data.labels.image_finder import ImageFinder
 from driftguide.data.labels.layout import prefix_label, splits_and_classes
 from driftguide.data.labels.sources import LabelSources
-from driftguide.data.labels.tables import (
-    CSV_SUFFIXES,
-    LABEL_FILE_SUFFIXES,
-    Column,
-    LabelTable,
-    read_label_table,
-)
+from driftguide.data.labels.splits import splits_with_tables
+from driftguide.data.labels.tables import CSV_SUFFIXES, LABEL_FILE_SUFFIXES, LabelTable, read_label_table
 from driftguide.data.parts import EncodedImages, Images, Part
 from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.errors import InputError
@@ -83,7 +78,7 @@ def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[
 
 
 def _candidates(tree: Tree, images: Sequence[str]) -> list[str]:
-    """The files that may label the images. Kaggle's example submission is made up."""
+    """The files that may label the images, without Kaggle's made-up example of a submission."""
     files = [name for name in tree.names if name.lower().endswith(LABEL_FILE_SUFFIXES) or is_parquet(name)]
     files = [name for name in files if "submission" not in words(stem(name))]
     # Captions and boxes come as one small file for each image.
@@ -106,7 +101,7 @@ def _chosen_files(tree: Tree, source: str | None) -> list[str]:
 
 
 def _cub_splits(tree: Tree, tables: Sequence[LabelTable]) -> list[LabelTable]:
-    """CUB's `train_test_split.txt` marks the images by the numbers that `images.txt` gives them."""
+    """CUB's `train_test_split.txt` as a table. It marks the images by their numbers in `images.txt`."""
     found = []
     for table in tables:
         name = table.name.removesuffix("images.txt") + "train_test_split.txt"
@@ -130,18 +125,29 @@ def _labels(
     if options.source == FOLDERS:
         return folders
     if options.source is not None:
-        chosen = _chosen_files(tree, options.source) or [options.source]
-        if not any(table.name in chosen for table in tables):
-            found = chosen[0] in tree or exists(options.source)
-            problem = "has no column that names the images" if found else "does not exist"
-            others = listing([FOLDERS, *(table.name for table in tables)], 10)
-            raise InputError(f"{options.source} {problem}. `labels_from` can be: {others}.")
-        tables = [table for table in tables if table.name in chosen]
+        tables = _chosen_tables(tree, tables, options.source)
     elif not tables and len(set(folders.values) - {None}) < 2:
-        for name in tree.names:
-            if name.lower().endswith(CSV_SUFFIXES) and LabelTable(name).is_called_labels:
-                raise InputError(
-                    f"{tree.describe(name)} has no column that names the images beside it. Correct it, or "
-                    "give `labels_from` folders to do without it."
-                )
+        _refuse_unmatched_labels(tree)
     return LabelSources(names, splits, folders, options).labels(tables)
+
+
+def _chosen_tables(tree: Tree, tables: Sequence[LabelTable], source: str) -> list[LabelTable]:
+    """The tables that `labels_from` names."""
+    names = _chosen_files(tree, source) or [source]
+    if chosen := [table for table in tables if table.name in names]:
+        return chosen
+    problem = (
+        "has no column that names the images" if names[0] in tree or exists(source) else "does not exist"
+    )
+    others = listing([FOLDERS, *(table.name for table in tables)], 10)
+    raise InputError(f"{source} {problem}. `labels_from` can be: {others}.")
+
+
+def _refuse_unmatched_labels(tree: Tree) -> None:
+    """Raise if a file such as `labels.csv` is there, although no table names the images."""
+    csv_files = (name for name in tree.names if name.lower().endswith(CSV_SUFFIXES))
+    if found := [name for name in csv_files if LabelTable(name).is_called_labels]:
+        raise InputError(
+            f"{tree.describe(found[0])} has no column that names the images beside it. "
+            "Correct it, or give `labels_from` folders to do without it."
+        )

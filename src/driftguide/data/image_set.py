@@ -44,10 +44,10 @@ class ImageSet:
     """The lowest and highest stored value."""
     content_digest: str
     deep_types: frozenset[str] = frozenset()
-    """The stored types of more than 8 bits. Their values mean nothing without a range, unlike a tensor's."""
+    """The stored types of more than 8 bits. Such images take the range of a deep model."""
     resized_from: "ImageSet | None" = None
     attributes: Sequence[Attribute] = ()
-    """If several columns or numbers were asked for."""
+    """What the images are labelled with, if several columns or numbers were asked for."""
     attribute_values: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
@@ -59,7 +59,7 @@ class ImageSet:
 
     @classmethod
     def from_array(cls, values: NDArray[Any], classes: Sequence[str | None], kind: ImageFormat) -> "ImageSet":
-        """Values as a file would hold them."""
+        """A set of images or signals whose values are as a file would hold them."""
         names = list(dict.fromkeys(name for name in classes if name is not None))
         rows = np.zeros(len(values), dtype=ROW)
         rows["index"] = np.arange(len(values))
@@ -100,16 +100,12 @@ class ImageSet:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        classes = (
-            f"{len(self.classes)} classes ({listing(self.classes, 10)})" if self.classes else "no labels"
-        )
+        classes = f"{len(self.classes)} classes ({listing(self.classes, 10)})" if self.classes else ""
+        labels = listing(list(map(str, self.attributes)), 10) or classes or "no labels"
         splits = "".join(f"; {name}: {count:,}" for name, count in self.splits.items())
         noun = "" if self.format.is_series else " images,"
         noun += "" if self.stored_sizes == {self.format.shape[1:]} else " read as"
-        return (
-            f"{len(self):,}{noun} {self.format}, "
-            f"{listing(list(map(str, self.attributes)), 10) or classes}{splits}"
-        )
+        return f"{len(self):,}{noun} {self.format}, {labels}{splits}"
 
     def name(self, index: int) -> str:
         """The image's path in the set, or its array and row."""
@@ -156,27 +152,26 @@ class ImageSet:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the stored pixels, the labels and the order, but not with where the files are kept."""
+        """A hash of the stored pixels, the labels and the order, but not of where the files are kept."""
         described = json.dumps([self.content_digest, self.classes, *map(str, self.attributes)])
-        return hashlib.sha256(
-            described.encode() + self.rows.tobytes() + self.attribute_values.tobytes()
-        ).hexdigest()[:16]
+        content = described.encode() + self.rows.tobytes() + self.attribute_values.tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
 
     @property
     def pixel_fingerprint(self) -> str:
-        """Changes with the stored pixels and their order, but not with labels or where the files are kept."""
+        """A hash of the stored pixels and their order alone."""
         content = self.content_digest if self.resized_from is None else self.resized_from.pixel_fingerprint
         order = self.rows["source"].tobytes() + self.rows["index"].tobytes()
         return hashlib.sha256(content.encode() + order).hexdigest()[:16]
 
     def subset(self, indices: Sequence[int] | NDArray[Any]) -> "ImageSet":
-        """Those images, with the same class list."""
+        """The images at `indices`, with the same class list."""
         chosen = np.asarray(indices, dtype=np.int64)
         values = self.attribute_values[chosen] if self.attributes else self.attribute_values
         return replace(self, rows=self.rows[chosen], attribute_values=values)
 
     def members_by_class(self) -> list[NDArray[Any]]:
-        """The indices of each class that has images. Those with only other attributes are one more group."""
+        """The indices of each class that has images. Images with only other attributes form a group."""
         ranked = np.argsort(self.labels, kind="stable")
         _, starts = np.unique(self.labels[ranked], return_index=True)
         labelled = self.is_labelled
@@ -203,7 +198,7 @@ class ImageSet:
         return self if len(self) <= limit else self.subset(self.random_order(seed)[:limit])
 
     def with_classes(self, names: Sequence[str]) -> "ImageSet":
-        """Number the labels by their place in `names`. Images of other classes lose their label."""
+        """Number the labels by their index in `names`. Images of other classes lose their label."""
         own = self.classes or []
         # Of `1.1` and `1.10`, neither may take the other's place.
         free = ["" if name in own else name for name in names]
@@ -240,16 +235,18 @@ class ImageSet:
 
     def as_format(self, target: ImageFormat) -> "ImageSet":
         """The same images at a model's size and channel count, and deep ones on a deep model's scale."""
-        if target.units or self.format.units:
-            alike = bool(target.units and self.format.units) and target.channels == self.format.channels
-            if not alike or (
-                target.shape != self.format.shape and (target.is_series or self.format.is_series)
-            ):
-                raise InputError(
-                    f"The data is {self.format}, where {target} is needed. Give data of that kind."
-                )
-            return replace(self, format=target)
-        return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))
+        own = self.format
+        if not target.units and not own.units:
+            return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))
+        # Images can be resized, but signals cannot.
+        fits = (
+            target.shape == own.shape
+            if target.is_series or own.is_series
+            else target.channels == own.channels
+        )
+        if not (target.units and own.units and fits):
+            raise InputError(f"The data is {own}, where {target} is needed. Give data of that kind.")
+        return replace(self, format=target)
 
     def _intensity_for(self, target: ImageFormat) -> tuple[float, float]:
         if not self.deep_types or target.intensity in (EIGHT_BIT, self.format.intensity):

@@ -21,13 +21,15 @@ _NEARLY_WHITE = 7 / 8
 
 
 class ImageFormat(Record):
+    """The shape of one image or signal, and how its stored values map to the range [−1, 1]."""
+
     channels: PositiveInt
     height: Annotated[int, Field(gt=0, le=100_000)]
     width: Annotated[int, Field(gt=0, le=100_000)]
     intensity: tuple[float, float] = EIGHT_BIT
     """The stored values that −1 and 1 stand for."""
     units: Units | None = None
-    """For data that is not gray or colour pixels."""
+    """The axes and channel ranges of data that is not gray or colour pixels."""
 
     @model_validator(mode="after")
     def _has_its_channels(self) -> Self:
@@ -44,9 +46,8 @@ class ImageFormat(Record):
     @classmethod
     def of_units(cls, units: Units) -> Self:
         channels, height, width = units.axes.planes
-        return cls.parse(
-            {"channels": channels, "height": height, "width": width, "units": units}, "The shape"
-        )
+        fields = {"channels": channels, "height": height, "width": width, "units": units}
+        return cls.parse(fields, "The shape")
 
     @property
     def is_series(self) -> bool:
@@ -57,7 +58,7 @@ class ImageFormat(Record):
         return self.units is None or self.units.bounded
 
     def in_units(self, images: Tensor) -> Tensor:
-        """A batch as the user has it. Pixels stay in [−1, 1]."""
+        """A batch in the user's units and order of axes. Pixels stay in [−1, 1]."""
         return self.units.axes.from_planes(self.units.unscale(images)) if self.units else images
 
     def from_units(self, values: Tensor) -> Tensor:
@@ -79,12 +80,10 @@ class ImageFormat(Record):
 
     def __str__(self) -> str:
         channels = f"{self.channels} channel{'s' * (self.channels > 1)}"
+        if self.is_series:
+            return f"signals of {self.width:,} steps and {channels}"
         if self.units:
-            return (
-                f"signals of {self.width:,} steps and {channels}"
-                if self.is_series
-                else f"{self.height}×{self.width} with {channels}"
-            )
+            return f"{self.height}×{self.width} with {channels}"
         return f"{self.height}×{self.width} {'gray' if self.channels == 1 else 'colour'}"
 
 
@@ -112,7 +111,7 @@ def is_gray(pixels: Pixels) -> bool:
 
 
 def luma(images: Tensor) -> Tensor:
-    """ITU-R 601, arranged so that a gray pixel keeps its exact value."""
+    """The brightness by ITU-R 601, arranged so that a gray pixel keeps its exact value."""
     red, green, blue = images.split(1, -3)
     return green + 0.299 * (red - green) + 0.114 * (blue - green)
 
@@ -144,6 +143,6 @@ def quantise(image: Tensor, peak: int = 255) -> Pixels:
 
 
 def to_pil(image: Tensor, peak: int = 255) -> Image.Image:
-    """Gray images keep a depth above 8 bits. Pillow has no such mode for colour."""
+    """A CHW image for Pillow. Only gray keeps more than 8 bits, as Pillow has no such mode for colour."""
     pixels = quantise(image, peak if len(image) == 1 else 255)
     return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)

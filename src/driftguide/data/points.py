@@ -1,8 +1,6 @@
 """Labelled points in a plane: two built-in sets, or a user's table."""
 
-import csv
 import math
-import re
 from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
@@ -11,17 +9,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driftguide.data.files.tables import SEPARATORS, Row, as_number, split_rows, table_text, whole_number
+from driftguide.data.files.tables import (
+    Column,
+    Line,
+    Row,
+    as_columns,
+    as_number,
+    count_filled,
+    lines_of_numbers,
+    padded,
+    required_number,
+    table_text,
+)
 from driftguide.data.files.tree import Tree
-from driftguide.data.labels.classes import LABEL_WORDS, missing_marks, number_classes
+from driftguide.data.labels.classes import CLASS_WORDS, LABEL_WORDS, labels_in_cells, number_classes
 from driftguide.diffusion.mixture import GaussianMixture
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, user_path
 from driftguide.support.names import fold, listing
 
-MAX_BYTES = 2**24
-MAX_CLASSES = 20
+_MAX_BYTES = 2**24
+_MAX_CLASSES = 20
 _DRAWN = 20_000
 _PROBED_ROWS = 200
 _INDEX_HEADINGS = {"id", "index", "row", "unnamed: 0", "#"}
@@ -30,10 +39,10 @@ _INDEX_HEADINGS = {"id", "index", "row", "unnamed: 0", "#"}
 class Points(NamedTuple):
     xy: Tensor
     labels: Tensor
-    """−1 where there is none."""
+    """Each point's index into `classes`, or −1 for none."""
     classes: list[str]
     exact: GaussianMixture | None = None
-    """The distribution that they were drawn from, if it is known."""
+    """The distribution that the points were drawn from, if it is known."""
 
 
 def read_points(source: str | Path, seed: int) -> Points:
@@ -57,7 +66,7 @@ def _swiss_roll() -> tuple[GaussianMixture, list[str]]:
 
 
 def _ring() -> tuple[GaussianMixture, list[str]]:
-    """Neighbours overlap, so that a strong scale visibly pushes samples away from the other classes."""
+    """Six overlapping Gaussians, so that a strong scale visibly pushes samples away from other classes."""
     angles = torch.arange(6) * math.pi / 3
     means = 1.4 * torch.stack([angles.cos(), angles.sin()], 1)
     return GaussianMixture(means, 0.35, labels=torch.arange(6) % 3), ["a", "b", "c"]
@@ -65,51 +74,43 @@ def _ring() -> tuple[GaussianMixture, list[str]]:
 
 def _read_table(path: Path) -> Points:
     tree = Tree.of_file(path)
-    text = table_text(tree, tree.names[0], MAX_BYTES)
-    text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
-    try:
-        # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
-        separator = max(
-            [*SEPARATORS[1:], ",", " "],
-            key=lambda mark: sum(map(_holds_a_point, split_rows(text, mark, _PROBED_ROWS))),
-        )
-        rows = [(line, row) for line, row in enumerate(split_rows(text, separator), 1) if any(row)]
-    except csv.Error as error:
-        raise InputError(f"Cannot read {path} as a table ({error}). Save it as CSV.") from error
-    first = next((at for at, (_, row) in enumerate(rows) if _holds_a_point(row)), None)
-    if first is None:
-        raise InputError(f"{path} has no row with two numbers. Give the columns x, y and, if any, label.")
-    width = max(len(row) for _, row in rows)
-    # A first row with one broken number must not pass for the header.
-    while first and any(_is_number(cell) for cell in rows[first - 1][1]):
-        first -= 1
-    first += _is_numbered_header([row for _, row in rows[first:]])
-    # A title may stand above the header, and a row of units below it.
-    above = [row for _, row in reversed(rows[:first]) if sum(map(bool, row)) > 1]
-    header = max(above, key=_known_headings, default=None)
-    body = [(line, row + [""] * (width - len(row))) for line, row in rows[first:] if row != header]
-    if header:
-        # R leaves out the heading of its row names.
-        short = len(header) == width - 1 and all(row[0] == str(at) for at, (_, row) in enumerate(body, 1))
-        header = ["", *header] if short else header + [""] * (width - len(header))
-    across, up, label = _columns(path, header, [row for _, row in body])
-    shown = [header[at] if header else str(at + 1) for at in (across, up)]
-    log.info(f"The points are in the columns {' and '.join(shown)}.")
-
-    xy = torch.tensor(
-        [[_number(path, line, row[at]) for at in (across, up)] for line, row in body], dtype=torch.float64
-    )
+    text = table_text(tree, tree.names[0], _MAX_BYTES)
+    header, body = _header_and_body(path, lines_of_numbers(str(path), text, _holds_a_point, _PROBED_ROWS))
+    x, y, label = _coordinates_and_label(path, _data_columns(header, body))
+    log.info(f"The points are in the columns {x.heading or x.number} and {y.heading or y.number}.")
+    cells = zip(body, x.cells, y.cells, strict=True)
+    numbers = [[required_number(str(path), line, cell) for cell in pair] for (line, _), *pair in cells]
+    xy = torch.tensor(numbers, dtype=torch.float64)
     if not (len(xy) > 1 and (xy.std(0) > 0).all() and xy.std(0).isfinite().all()):
         raise InputError(f"The points in {path} do not spread out in both columns. Give more of them.")
-    names = ["" if label is None else whole_number(row[label]) for _, row in body]
-    missing = missing_marks(names)
-    classes, labels = number_classes([None if name in missing else name for name in names], [])
-    if len(classes) > MAX_CLASSES:
+    classes, labels = number_classes(labels_in_cells(label.cells) if label else [None] * len(xy), [])
+    if len(classes) > _MAX_CLASSES:
         raise InputError(
-            f"{path} has {len(classes):,} different labels, past the limit of {MAX_CLASSES}. "
+            f"{path} has {len(classes):,} different labels, past the limit of {_MAX_CLASSES}. "
             "Keep only the columns x and y, and one of a few classes."
         )
     return Points(xy, torch.tensor(labels.tolist()), classes)
+
+
+def _header_and_body(path: Path, lines: Sequence[Line]) -> tuple[Row, list[Line]]:
+    """The header, with an empty cell for each column that has no heading, and the lines of points."""
+    rows = [row for _, row in lines]
+    first = next((at for at, row in enumerate(rows) if _holds_a_point(row)), None)
+    if first is None:
+        raise InputError(f"{path} has no row with two numbers. Give the columns x, y and, if any, label.")
+    # A first row with one broken number must not pass for the header.
+    while first and any(map(_is_number, rows[first - 1])):
+        first -= 1
+    first += _is_numbered_header(rows[first:])
+    # A title may stand above the header, and a row of units below it.
+    above = [row for row in reversed(rows[:first]) if count_filled(row) > 1]
+    header = max(above, key=_known_headings, default=[])
+    body = [(line, row) for line, row in lines[first:] if row != header]
+    width = max(map(len, rows))
+    # R leaves out the heading of its row names.
+    if len(header) == width - 1 and all(row[0] == str(at) for at, (_, row) in enumerate(body, 1)):
+        header = ["", *header]
+    return padded(header, width), body
 
 
 def _known_headings(row: Row) -> int:
@@ -117,10 +118,10 @@ def _known_headings(row: Row) -> int:
 
 
 def _is_numbered_header(rows: Sequence[Row]) -> bool:
-    """pandas heads unnamed columns 0, 1 and so on. Among whole numbers, that could be a point."""
+    """Whether the first row is pandas' 0, 1 … for unnamed columns. Among whole numbers, it may be a point."""
     cells = list(dropwhile(lambda cell: not cell, rows[0]))
     start = len(rows[0]) - len(cells)
-    numbers = [cell for cell in cells if _is_number(cell)]
+    numbers = list(filter(_is_number, cells))
     if len(rows) < 2 or numbers != list(map(str, range(len(numbers)))) or cells[:2] != ["0", "1"]:
         return False
     whole = all(cell.lstrip("-").isdecimal() for row in rows[1:] for cell in row[start : start + 2])
@@ -135,29 +136,30 @@ def _is_number(cell: str) -> bool:
     return as_number(cell) is not None
 
 
-def _number(path: Path, line: int, cell: str) -> float:
-    if (number := as_number(cell)) is None:
-        raise InputError(f"{path}, row {line}: '{cell[:40]}' is not a number. Correct or remove that row.")
-    return number
+def _data_columns(header: Row, body: Sequence[Line]) -> list[Column]:
+    """The columns that are not empty and do not only number the rows."""
+    columns = as_columns(header, (row for _, row in body))
+    if any(header) and not header[0]:
+        del columns[0]
+    return [column for column in columns if any(column.cells) and fold(column.heading) not in _INDEX_HEADINGS]
 
 
-def _is_index(header: Row, at: int) -> bool:
-    return fold(header[at]) in _INDEX_HEADINGS if header[at] else at == 0
-
-
-def _columns(path: Path, header: Row | None, body: Sequence[Row]) -> tuple[int, int, int | None]:
-    """The two coordinates and the label: by their headings, or else by their order."""
-    filled = [at for at in range(len(body[0])) if any(row[at] for row in body)]
-    headings = {at: fold(header[at]) for at in filled if not _is_index(header, at)} if header else {}
-    filled = list(headings) if header else filled
-    named = {heading: at for at, heading in headings.items()}
-    label = next((at for heading, at in named.items() if heading in LABEL_WORDS and heading != "y"), None)
-    rest = [at for at in filled if at != label]
-    numeric = [at for at in rest if any(_is_number(row[at]) for row in body)]
-    coordinates = [named["x"], named["y"]] if {"x", "y"} <= named.keys() else numeric[:2]
-    others = [at for at in rest if at not in coordinates]
-    unclear = len(others) > 1 if label is None else not {"x", "y"} <= named.keys() and len(numeric) > 2
-    if len(coordinates) < 2 or unclear:
-        shown = listing([header[at] if header else f"column {at + 1}" for at in filled])
+def _coordinates_and_label(path: Path, columns: Sequence[Column]) -> tuple[Column, Column, Column | None]:
+    """The columns of x, y and the label: by their headings, or else by their order."""
+    named = {fold(column.heading): column for column in columns}
+    label = next((named[heading] for heading in named if heading in CLASS_WORDS), None)
+    if {"x", "y"} <= named.keys():
+        numeric = [named["x"], named["y"]]
+    else:
+        numeric = [column for column in columns if column != label and any(map(_is_number, column.cells))]
+    # Without a heading for the label, a third column of numbers is the label.
+    coordinates = numeric if label else numeric[:2]
+    labels = [label] if label else [column for column in columns if column not in coordinates]
+    if len(coordinates) != 2 or len(labels) > 1:
+        shown = listing(list(map(_title, columns)))
         raise InputError(f"Cannot tell the points in {path}, which has {shown}. Head columns x, y and label.")
-    return coordinates[0], coordinates[1], others[0] if label is None and others else label
+    return coordinates[0], coordinates[1], next(iter(labels), None)
+
+
+def _title(column: Column) -> str:
+    return column.heading or f"column {column.number}"

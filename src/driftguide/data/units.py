@@ -28,7 +28,7 @@ class Axes(Record):
 
     @property
     def planes(self) -> tuple[int, int, int]:
-        """The same as channels, height and width."""
+        """The item's channels, height and width."""
         shape = (self.shape[-1], *self.shape[:-1]) if self.channels_last else self.shape
         return (1, 1, shape[0]) if len(shape) == 1 else (shape[0], math.prod(shape[1:-1]), shape[-1])
 
@@ -53,12 +53,14 @@ class Axes(Record):
 
 
 class Units(Record):
+    """The user's order of axes, and the range of each channel that is scaled to [−1, 1]."""
+
     axes: Axes
     lows: tuple[float, ...]
     """For each channel, the value that −1 stands for."""
     highs: tuple[float, ...]
     bounded: bool
-    """Whether no value lies beyond them. A signal's are two deviations from its mean."""
+    """Whether all values lie in the ranges. A signal's range is two deviations around its mean."""
 
     @model_validator(mode="after")
     def _has_each_channel(self) -> Self:
@@ -102,7 +104,7 @@ class ChannelSurvey:
         self._highs = -self._lows
 
     def add(self, pixels: NDArray[Any]) -> None:
-        """The channels are last. NaN is left out."""
+        """Count in values whose last axis is the channels. NaN is left out."""
         values = pixels.reshape(-1, pixels.shape[-1]).astype(np.float64)
         self._lows = np.fmin(self._lows, np.fmin.reduce(values))
         self._highs = np.fmax(self._highs, np.fmax.reduce(values))

@@ -1,4 +1,4 @@
-"""Labels for arrays that have none of their own: from their folders, their names or a table of rows."""
+"""Labels for arrays from what lies around them: folders, file names, other arrays or a table of rows."""
 
 import csv
 import posixpath
@@ -7,13 +7,23 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 
-from driftguide.data.files.tables import SEPARATORS, split_rows, table_text, whole_number
+from driftguide.data.files.tables import (
+    SEPARATORS,
+    Column,
+    as_columns,
+    counts_up,
+    padded,
+    split_rows,
+    table_text,
+    whole_number,
+)
 from driftguide.data.files.tree import Tree
 from driftguide.data.labels.classes import Labels, is_number, split_of_file
-from driftguide.data.labels.columns import column_cells, is_label_heading, is_measure, splits_with_tables
+from driftguide.data.labels.columns import column_cells, is_label_heading, is_measure
 from driftguide.data.labels.layout import are_storage_folders, may_name_a_class, splits_and_classes
 from driftguide.data.labels.sources import LabelSources
-from driftguide.data.labels.tables import CSV_SUFFIXES, Column, LabelTable
+from driftguide.data.labels.splits import splits_with_tables
+from driftguide.data.labels.tables import CSV_SUFFIXES, LabelTable
 from driftguide.data.parts import Part
 from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.errors import InputError
@@ -41,7 +51,7 @@ def label_by_column(title: str, parts: Sequence[Part], heading: str) -> list[Par
 
 
 def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> list[Part]:
-    parts = _by_place(parts)
+    parts = _labelled_by_paths(parts)
     ends = accumulate((len(part.images) for part in parts), initial=0)
     spans = [range(start, stop) for start, stop in pairwise(ends)]
     tables = list(_row_tables(tree, parts, spans, options.source))
@@ -82,8 +92,8 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> lis
     ]
 
 
-def _by_place(parts: Sequence[Part]) -> list[Part]:
-    """Classes by the arrays' folders, or else by their names, read as those of folders."""
+def _labelled_by_paths(parts: Sequence[Part]) -> list[Part]:
+    """Give each array the class of its folder, or else of its file's name, if those name classes."""
     files = [part.file for part in parts]
     for paths, by_name in ((files, False), ([posixpath.splitext(file)[0] + "/" for file in files], True)):
         splits, labels = splits_and_classes(paths)
@@ -120,38 +130,44 @@ def _row_tables(
             if posixpath.dirname(name) == posixpath.dirname(part.file)
             and split_of_file(name) in (None, part.splits[0])
         ]
-        try:
-            columns = _columns(table_text(tree, name)) if beside else []
-        except (InputError, csv.Error):
-            columns = []
-        matching = [span for span in beside if columns and len(span) == len(columns[0].cells)]
-        if len(matching) == 1 and any(map(_is_shuffled_index, columns)):
-            yield LabelTable(name, trouble="numbers its rows in another order than they stand in")
-        elif len(matching) == 1:
-            first = 1 + any(column.heading for column in columns)
-            yield LabelTable(name, matching[0], range(first, first + len(matching[0])), columns)
+        if beside and (table := _row_table(tree, name, beside)):
+            yield table
         elif beside and meant and is_csv:
             yield LabelTable(name, trouble="does not have a header and one row for each image of one array")
 
 
+def _row_table(tree: Tree, name: str, arrays: Sequence[range]) -> LabelTable | None:
+    """The file as the labels of the only one of `arrays` that has an image for each of its rows."""
+    try:
+        columns = _columns(table_text(tree, name))
+    except (InputError, csv.Error):
+        return None
+    matching = [images for images in arrays if columns and len(images) == len(columns[0].cells)]
+    if len(matching) != 1:
+        return None
+    if any(map(_is_shuffled_index, columns)):
+        return LabelTable(name, trouble="numbers its rows in another order than they stand in")
+    first = 1 + any(column.heading for column in columns)
+    return LabelTable(name, matching[0], range(first, first + len(matching[0])), columns)
+
+
 def _is_shuffled_index(column: Column) -> bool:
-    """Whether ids leave it open which image a row is for."""
+    """Whether a column numbers the rows in another order, which leaves open which image a row is for."""
     if not is_measure(column) or not all(map(str.isdecimal, column.cells)):
         return False
     numbers = list(map(int, column.cells))
-    counted = [list(range(start, start + len(numbers))) for start in (0, 1)]
-    return numbers not in counted and sorted(numbers) in counted
+    return counts_up(sorted(numbers)) and not counts_up(numbers)
 
 
 def _columns(text: str) -> list[Column]:
     separator = max(SEPARATORS, key=text.partition("\n")[0].count)
     rows = list(filter(None, split_rows(text.removeprefix("# "), separator)))
-    width = max(map(len, rows), default=0)
-    cells = [[row[at] if at < len(row) else "" for row in rows] for at in range(width)]
+    if not rows:
+        return []
+    width = max(map(len, rows))
+    headed = as_columns(padded(rows[0], width), rows[1:])
     # A heading is a word that comes nowhere below it.
-    unique = [not is_number(top) and top not in rest for top, *rest in cells if top]
-    headed = any(is_label_heading(top) for top, *_ in cells) or (bool(unique) and all(unique))
-    return [
-        Column(at, top, rest) if headed else Column(at, "", [top, *rest])
-        for at, (top, *rest) in enumerate(cells, 1)
-    ]
+    unique = [not is_number(heading) and heading not in cells for _, heading, cells in headed if heading]
+    if any(map(is_label_heading, rows[0])) or (unique and all(unique)):
+        return headed
+    return as_columns([""] * width, rows)

@@ -64,7 +64,6 @@ def _load(tree: Tree, name: str) -> DiskArray:
         shape = tuple(np.frombuffer(file.read(4 * magic[3]), ">u4", magic[3]).tolist())
         dtype = np.dtype(_TYPES[magic[2]])
         if file is not stored:
-            check_expansion(
-                tree.describe(name), tree.size(name, packed=True), math.prod(shape) * dtype.itemsize
-            )
+            unpacked = math.prod(shape) * dtype.itemsize
+            check_expansion(tree.describe(name), tree.size(name, packed=True), unpacked)
         return DiskArray.spooled(file, dtype, shape)

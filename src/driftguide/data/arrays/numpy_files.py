@@ -34,7 +34,7 @@ def is_named_as_images(name: str) -> bool:
 
 
 def is_named_as_labels(name: str) -> bool:
-    return stem(name) == "arr_1" or not set(LABEL_WORDS).isdisjoint(words(stem(name)))
+    return stem(name) == "arr_1" or not LABEL_WORDS.isdisjoint(words(stem(name)))
 
 
 class _Header(NamedTuple):

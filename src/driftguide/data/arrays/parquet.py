@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +28,8 @@ def read_parquet(tree: Tree, names: Sequence[str], options: ReadOptions) -> Iter
         packed = tree.size(name, packed=True)
         with open_parquet(tree, name) as table:
             groups = map(table.metadata.row_group, range(table.num_row_groups))
-            check_expansion(
-                title, packed, sum(group.total_byte_size + 8 * group.num_rows for group in groups)
-            )
+            unpacked = sum(group.total_byte_size + 8 * group.num_rows for group in groups)
+            check_expansion(title, packed, unpacked)
             image_column = _image_column(title, table.schema_arrow)
             spool = Spool()
             for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[image_column], use_threads=False):
@@ -89,15 +89,13 @@ def _cells(tree: Tree, name: str, heading: str) -> list[str | None] | None:
             return None
         names = dict(enumerate(_class_lists(table.schema_arrow).get(column, [])))
         cells = table.read([column])[0].to_pylist()
-    # The bar at the end marks even a list of one as findings.
-    return [
-        None
-        if cell is None
-        else "|".join(map(str, cell)) + "|"
-        if isinstance(cell, list)
-        else str(names.get(cell, cell) if names else cell)
-        for cell in cells
-    ]
+    return [_cell(value, names) for value in cells]
+
+
+def _cell(value: Any, class_names: dict[int, str]) -> str | None:
+    if isinstance(value, list):
+        return "|".join(map(str, value)) + "|"  # The last bar marks even a list of one as findings.
+    return None if value is None else str(class_names.get(value, value) if class_names else value)
 
 
 def _labels(tree: Tree, name: str, options: ReadOptions) -> Labels:
@@ -113,6 +111,5 @@ def _labels(tree: Tree, name: str, options: ReadOptions) -> Labels:
         return Labels([None] * len(cells))
     absent = "" if any(isinstance(cell, str) for cell in cells) else np.nan
     values = np.array([absent if cell is None else cell for cell in cells])
-    return labels_from_array(
-        values, f"the labels of {title}", class_lists.get(column, []), options.class_names
-    )
+    classes = class_lists.get(column, [])
+    return labels_from_array(values, f"the labels of {title}", classes, options.class_names)

@@ -1,11 +1,12 @@
-"""What every reader of a table in a text file needs."""
+"""Tables in text files: their encoding, rows, columns and numbers."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, zip_longest
+from typing import NamedTuple
 
 from driftguide.data.files.limits import MAX_FILE_BYTES
 from driftguide.data.files.tree import Tree, reading
@@ -14,9 +15,24 @@ from driftguide.support.errors import InputError
 SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+MISSING = frozenset({"", "?", "na", "nan", "n/a", "#n/a", "<na>", "null"})
+"""What programs write in a cell that has no value, in lower case."""
+
 Row = list[str]
+Line = tuple[int, Row]
+"""A row and its number in the file, from 1."""
 Cells = Sequence[str | None]
 """A column, with None for each image that has no row."""
+
+
+class Column(NamedTuple):
+    number: int
+    """The column's position in the file, from 1."""
+    heading: str
+    cells: list[str]
+
+    def __str__(self) -> str:
+        return self.heading or f"{self.number} (such as '{next(filter(None, self.cells), '')[:30]}')"
 
 
 def table_text(tree: Tree, table: str, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -38,8 +54,44 @@ def split_rows(text: str, separator: str, limit: int | None = None) -> list[Row]
     return [[cell.strip() for cell in row] for row in islice(lines, limit)]
 
 
+def uncommented(text: str) -> str:
+    """The text without the `# ` that NumPy writes before a header."""
+    return re.sub(r"(?m)^# +", "", text)
+
+
+def lines_of_numbers(title: str, text: str, is_data: Callable[[Row], bool], probed: int) -> list[Line]:
+    """The filled rows of a table, split by the separator under which most of the first `probed` are data."""
+    text = uncommented(text)
+    # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
+    separators = [*SEPARATORS[1:], ",", " "]
+    try:
+        separator = max(separators, key=lambda mark: sum(map(is_data, split_rows(text, mark, probed))))
+        return [(line, row) for line, row in enumerate(split_rows(text, separator), 1) if any(row)]
+    except csv.Error as error:
+        raise InputError(f"Cannot read {title} as a table ({error}). Save it as CSV.") from error
+
+
+def padded(row: Row, width: int) -> Row:
+    return row + [""] * (width - len(row))
+
+
+def count_filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def as_columns(header: Row, rows: Iterable[Row]) -> list[Column]:
+    """One column for each heading. Short rows get empty cells."""
+    columns = islice(zip_longest(header, *rows, fillvalue=""), len(header))
+    return [Column(number, heading, cells) for number, (heading, *cells) in enumerate(columns, 1)]
+
+
+def counts_up(numbers: Sequence[float]) -> bool:
+    """Whether the numbers are 0, 1, 2 … or 1, 2, 3 …"""
+    return any(list(numbers) == list(range(start, start + len(numbers))) for start in (0, 1))
+
+
 def whole_number(cell: str) -> str:
-    """pandas writes 3 as 3.0 and NumPy as 3.000e+00. Any other text stays as it is."""
+    """A whole number in its plain form, where pandas writes 3.0 and NumPy 3.000e+00. Other text is kept."""
     if re.fullmatch(r"-?\d{1,15}([.,]0+|([.,]\d+)?[eE]\+\d\d)", cell):
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
@@ -47,6 +99,12 @@ def whole_number(cell: str) -> str:
 
 
 def as_number(cell: str) -> float | None:
-    """With a decimal point or a decimal comma."""
+    """The number in a cell, with a decimal point or a decimal comma, or None."""
     plain = cell.strip().replace("−", "-")
     return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None
+
+
+def required_number(title: str, line: int, cell: str) -> float:
+    if (number := as_number(cell)) is None:
+        raise InputError(f"{title}, row {line}: '{cell[:40]}' is not a number. Correct or remove that row.")
+    return number

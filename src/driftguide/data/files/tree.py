@@ -42,7 +42,7 @@ def stem(name: str) -> str:
 
 
 class Tree:
-    """`names` are sorted, relative, with forward slashes. Hidden files and system litter are left out."""
+    """The files under a root, without hidden ones. `names` are sorted relative paths with forward slashes."""
 
     def __init__(self, root: Path, members: dict[str, str], archive: zipfile.ZipFile | None = None) -> None:
         self.root = root
@@ -72,10 +72,9 @@ class Tree:
         return name in self._members
 
     def only(self, names: Iterable[str], under: str = "") -> "Tree":
-        """Those files, named without the folder `under` that they are all in."""
-        return Tree(
-            self.root, {name.removeprefix(under): self._members[name] for name in names}, self._archive
-        )
+        """A tree of just the files `names`, without the folder `under` that they are all in."""
+        members = {name.removeprefix(under): self._members[name] for name in names}
+        return Tree(self.root, members, self._archive)
 
     def path(self, name: str) -> Path | None:
         """Where the file is on the disk, unless it is in an archive."""
@@ -105,7 +104,7 @@ class Tree:
 
 
 def _walk(folder: Path, prefix: str, ancestors: set[Path] | None) -> Iterator[str]:
-    """Follow links to folders, as data sets are often assembled from them, but never in a circle."""
+    """The files in a folder. Links to folders are followed, as data sets often have them, but no circles."""
     with os.scandir(folder) as scan:
         entries = list(scan)
     for entry in entries:

@@ -10,13 +10,15 @@ from driftguide.support.names import listing
 
 
 @dataclass(frozen=True)
-class Source:
+class Labelling:
+    """The labels that one source gives: the class folders, or a column of a table."""
+
     name: str
-    """What `labels_from` calls it."""
+    """The value of `labels_from` that chooses this source."""
     labels: dict[int, str]
-    """By the image's place in the list of images."""
+    """Each label, by its image's index."""
     key: Callable[[str], Hashable]
-    """Equal for two spellings of one class."""
+    """Gives the same key to all spellings of one class."""
 
     def __str__(self) -> str:
         title = "the folders" if self.name == FOLDERS else self.name
@@ -31,20 +33,20 @@ class Source:
         return all(map(is_number, self.classes))
 
     def known(self, names: Iterable[str]) -> list[str]:
-        """Those of `names` that are classes here."""
+        """The names among `names` that are classes of this source."""
         keys = set(map(self.key, self.classes))
         return [name for name in names if self.key(name) in keys]
 
-    def differences(self, other: "Source") -> list[int]:
+    def differences(self, other: "Labelling") -> list[int]:
         """The images to which both give a label, but not the same."""
         shared = sorted(self.labels.keys() & other.labels.keys())
         return [at for at in shared if self.key(self.labels[at]) != self.key(other.labels[at])]
 
-    def confirms(self, other: "Source") -> bool:
+    def confirms(self, other: "Labelling") -> bool:
         return not self.labels.keys().isdisjoint(other.labels) and not self.differences(other)
 
-    def renaming(self, other: "Source") -> dict[str, str]:
-        """The name here of each class of `other`, if they are the same classes under other names."""
+    def renaming(self, other: "Labelling") -> dict[str, str]:
+        """This source's name for each class of `other`, if they are the same classes under other names."""
         shared = self.labels.keys() & other.labels.keys()
         pairs = {(other.labels[at], self.labels[at]) for at in shared}
         names = dict(pairs)
@@ -55,9 +57,9 @@ class Source:
         return names if one_to_one and whole and not swapped else {}
 
 
-def merge(sources: Sequence[Source], images: Sequence[str]) -> Source:
+def merge(sources: Sequence[Labelling], images: Sequence[str]) -> Labelling:
     """All labels, in the words of the first source that has each class. A conflict is an `InputError`."""
-    merged = Source(sources[0].name, dict(sources[0].labels), sources[0].key)
+    merged = Labelling(sources[0].name, dict(sources[0].labels), sources[0].key)
     for source in sources[1:]:
         renaming = merged.renaming(source)
         if not renaming and (differences := merged.differences(source)):
@@ -72,7 +74,7 @@ def merge(sources: Sequence[Source], images: Sequence[str]) -> Source:
     return merged
 
 
-def _conflict(first: Source, second: Source, problem: str) -> InputError:
+def _conflict(first: Labelling, second: Labelling, problem: str) -> InputError:
     return InputError(
         f"The labels of {first} and of {second} {problem}. "
         f"Choose with `labels_from` {first.name} or `labels_from` {second.name}."

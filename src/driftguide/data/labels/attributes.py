@@ -8,19 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, model_validator
 
-from driftguide.data.files.tables import Cells, as_number, whole_number
-from driftguide.data.labels.classes import missing_marks, number_classes
+from driftguide.data.files.tables import MISSING, Cells, as_number, counts_up
+from driftguide.data.labels.classes import YES_OR_NO, labels_in_cells, missing_marks, number_classes
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing
 from driftguide.support.records import Record
 
 NO_YES = ["no", "yes"]
-TRUTH = {
-    **dict.fromkeys(("yes", "y", "true", "t", "1"), True),
-    **dict.fromkeys(("no", "n", "false", "f", "0", "-1"), False),
-}
-_NO_NUMBER = {"", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "?", "-"}
+TRUTH = YES_OR_NO | {"-1": False}
+# In a column of numbers these cannot be the name of a class.
+_NO_NUMBER = MISSING | {"none", "-"}
 _MAX_FINDINGS = 100
 _FEW_VALUES = 20
 
@@ -33,12 +31,14 @@ class Range(Record):
 
 
 class Attribute(Record):
+    """One fact about each image: a class, a number, or a finding that is there or not."""
+
     name: str
     classes: list[str] | None = None
     range: Range | None = None
-    """Of a number, in the data's units."""
+    """The spread of a number, in the data's units."""
     column: str | None = None
-    """Of a finding: the column in which it stands among others."""
+    """The column that lists this finding among others, as in `spot|crack`."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -52,7 +52,7 @@ class Attribute(Record):
 
     @property
     def outputs(self) -> int:
-        """A logit for each class, or a number's mean and log-variance."""
+        """The number of a classifier's outputs: a logit for each class, or a mean and a log-variance."""
         return len(self.classes) if self.classes else 2
 
     def facts(self, score: float | None = None) -> dict[str, Any]:
@@ -68,13 +68,13 @@ class Attribute(Record):
 
 class Attributes(NamedTuple):
     described: list[Attribute]
-    """The first one that has classes of its own names is at the front. It is the set's `classes`."""
+    """The first attribute with named classes is at the front, and gives the set's `classes`."""
     values: NDArray[np.float64]
-    """Images × attributes: a class's place, or the number. NaN is a missing cell."""
+    """Images × attributes: a class's index, or the number. NaN is a missing cell."""
 
 
 def named_classes(attributes: Sequence[Attribute]) -> list[str]:
-    """Those that `classes` asks for."""
+    """The classes of the first attribute, unless they are only no and yes."""
     return [] if not attributes or attributes[0].is_yes_or_no else attributes[0].classes or []
 
 
@@ -84,6 +84,7 @@ def output_slices(attributes: Sequence[Attribute]) -> list[slice]:
 
 
 def joins_findings(cells: Cells) -> bool:
+    """Whether the cells list several findings each, with bars between them."""
     return any("|" in cell for cell in set(cells) if cell)
 
 
@@ -98,35 +99,34 @@ def read_attributes(columns: Mapping[str, Cells], numeric: Sequence[str], case_s
         else:
             found.append(_classes(name, texts, case_sensitive))
     names = [fold(attribute.name) for attribute, _ in found]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise InputError(f"'{name}' names two attributes. Rename one, or drop it from `label_column`.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"'{repeated[0]}' names two attributes. Rename one, or drop it from `label_column`.")
     first = next((one for one in found if named_classes([one[0]])), found[0])
     attributes, values = zip(first, *(one for one in found if one is not first), strict=True)
     return Attributes(list(attributes), np.stack(values, 1))
 
 
 def check_not_continuous(column: str | None, counts: dict[str, int]) -> None:
-    """`counts` are those of the classes that a column would give."""
-    numbers = [as_number(name) for name in counts]
-    if not numbers or None in numbers:
+    """Refuse, or warn of, classes that look like measurements. `counts` gives the size of each class."""
+    numbers = sorted(number for name in counts if (number := as_number(name)) is not None)
+    if len(numbers) < len(counts):
         return
     remedy = f"Give `numeric` {column or 'COLUMN'} to steer towards a number"
-    fractions = any(not float(number or 0).is_integer() for number in numbers)
+    fractions = not all(map(float.is_integer, numbers))
     if len(counts) > _FEW_VALUES and (fractions or 3 * len(counts) > sum(counts.values())):
         raise InputError(
-            f"The labels are {len(counts):,} different numbers, such as {listing(list(counts), 3)}, which "
-            "look "
-            f"like measurements and not classes. {remedy}, or give the classes names."
+            f"The labels are {len(counts):,} different numbers, such as {listing(list(counts), 3)}, "
+            f"which look like measurements and not classes. {remedy}, or give the classes names."
         )
-    is_numbering = sorted(numbers) in ([*range(start, start + len(counts))] for start in (0, 1))  # type: ignore[type-var]
+    is_numbering = counts_up(numbers)
     if fractions or (len(counts) > _FEW_VALUES and not is_numbering):
         log.warning(f"The {len(counts):,} numbers among the labels become classes with no order. {remedy}.")
 
 
 def _number(name: str, cells: Sequence[str]) -> tuple[Attribute, NDArray[Any]]:
     parsed = {cell: np.nan if fold(cell) in _NO_NUMBER else as_number(cell) for cell in dict.fromkeys(cells)}
-    for cell in (cell for cell, number in parsed.items() if number is None or np.isinf(number)):
-        raise InputError(f"The column {name} holds '{cell[:40]}', which is no number. Correct or empty it.")
+    if bad := [cell for cell, number in parsed.items() if number is None or np.isinf(number)]:
+        raise InputError(f"The column {name} holds '{bad[0][:40]}', which is no number. Correct or empty it.")
     values = np.array([parsed[cell] for cell in cells], dtype=np.float64)
     known = values[~np.isnan(values)]
     if len(np.unique(known)) < 2:
@@ -135,22 +135,20 @@ def _number(name: str, cells: Sequence[str]) -> tuple[Attribute, NDArray[Any]]:
     return Attribute(name=name, range=spread), values
 
 
-def _classes(name: str, cells: Sequence[str], case_sensitive: bool) -> tuple[Attribute, NDArray[Any]]:
-    cells = list(map(whole_number, cells))
-    marks = missing_marks(cells)
-    words = {fold(cell) for cell in set(cells) - marks}
-    if words <= TRUTH.keys() and {TRUTH[word] for word in words} == {False, True}:
-        values = [np.nan if cell in marks else TRUTH[fold(cell)] for cell in cells]
-        return Attribute(name=name, classes=NO_YES), np.array(values, dtype=np.float64)
-    classes, labels = number_classes([None if cell in marks else cell for cell in cells], [], case_sensitive)
+def _classes(column: str, cells: Sequence[str], case_sensitive: bool) -> tuple[Attribute, NDArray[Any]]:
+    names = labels_in_cells(cells)
+    if {TRUTH.get(fold(name)) for name in set(names) if name} == {False, True}:
+        values = [TRUTH[fold(name)] if name else np.nan for name in names]
+        return Attribute(name=column, classes=NO_YES), np.array(values, dtype=np.float64)
+    classes, labels = number_classes(names, [], case_sensitive)
     if len(classes) < 2:
-        raise InputError(f"The column {name} has under two classes, so there is nothing to learn.")
-    check_not_continuous(name, dict(zip(classes, np.bincount(labels[labels >= 0]).tolist(), strict=True)))
-    return Attribute(name=name, classes=classes), np.where(labels < 0, np.nan, labels)
+        raise InputError(f"The column {column} has under two classes, so there is nothing to learn.")
+    check_not_continuous(column, dict(zip(classes, np.bincount(labels[labels >= 0]).tolist(), strict=True)))
+    return Attribute(name=column, classes=classes), np.where(labels < 0, np.nan, labels)
 
 
 def _findings(column: str, cells: Sequence[str]) -> Iterator[tuple[Attribute, NDArray[Any]]]:
-    """Each is there or not, in every image whose cell is filled."""
+    """An attribute of no or yes for each finding. An empty cell leaves them all unknown."""
     marks = missing_marks(cells)
     listed = {cell: list(filter(None, re.split(r"\s*\|\s*", cell))) for cell in set(cells) - marks}
     spellings = {fold(name): name for cell in sorted(listed, reverse=True) for name in listed[cell]}
@@ -160,7 +158,5 @@ def _findings(column: str, cells: Sequence[str]) -> Iterator[tuple[Attribute, ND
         )
     for key, name in sorted(spellings.items()):
         present = {cell: float(key in map(fold, names)) for cell, names in listed.items()}
-        yield (
-            Attribute(name=name, classes=NO_YES, column=column),
-            np.array([present.get(cell, np.nan) for cell in cells]),
-        )
+        values = np.array([present.get(cell, np.nan) for cell in cells])
+        yield Attribute(name=name, classes=NO_YES, column=column), values

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import chain, filterfalse
 
 import numpy as np
 
-from driftguide.data.files.tables import whole_number
-from driftguide.data.labels.classes import LABEL_WORDS, is_number, split_in, words
-from driftguide.data.labels.tables import Column, LabelTable
+from driftguide.data.files.tables import Column, whole_number
+from driftguide.data.labels.classes import CLASS_WORDS, YES_OR_NO, is_number, split_in, words
+from driftguide.data.labels.tables import LabelTable
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 
-_CLASS_WORDS = set(LABEL_WORDS) - {"y"}
 _QUALIFIERS = {"name", "id", "index", "idx", "number", "true", "gt", "ground", "truth", "image", "fine"}
 _OTHER_FACTS = {
     *("caption", "captions", "text", "prompt", "description", "comment", "comments", "note", "notes"),
@@ -21,28 +20,11 @@ _OTHER_FACTS = {
     *("confidence", "conf", "md", "sha", "hash", "checksum", "fold", "unnamed", "remark", "remarks"),
 }
 _MEASURES = {
-    *(
-        "id",
-        "ids",
-        "index",
-        "idx",
-        "uid",
-        "uuid",
-        "patient",
-        "size",
-        "sizes",
-        "filesize",
-        "bytes",
-        "width",
-        "height",
-        "area",
-    ),
+    *("id", "ids", "index", "idx", "uid", "uuid", "patient"),
+    *("size", "sizes", "filesize", "bytes", "width", "height", "area"),
     *("probability", "prob", "proba", "confidence", "conf", "score"),
 }
 _FLAG_WORDS = {"is", "in", "for", "image", "img", "set"}
-_TRUTH = dict.fromkeys(("1", "true", "yes", "t", "y"), True) | dict.fromkeys(
-    ("0", "false", "no", "f", "n"), False
-)
 _SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 _NUMBERED_PARTITIONS = {"0": "train", "1": "validation", "2": "test"}
 _NESTED = re.compile(r"[\[{].*[,:].*[\]}]", re.DOTALL)
@@ -52,45 +34,26 @@ _MIN_ROWS_TO_JUDGE = 5
 _MIN_SENTENCE_WORDS = 5
 
 
-def table_splits(table: LabelTable, so_far: Sequence[str | None], label_column: str | None) -> dict[int, str]:
-    """The split of each image that a column of splits names, or that columns such as `is_valid` mark."""
-    for column in table.columns:
-        if splits := _splits_in(table, column):
-            return {
-                image: splits[cell] for image, cell in zip(table.images, column.cells, strict=True) if cell
-            }
-    labels = label_column and find_column(table, label_column)
-    flags = {split: at for at in table.columns if at != labels and (split := _flagged_split(table, at))}
-    if not flags:
-        return {}
-    rest = next((split for split in ("train", "test") if split not in flags), "validation")
-    # What no column marks stays in the split that already holds it out.
-    found = {image: rest for image in table.images if so_far[image] in (None, "train")}
-    for split in sorted(flags, key=lambda split: split != "train"):
-        found |= dict.fromkeys(compress(table.images, map(_truth, flags[split].cells)), split)
-    return found
-
-
-def _flagged_split(table: LabelTable, column: Column) -> str | None:
+def flagged_split(table: LabelTable, column: Column) -> str | None:
     """The split of the rows that are true in a column such as `is_valid`."""
     found = words(column.heading)
     split = split_in(column.heading)
     if not split or len(set(found) - _FLAG_WORDS) != 1 or found == ["train"]:
         return None
-    if set(map(_truth, set(column.cells) - {""})) != {True, False}:
+    if set(map(truth, set(column.cells) - {""})) != {True, False}:
         return None
     # Where most images are valid, the word means sound. Beside `is_bus`, `is_train` is a class.
-    sound = "valid" in found and 2 * sum(map(bool, map(_truth, column.cells))) > len(column.cells)
+    sound = "valid" in found and 2 * sum(map(bool, map(truth, column.cells))) > len(column.cells)
     binary = [at for at in table.columns if _is_binary(at)]
     classes = [at for at in binary if not split_in(at.heading)]
     return None if sound or (len(classes) > 1 and column in binary and _joined(binary)) else split
 
 
-def _truth(cell: str) -> bool | None:
-    return _TRUTH.get(whole_number(cell).lower())
+def truth(cell: str) -> bool | None:
+    return YES_OR_NO.get(whole_number(cell).lower())
 
 
-def _splits_in(table: LabelTable, column: Column) -> dict[str, str]:
+def splits_in(table: LabelTable, column: Column) -> dict[str, str]:
     """The split that each value stands for, if this is a column of splits."""
     values = set(column.cells) - {""}
     heading = fold(column.heading)
@@ -106,7 +69,7 @@ def _splits_in(table: LabelTable, column: Column) -> dict[str, str]:
 def declared_columns(table: LabelTable) -> list[Column]:
     """The columns that say that they hold labels: `label` before `class_name`, and one-hot columns as one."""
     filled = [column for column in table.columns if any(column.cells)]
-    exact = [column for column in filled if fold(column.heading) in _CLASS_WORDS]
+    exact = [column for column in filled if fold(column.heading) in CLASS_WORDS]
     close = [column for column in filled if is_label_heading(column.heading)]
     # An empty column of labels still shows that the others are something else.
     empty = [column for column in table.columns if is_label_heading(column.heading)][:1]
@@ -131,15 +94,24 @@ def is_measure(column: Column) -> bool:
 
 
 def _plain_columns(table: LabelTable) -> list[Column]:
-    filled = [column for column in table.columns if any(column.cells) and not _splits_in(table, column)]
-    filled = [column for column in filled if not _flagged_split(table, column)]
-    if headed := [column for column in filled if column.heading]:
-        all_there_is = table.is_called_labels and len(headed) == 1
-        filled = [column for column in headed if all_there_is or not _is_other_fact(column.heading)]
-    else:
-        numeric = [column for column in filled if all(map(is_number, set(column.cells)))]
-        filled = [column for column in filled if len(numeric) < _BOX_COLUMNS or column not in numeric]
-    return [column for column in filled if is_nested(column) or not _is_free_text(column, table)]
+    """The columns that could each hold the classes by itself."""
+    filled = [
+        at
+        for at in table.columns
+        if any(at.cells) and not splits_in(table, at) and not flagged_split(table, at)
+    ]
+    kept = [column for column in filled if column.heading]
+    if not kept:
+        kept = _without_boxes(filled)
+    elif len(kept) > 1 or not table.is_called_labels:
+        kept = list(filterfalse(_is_other_fact, kept))
+    return [column for column in kept if is_nested(column) or not _is_free_text(column, table)]
+
+
+def _without_boxes(columns: list[Column]) -> list[Column]:
+    """Drop the columns of numbers if they are enough for the corners of a box."""
+    texts = [column for column in columns if not all(map(is_number, set(column.cells)))]
+    return texts if len(columns) - len(texts) >= _BOX_COLUMNS else columns
 
 
 def is_nested(column: Column) -> bool:
@@ -157,14 +129,14 @@ def find_column(table: LabelTable, asked: str) -> Column | None:
 
 
 def is_label_heading(heading: str) -> bool:
-    """`class_name` is one, but `label_confidence` and `license_category` are not."""
+    """Whether a heading says labels, as `class_name` does and `label_confidence` does not."""
     found = set(words(heading))
-    return bool(found & _CLASS_WORDS) and found <= _CLASS_WORDS | _QUALIFIERS
+    return bool(found & CLASS_WORDS) and found <= CLASS_WORDS | _QUALIFIERS
 
 
-def _is_other_fact(heading: str) -> bool:
+def _is_other_fact(column: Column) -> bool:
     # Alone, `y` is the usual name of the labels. In `y_1` or `nose_y` it is a coordinate.
-    found = words(heading)
+    found = words(column.heading)
     return not _OTHER_FACTS.isdisjoint(found) or ("y" in found and len(found) > 1)
 
 
@@ -193,7 +165,7 @@ def _repeats(column: Column, one_hot: Column) -> bool:
 
 
 def _one_hot(table: LabelTable) -> list[Column]:
-    binary = [at for at in table.columns if _is_binary(at) and not _flagged_split(table, at)]
+    binary = [at for at in table.columns if _is_binary(at) and not flagged_split(table, at)]
     return _joined(binary) if len(binary) > 1 else []
 
 
@@ -222,28 +194,8 @@ def column_cells(tables: Sequence[LabelTable], count: int, heading: str) -> list
         for line, image, cell in zip(table.lines, table.images, column.cells, strict=True):
             if cell and cells[image] not in (None, cell):
                 raise InputError(
-                    f"{table.name}, row {line}: that image's {heading} is both '{cells[image]}' and "
-                    f"'{cell}'. "
-                    "Keep one, or choose a table with `labels_from`."
+                    f"{table.name}, row {line}: that image's {heading} is both '{cells[image]}' "
+                    f"and '{cell}'. Keep one, or choose a table with `labels_from`."
                 )
             cells[image] = cell or cells[image]
     return cells if found else None
-
-
-def splits_with_tables(
-    folders: Sequence[str | None], tables: Sequence[LabelTable], label_column: str | None
-) -> list[str | None]:
-    """Splits by a column of splits, else by tables such as `test.csv`, else by the folders."""
-    splits = list(folders)
-    by_name = [(split, table) for table in tables if table.images and (split := table.named_split)]
-    # A lone `train.csv` divides nothing. An image that any table holds out is not trained on.
-    if {split for split, _ in by_name} != {"train"}:
-        with_folders = set(folders) - {None}
-        for split, table in by_name:
-            open_to_it = (None,) if split in with_folders else (None, "train")
-            for image in table.images:
-                splits[image] = split if splits[image] in open_to_it else splits[image]
-    for table in tables:
-        for image, split in table_splits(table, splits, label_column).items():
-            splits[image] = split
-    return splits

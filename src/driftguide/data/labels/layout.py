@@ -1,11 +1,14 @@
-"""What the folders and file names of a set of image files say about its splits and classes."""
+"""What the folders and file names of a set of image files say about its splits and classes.
+
+A trail is the list of folders that lead to a file. Each step here removes those that it has accounted for.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import compress
-from pathlib import PurePosixPath
 
+from driftguide.data.files.tree import stem
 from driftguide.data.labels.classes import Labels, differ_only_in_spelling, split_in, words
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold
@@ -17,37 +20,38 @@ _PIECE_WORDS = _PART_WORDS | _SPLIT_COMPANIONS | {"eval", "holdout", "extra", "u
 # StyleGAN's `00001/img00001234.png` and FFHQ's `01000/01234.png`: the folder is part of the file's number.
 _SHARDED = re.compile(r"(.*/)?((\d{5})/img\3|(\d\d)000/(img000)?\4)\d{3}\.\w+")
 _MAX_FOLDERS_BESIDE_SPLITS = 8
-UNUSED_SPLIT = "other"
+_UNUSED_SPLIT = "other"
 
 
 def splits_and_classes(names: Sequence[str]) -> tuple[list[str | None], Labels]:
     """For each path, its split and the class folder that it is in, or None."""
-    folders = Counter(name.rpartition("/")[0] for name in names)
+    parents = [name.rpartition("/")[0] for name in names]
+    folders = Counter(parents)
     trails = [folder.split("/") if folder else [] for folder in folders]
     _unwrap(trails)
     _drop_repeats(trails)
     _divide_joined_names(trails)
     splits = _take_splits(trails, list(folders.values()))
-    for split in set(splits):
-        _unwrap([trail for trail, at in zip(trails, splits, strict=True) if at == split])
-    labels = [trail[0] if trail else None for trail in trails]
-    for split in set(splits):
-        rows = [row for row, at in enumerate(splits) if at == split]
-        # A lone folder such as `images`, or `test/test`, holds unlabelled images and is no class.
-        lone = {labels[row] for row in rows} - {None}
-        if len(lone) == 1 and (name := str(lone.pop())) and (name.lower() in _CONTAINERS or _split(name)):
-            for row in rows:
-                labels[row] = None
-    if all(map(_SHARDED.fullmatch, names)):
-        labels = [None] * len(labels)
-    row_of = {folder: row for row, folder in enumerate(folders)}
-    rows = [row_of[name.rpartition("/")[0]] for name in names]
-    siblings = (
-        {label for label, at in zip(labels, splits, strict=True) if label and at == split}
-        for split in {*splits}
-    )
-    case_sensitive = any(map(differ_only_in_spelling, siblings))
-    return [splits[row] for row in rows], Labels([labels[row] for row in rows], (), case_sensitive)
+    split_of = dict(zip(folders, splits, strict=True))
+    by_split: dict[str | None, dict[str, list[str]]] = defaultdict(dict)
+    for folder, trail in zip(folders, trails, strict=True):
+        by_split[split_of[folder]][folder] = trail
+    sharded = all(map(_SHARDED.fullmatch, names))
+    classes = [] if sharded else list(map(_class_folders, by_split.values()))
+    class_of = {folder: name for of_split in classes for folder, name in of_split.items()}
+    case_sensitive = any(differ_only_in_spelling(of_split.values()) for of_split in classes)
+    return list(map(split_of.get, parents)), Labels(list(map(class_of.get, parents)), (), case_sensitive)
+
+
+def _class_folders(trails: dict[str, list[str]]) -> dict[str, str]:
+    """The class of each folder in one split, where it has one."""
+    _unwrap(list(trails.values()))
+    classes = {folder: trail[0] for folder, trail in trails.items() if trail}
+    names = set(classes.values())
+    # A lone folder such as `images`, or `test/test`, holds unlabelled images and is no class.
+    if len(names) == 1 and any(name.lower() in _CONTAINERS or _split(name) for name in names):
+        return {}
+    return classes
 
 
 def are_storage_folders(names: Collection[str]) -> bool:
@@ -57,7 +61,7 @@ def are_storage_folders(names: Collection[str]) -> bool:
 
 
 def may_name_a_class(name: str, *, numbered: bool) -> bool:
-    """`cat` may, but not a piece of a set, such as `images` or `x_test`, nor `run_2` unless `numbered`."""
+    """Whether a name may be a class, unlike `images` or `x_test`. `run_2` may only be one if `numbered`."""
     found = [word for word in words(name) if word not in _PIECE_WORDS]
     return (numbered or not any(map(str.isdecimal, found))) and not all(map(split_in, found))
 
@@ -68,9 +72,8 @@ def _is_numbered_part(name: str) -> bool:
 
 
 def prefix_label(name: str) -> str:
-    """`golden_retriever_12.png` and `cat.3.jpg` give the text before the number, `cat_a.png` gives `cat`."""
-    stem = PurePosixPath(name).stem
-    match = re.match(r"(.+?)[_.\- ]+\(?\d", stem) or re.match(r"(.+?)_", stem)
+    """The text before the number in `golden_retriever_12.png` or `cat.3.jpg`, or `cat` in `cat_a.png`."""
+    match = re.match(r"(.+?)[_.\- ]+\(?\d", stem(name)) or re.match(r"(.+?)_", stem(name))
     if match is None:
         raise InputError(f"{name} has no class prefix. Name files like cat_12.png, or drop `prefix_labels`.")
     return match[1]
@@ -94,7 +97,7 @@ def _unwrap(trails: list[list[str]]) -> None:
 
 
 def _drop_repeats(trails: list[list[str]]) -> None:
-    """Unpacking `train.zip` into a folder of its own gives `train/train`."""
+    """Shorten `train/train`, which comes from unpacking `train.zip` into a folder of its own."""
     plain = {trail[0] for trail in trails if trail and trail[1:2] != trail[:1]}
     for trail in trails:
         if trail and trail[0] not in plain:
@@ -102,7 +105,7 @@ def _drop_repeats(trails: list[list[str]]) -> None:
 
 
 def _divide_joined_names(trails: list[list[str]]) -> None:
-    """CycleGAN's `trainA`, `trainB` and `testA` are `train/A`, `train/B` and `test/A`."""
+    """Read CycleGAN's `trainA`, `trainB` and `testA` as `train/A`, `train/B` and `test/A`."""
     divided = {}
     for folder in {trail[0] for trail in trails if trail}:
         if _split(folder) or not split_in(folder):
@@ -139,7 +142,7 @@ def _take_splits(trails: list[list[str]], counts: Sequence[int]) -> list[str | N
                 if trail and trail[0] in alike:
                     splits[row] = fold(trail[0])
                 del trail[depth : depth + 1]
-            rest = UNUSED_SPLIT if "train" in splits else None
+            rest = _UNUSED_SPLIT if "train" in splits else None
             return [split or rest for split in splits]
     return [None] * len(trails)
 

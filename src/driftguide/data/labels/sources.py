@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import filterfalse
 
-from driftguide.data.files.tables import whole_number
-from driftguide.data.labels.agreement import Source, merge
+from driftguide.data.files.tables import Column, whole_number
+from driftguide.data.labels.agreement import Labelling, merge
 from driftguide.data.labels.classes import Labels, check_marks, is_number, missing_marks
 from driftguide.data.labels.columns import (
     declared_columns,
@@ -20,7 +21,7 @@ from driftguide.data.labels.columns import (
     possible_columns,
 )
 from driftguide.data.labels.layout import are_storage_folders
-from driftguide.data.labels.tables import CSV_SUFFIXES, Column, LabelTable
+from driftguide.data.labels.tables import CSV_SUFFIXES, LabelTable
 from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -42,12 +43,11 @@ class LabelSources:
         self._case_sensitive = options.case_sensitive or folders.case_sensitive
         self._key = cache(partial(name_key, case_sensitive=self._case_sensitive))
         self._spelling = cache(str if self._case_sensitive else whole_number)
-        self._folders = Source(
-            FOLDERS, {at: name for at, name in enumerate(folders.values) if name}, self._key
-        )
+        in_folders = {at: name for at, name in enumerate(folders.values) if name}
+        self._folders = Labelling(FOLDERS, in_folders, self._key)
 
     def labels(self, tables: Sequence[LabelTable]) -> Labels:
-        """`tables` are those that the user chose, if any, and else all."""
+        """The label of each image, from the folders and `tables`: those that the user chose, or else all."""
         if self._options.source is not None or self._options.column is not None:
             labels = self._over_folders(self._sources(self._chosen_columns(tables)))
         elif self._folders_are_storage(tables):
@@ -56,21 +56,18 @@ class LabelSources:
             labels = self._with_folders(self._sources(self._evident_columns(tables, class_folders=True)))
         return Labels([labels.get(at) for at in range(len(self._images))], (), self._case_sensitive)
 
-    def _over_folders(self, sources: Sequence[Source]) -> dict[int, str]:
-        """The tables decide. Folders of the same classes label the images that are left."""
+    def _over_folders(self, sources: Sequence[Labelling]) -> dict[int, str]:
+        """The tables' labels. Folders of the same classes label the images that are left."""
         if not sources:
             return self._folders.labels
         merged = merge(sources, self._images)
         return self._folders.labels | merged.labels if self._folders.known(merged.classes) else merged.labels
 
-    def _with_folders(self, sources: Sequence[Source]) -> dict[int, str]:
-        """All must agree. CSV files that label every image may number or rename the folders' classes."""
-        in_csv = {
-            at for source in sources if source.name.lower().endswith(CSV_SUFFIXES) for at in source.labels
-        }
-        ordered = (
-            [*sources, self._folders] if self._folders.labels.keys() <= in_csv else [self._folders, *sources]
-        )
+    def _with_folders(self, sources: Sequence[Labelling]) -> dict[int, str]:
+        """The labels on which tables and folders agree. CSV files for every image may rename the classes."""
+        csv_files = [source for source in sources if source.name.lower().endswith(CSV_SUFFIXES)]
+        all_in_csv = not set(self._folders.labels).difference(*(source.labels for source in csv_files))
+        ordered = [*sources, self._folders] if all_in_csv else [self._folders, *sources]
         return merge(ordered, self._images).labels
 
     def _folders_are_storage(self, tables: Sequence[LabelTable]) -> bool:
@@ -100,26 +97,32 @@ class LabelSources:
         """The columns that are headed as labels, that repeat known labels, or that have no rival."""
         declared = [self._one_of(table, found) for table in tables if (found := declared_columns(table))]
         settled = {table.name for table, _ in declared}
-        choices = list(declared)
-        for table in (table for table in tables if table.name not in settled):
-            possible = possible_columns(table)
-            familiar = [
-                column
-                for column in possible
-                if any(_continues(column, other) for _, other in declared)
-                or (class_folders and self._repeats_folders(table, column))
-            ]
-            not_understood = table.trouble is not None and not table.columns
-            rivals = list(filter(_groups_images, possible)) if class_folders else possible
-            if familiar:
-                choices.append(self._one_of(table, familiar))
-            elif declared or not (rivals or not_understood):
-                _pass_over(table)
-            elif class_folders:
-                raise self._question(table, possible)
-            else:
-                choices.append(self._one_of(table, possible))
-        return choices
+        rest = [table for table in tables if table.name not in settled]
+        return [
+            *declared,
+            *filter(None, (self._undeclared_column(at, declared, class_folders) for at in rest)),
+        ]
+
+    def _undeclared_column(
+        self, table: LabelTable, declared: Sequence[_Choice], class_folders: bool
+    ) -> _Choice | None:
+        """The labels in a table that heads no column as such, or None if the table can be passed over."""
+        possible = possible_columns(table)
+        familiar = [
+            column
+            for column in possible
+            if _continues(column, declared) or (class_folders and self._repeats_folders(table, column))
+        ]
+        if familiar:
+            return self._one_of(table, familiar)
+        not_understood = table.trouble is not None and not table.columns
+        rivals = list(filter(_groups_images, possible)) if class_folders else possible
+        if declared or not (rivals or not_understood):
+            _pass_over(table)
+            return None
+        if class_folders:
+            raise self._question(table, possible)
+        return self._one_of(table, possible)
 
     def _repeats_folders(self, table: LabelTable, column: Column) -> bool:
         source = self._as_written(table, column)
@@ -135,9 +138,9 @@ class LabelSources:
                 return table, column
         raise self._question(table, columns)
 
-    def _as_written(self, table: LabelTable, column: Column) -> Source:
+    def _as_written(self, table: LabelTable, column: Column) -> Labelling:
         cells = zip(table.images, column.cells, strict=True)
-        return Source(table.name, {at: cell for at, cell in cells if cell}, self._key)
+        return Labelling(table.name, {at: cell for at, cell in cells if cell}, self._key)
 
     def _question(self, table: LabelTable, columns: Sequence[Column]) -> InputError:
         classes = sorted(self._folders.classes)
@@ -151,7 +154,7 @@ class LabelSources:
             f"{table.name} {problem}. {remedy}, or give `labels_from` folders, which gives {reading}."
         )
 
-    def _sources(self, choices: Sequence[_Choice]) -> list[Source]:
+    def _sources(self, choices: Sequence[_Choice]) -> list[Labelling]:
         cells = {
             (at, self._spelling(cell))
             for table, column in choices
@@ -173,15 +176,14 @@ class LabelSources:
             log.warning(f"Read {shown} as no label. To keep such a class, list all classes in `class_names`.")
         return [source for table, column in choices if (source := self._source(table, column, marks)).labels]
 
-    def _source(self, table: LabelTable, column: Column, marks: set[str]) -> Source:
+    def _source(self, table: LabelTable, column: Column, marks: set[str]) -> Labelling:
         if is_nested(column):
             table = replace(table, trouble=f"has lists or objects in the column {column}, not single classes")
         if table.trouble:
             raise self._question(table, [column])
         labels: dict[int, str] = {}
-        for line, image, label in zip(
-            table.lines, table.images, map(self._spelling, column.cells), strict=True
-        ):
+        cells = map(self._spelling, column.cells)
+        for line, image, label in zip(table.lines, table.images, cells, strict=True):
             if label in _SPREADSHEET_ERRORS:
                 raise InputError(
                     f"{table.name}, row {line}: the label is the spreadsheet error {label}. Correct it."
@@ -195,7 +197,7 @@ class LabelSources:
             log.warning(
                 f"Skipped {len(missing)} rows of {table.name} that name no image: {listing(missing, 5)}."
             )
-        return Source(table.name, labels, self._key)
+        return Labelling(table.name, labels, self._key)
 
 
 def _check_single(title: str, values: set[str], classes: Collection[str]) -> None:
@@ -216,11 +218,14 @@ def _best_columns(table: LabelTable) -> list[Column]:
     return declared_columns(table) or possible_columns(table)
 
 
-def _continues(column: Column, labels: Column) -> bool:
-    """Whether a column has the heading of a column of `labels`, or mostly its class names."""
+def _continues(column: Column, declared: Sequence[_Choice]) -> bool:
+    """Whether a column has the heading of a declared column of labels, or mostly its class names."""
     values = set(column.cells) - {""}
-    known = [value for value in values.intersection(labels.cells) if not is_number(value)]
-    return (column.heading != "" and column.heading == labels.heading) or 2 * len(known) > len(values)
+    for _, labels in declared:
+        known = list(filterfalse(is_number, values.intersection(labels.cells)))
+        if (column.heading and column.heading == labels.heading) or 2 * len(known) > len(values):
+            return True
+    return False
 
 
 def _groups_images(column: Column) -> bool:

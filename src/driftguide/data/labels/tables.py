@@ -10,12 +10,24 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import dropwhile
 
 from driftguide.data.files.decoding import IMAGE_SUFFIXES, is_image
 from driftguide.data.files.parquet import is_parquet, parquet_records
-from driftguide.data.files.tables import SEPARATORS, Row, split_rows, table_text, whole_number
-from driftguide.data.files.tree import Tree
+from driftguide.data.files.tables import (
+    SEPARATORS,
+    Column,
+    Line,
+    Row,
+    as_columns,
+    count_filled,
+    padded,
+    split_rows,
+    table_text,
+    uncommented,
+    whole_number,
+)
+from driftguide.data.files.tree import Tree, stem
 from driftguide.data.labels.classes import split_in, words
 from driftguide.data.labels.image_finder import ImageFinder
 from driftguide.data.labels.json_tables import json_table, records_table
@@ -31,23 +43,15 @@ _LOG_WORDS = {"epoch", "step", "iteration"}
 _IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 
 
-class Column(NamedTuple):
-    number: int
-    """Its place in the file, from 1."""
-    heading: str
-    cells: list[str]
-
-    def __str__(self) -> str:
-        return self.heading or f"{self.number} (such as '{next(filter(None, self.cells), '')[:30]}')"
-
-
 @dataclass(frozen=True)
 class LabelTable:
     """The rows that name an image, by column, without the column of names."""
 
     name: str
     images: Sequence[int] = ()
+    """The index of each row's image."""
     lines: Sequence[int] = ()
+    """Each row's number in the file."""
     columns: Sequence[Column] = ()
     missing: Sequence[str] = ()
     """Names in the table that no image has."""
@@ -56,7 +60,7 @@ class LabelTable:
 
     @property
     def name_words(self) -> set[str]:
-        return set(words(posixpath.splitext(posixpath.basename(self.name))[0]))
+        return set(words(stem(self.name)))
 
     @property
     def named_split(self) -> str | None:
@@ -102,31 +106,38 @@ def _of_records(name: str, rows: list[Row], finder: ImageFinder) -> LabelTable |
 
 
 def _of_text(name: str, text: str, finder: ImageFinder) -> LabelTable | None:
-    text = re.sub(r"(?m)^# +", "", text)  # NumPy writes the header as a comment.
+    text = uncommented(text)
     if (layout := _find_layout(name, text, finder)) is None:
         return None
     separator, file_column = layout
     rows = split_rows(text, separator)
-    named = [(line, row) for line, row in enumerate(rows, 1) if len(row) > file_column and row[file_column]]
+    named = [(line, row) for line, row in enumerate(rows, 1) if any(row[file_column : file_column + 1])]
     # CelebA's first line counts the images, and so looks like the number of the last.
     if file_column == 0 and re.match(r"\d+\s*\n", text) and len(named[-1][1]) > 1:
         del named[0]
-    cells = (row[file_column] for _, row in named)
-    first = next((at for at, cell in enumerate(cells) if is_image(cell) or finder.find(cell, name)), None)
-    if first is None:
+
+    def is_above_the_images(line: Line) -> bool:
+        cell = line[1][file_column]
+        return not is_image(cell) and not finder.find(cell, name)
+
+    if not (body := list(dropwhile(is_above_the_images, named))):
         return None
-    heading_row = _header(rows[: named[first][0] - 1], file_column)
-    body = [(line, row) for line, row in named[first:] if row != heading_row]
+    header = _header(rows[: body[0][0] - 1], file_column)
+    body = [(line, row) for line, row in body if row != header]
     widths = Counter(_width(row) for _, row in body)
     if separator == " " and widths.most_common(1)[0][1] < 0.9 * len(body):
         raise ValueError("its lines have different numbers of words")
-    header = heading_row[: _width(heading_row)]
-    # CelebA has no heading above its file names, nor R above its row names.
-    unheaded_files = separator == " " and file_column == 0 and not (header and _is_file_heading(header[0]))
-    row_names = 0 < file_column <= len(header) and _is_file_heading(header[file_column - 1])
-    if header and set(widths) == {len(header) + 1} and (unheaded_files or row_names):
+    header = header[: _width(header)]
+    if set(widths) == {len(header) + 1} and _lacks_first_heading(header, separator, file_column):
         header = ["", *header]
-    return _table(name, header + [""] * (max(widths) - len(header)), body, file_column, finder)
+    return _table(name, padded(header, max(widths)), body, file_column, finder)
+
+
+def _lacks_first_heading(header: Row, separator: str, file_column: int) -> bool:
+    """Whether a header that is one cell short starts at the second column, as CelebA's and R's do."""
+    if file_column == 0:
+        return separator == " " and not (header and _is_file_heading(header[0]))
+    return file_column <= len(header) and _is_file_heading(header[file_column - 1])
 
 
 def _find_layout(name: str, text: str, finder: ImageFinder) -> tuple[str, int] | None:
@@ -149,7 +160,7 @@ def _find_layout(name: str, text: str, finder: ImageFinder) -> tuple[str, int] |
 
 
 def _file_scores(rows: Sequence[Row], name: str, finder: ImageFinder) -> Counter[int]:
-    """How well each column names images. Each counts once, as class numbers can look like file numbers."""
+    """How well each column names images. An image counts once, as class numbers can look like its name."""
     named = {
         (at, found[0]): cell
         for row in rows
@@ -164,7 +175,7 @@ def _file_scores(rows: Sequence[Row], name: str, finder: ImageFinder) -> Counter
 
 
 def _table(
-    name: str, header: Row, body: list[tuple[int, Row]], file_column: int, finder: ImageFinder
+    name: str, header: Row, body: list[Line], file_column: int, finder: ImageFinder
 ) -> LabelTable | None:
     images = []
     lines = []
@@ -182,11 +193,8 @@ def _table(
         elif trouble is None:
             choices = listing([finder.names[index] for index in found], 5)
             trouble = f"names '{row[file_column]}' in row {line}, which could be {choices}; give its path"
-    columns = [
-        Column(at + 1, heading, [row[at] if at < len(row) else "" for row in rows])
-        for at, heading in enumerate(header)
-        if at != file_column
-    ]
+    columns = as_columns(header, rows)
+    del columns[file_column]
     table = LabelTable(name, images, lines, columns, missing, trouble)
     ids = [row[file_column] for _, row in body]
     only_numbers = all(whole_number(cell).isdecimal() for cell in ids)
@@ -196,7 +204,7 @@ def _table(
 
 
 def _numbers_are_images(table: LabelTable, header: Row, file_column: int, ids: Row, images: int) -> bool:
-    """Beside `0.png` and `1.png`, the rows 0 and 1 may as well be those of a log or a list of classes."""
+    """Whether the ids 0 and 1 name `0.png` and `1.png`, and not the rows of a log or a list of classes."""
     if not _LOG_WORDS.isdisjoint(words(header[file_column])):
         return False
     names_most = 2 * len(ids) >= images
@@ -221,6 +229,6 @@ def _width(row: Row) -> int:
 
 def _header(above: list[Row], file_column: int) -> Row:
     """The row above the data that names the columns. A title fills one cell and is not it."""
-    full = [row for row in above if sum(map(bool, row)) > 1]
+    full = [row for row in above if count_filled(row) > 1]
     named = [row for row in full if len(row) > file_column and _is_file_heading(row[file_column])]
     return (named or full or [[]])[-1]
