@@ -1,7 +1,6 @@
 """The labels, or the columns of attributes, of all parts of a data set together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from driftguide.data.files.tables import Cells
 from driftguide.data.labels.attributes import joins_findings
@@ -13,23 +12,22 @@ from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 
 
-class Annotations(NamedTuple):
-    labels: Labels
-    columns: dict[str, Cells]
-    """The cells of each column of attributes, by its heading. If there are any, `labels` are all None."""
+def read_annotations(
+    parts: Sequence[Part], options: ReadOptions, *, required: bool
+) -> tuple[Labels, dict[str, Cells]]:
+    """Each stored image's label, or else its cell in each column of attributes, by the column's heading.
 
-
-def read_annotations(parts: Sequence[Part], options: ReadOptions, *, required: bool) -> Annotations:
-    """One label or one row of cells for each stored image. Unless `required`, trouble gives none."""
+    Unless they are `required`, trouble with the labels leaves the images without any.
+    """
     unlabelled = Labels([None] * sum(len(part.images) for part in parts))
     try:
         columns = _attribute_columns(parts, options)
-        return Annotations(unlabelled if columns else _read_labels(parts, options), columns)
+        return unlabelled if columns else _read_labels(parts, options), columns
     except InputError as error:
         if required:
             raise
         log.info(f"The images are read without labels. For a job that needs them: {error}")
-        return Annotations(unlabelled, {})
+        return unlabelled, {}
 
 
 def _attribute_columns(parts: Sequence[Part], options: ReadOptions) -> dict[str, Cells]:

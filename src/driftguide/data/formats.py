@@ -85,11 +85,11 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
         raise InputError(f"No images found in {tree.root}.{held} {READABLE}; unpack other archives first.")
     if own.names:
         log.warning(f"Skipped {len(own.names):,} files that driftguide wrote: {listing(own.names, 3)}.")
-    parts, names = _largest(tree, containers, len(files), options) or (
-        [read_image_files(tree, files, options)],
-        files,
-    )
-    _report_skipped(tree, parts, names)
+    largest = _largest(tree, containers, len(files), options)
+    parts, names = largest or ([read_image_files(tree, files, options)], files)
+    skipped = sorted(set(tree.names).difference(_with_tables(names, parts)))
+    if skipped and not is_cifar(names[0]):
+        log.warning(f"Skipped {len(skipped):,} other files: {listing(skipped, 5)}.")
     return parts
 
 
@@ -99,12 +99,6 @@ def _by_format(tree: Tree, options: ReadOptions) -> tuple[list[str], list[list[s
     others = sorted(set(tree.names) - set(arrays)) if arrays else tree.names
     containers = [names for claims in _CONTAINERS if (names := list(filter(claims, others)))]
     return max(list(filter(is_image, tree.names)), arrays, key=len), containers
-
-
-def _report_skipped(tree: Tree, parts: Sequence[Part], read: Sequence[str]) -> None:
-    skipped = sorted(set(tree.names).difference(_with_tables(read, parts)))
-    if skipped and not is_cifar(read[0]):
-        log.warning(f"Skipped {len(skipped):,} other files: {listing(skipped, 5)}.")
 
 
 def _with_tables(names: Sequence[str], parts: Sequence[Part]) -> list[str]:

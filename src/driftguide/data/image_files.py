@@ -136,9 +136,8 @@ def _chosen_tables(tree: Tree, tables: Sequence[LabelTable], source: str) -> lis
     names = _chosen_files(tree, source) or [source]
     if chosen := [table for table in tables if table.name in names]:
         return chosen
-    problem = (
-        "has no column that names the images" if names[0] in tree or exists(source) else "does not exist"
-    )
+    found = names[0] in tree or exists(source)
+    problem = "has no column that names the images" if found else "does not exist"
     others = listing([FOLDERS, *(table.name for table in tables)], 10)
     raise InputError(f"{source} {problem}. `labels_from` can be: {others}.")
 

@@ -183,9 +183,8 @@ class ImageSet:
         rows = self.rows.copy()
         if classes := named_classes(attributes):
             rows["label"] = np.nan_to_num(values[:, 0], nan=-1)
-        return replace(
-            self, rows=rows, classes=classes or None, attributes=attributes, attribute_values=values
-        )
+        labelled = replace(self, rows=rows, classes=classes or None)
+        return replace(labelled, attributes=attributes, attribute_values=values)
 
     def without_attributes(self) -> "ImageSet":
         return replace(self, attributes=(), attribute_values=np.empty((0, 0)))
@@ -239,11 +238,8 @@ class ImageSet:
         if not target.units and not own.units:
             return replace(self, format=target.model_copy(update={"intensity": self._intensity_for(target)}))
         # Images can be resized, but signals cannot.
-        fits = (
-            target.shape == own.shape
-            if target.is_series or own.is_series
-            else target.channels == own.channels
-        )
+        any_series = target.is_series or own.is_series
+        fits = target.shape == own.shape if any_series else target.channels == own.channels
         if not (target.units and own.units and fits):
             raise InputError(f"The data is {own}, where {target} is needed. Give data of that kind.")
         return replace(self, format=target)

@@ -13,7 +13,7 @@ from driftguide.data.files.spool import DiskArray, Spool
 from driftguide.data.files.tables import Cells
 from driftguide.data.files.tree import DAMAGE
 from driftguide.data.labels.classes import Labels
-from driftguide.data.pixels import flatten, is_gray
+from driftguide.data.pixels import is_gray
 from driftguide.data.survey import Contents, Survey
 from driftguide.support.errors import InputError
 
@@ -77,7 +77,7 @@ class EncodedImages:
             return Picture(page[:], (page.shape[0], page.shape[1]), white_is_zero)
         try:
             with warnings.catch_warnings(action="ignore"):
-                return _opaque(next(decode(self.content(index), self.names[index], needed)))
+                return next(decode(self.content(index), self.names[index], needed)).opaque()
         except DAMAGE as error:
             raise InputError(f"{self.names[index]} changed or vanished while in use: {error}") from error
 
@@ -104,7 +104,7 @@ class EncodedImages:
         return readable
 
     def _pictures(self, file: int, content: bytes, spool: Callable[[], Spool]) -> Iterator[Picture]:
-        pictures = map(_opaque, decode(content, self.names[file], _SURVEY_SIDE))
+        pictures = map(Picture.opaque, decode(content, self.names[file], _SURVEY_SIDE))
         first = list(islice(pictures, 2))
         if len(first) == 1:
             yield first[0]
@@ -117,7 +117,3 @@ class EncodedImages:
             spool().append(pixels.tobytes())
             self._pages[file + page * len(self)] = stored, picture.white_is_zero
             yield picture
-
-
-def _opaque(picture: Picture) -> Picture:
-    return Picture(flatten(picture.pixels), picture.size, picture.white_is_zero)

@@ -97,7 +97,7 @@ def read_each_alone(path: str | os.PathLike[str], size: Size) -> list[ImageSet]:
     """
     path = user_path(path)
     parts = read_parts(path, ReadOptions())
-    labels = read_annotations(parts, ReadOptions(), required=False).labels
+    labels, _ = read_annotations(parts, ReadOptions(), required=False)
     files: dict[Hashable, Contents] = defaultdict(Contents)
 
     def file_of(source: int, index: int) -> Hashable:
@@ -133,9 +133,7 @@ class _Catalogue:
         # Pillow warns of odd metadata in files that it reads well.
         with progress_bar("Reading", int(lengths.sum())) as advance, warnings.catch_warnings(action="ignore"):
             survey = Survey(advance)
-            readable = [
-                images.survey(survey, partial(contents, at)) for at, images in enumerate(self._sources)
-            ]
+            readable = [part.images.survey(survey, partial(contents, at)) for at, part in enumerate(parts)]
         _report_unread(path, survey, found_any=any(readable))
         self._digest = survey.digest.hexdigest()
 

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 from driftguide.data.files.tables import (
     SEPARATORS,
+    Cells,
     Column,
     as_columns,
     counts_up,
@@ -44,16 +45,16 @@ def label_by_column(title: str, parts: Sequence[Part], heading: str) -> list[Par
     for part in parts:
         if not (cells := part.read_column(heading)):
             return refuse_labels(title, parts, "label_column")
-        labelled.append(
-            replace(part, read_labels=partial(Labels, [whole_number(str(cell)) for cell in cells]))
-        )
+        values = [whole_number(str(cell)) for cell in cells]
+        labelled.append(replace(part, read_labels=partial(Labels, values)))
     return labelled
 
 
 def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> list[Part]:
+    """Label arrays that have no labels of their own, by their paths and the tables beside them."""
     parts = _labelled_by_paths(parts)
     ends = accumulate((len(part.images) for part in parts), initial=0)
-    spans = [range(start, stop) for start, stop in pairwise(ends)]
+    spans = [slice(start, stop) for start, stop in pairwise(ends)]
     tables = list(_row_tables(tree, parts, spans, options.source))
     if not tables and not options.column and options.source in (None, FOLDERS):
         return parts
@@ -74,12 +75,11 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> lis
     def read(rows: slice) -> Labels:
         return read_all()._replace(values=read_all().values[rows])
 
-    def read_column(part: Part, rows: slice, heading: str) -> Sequence[str | None] | None:
+    def read_column(part: Part, rows: slice, heading: str) -> Cells | None:
         cells = column_cells(tables, len(splits), heading)
         return cells[rows] if cells else part.read_column(heading)
 
     used = [table.name for table in tables]
-    slices = [slice(span.start, span.stop) for span in spans]
     return [
         replace(
             part,
@@ -88,7 +88,7 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> lis
             tables=used,
             read_column=partial(read_column, part, rows),
         )
-        for part, rows in zip(parts, slices, strict=True)
+        for part, rows in zip(parts, spans, strict=True)
     ]
 
 
@@ -116,7 +116,7 @@ def _is_chosen(name: str, source: str | None) -> bool:
 
 
 def _row_tables(
-    tree: Tree, parts: Sequence[Part], spans: Sequence[range], source: str | None
+    tree: Tree, parts: Sequence[Part], spans: Sequence[slice], source: str | None
 ) -> Iterator[LabelTable]:
     """The tables that have a row for each image of one array, or that say that they hold labels."""
     for name in tree.names:
@@ -125,7 +125,7 @@ def _row_tables(
         if not (is_csv or (meant and name.lower().endswith(".txt"))):
             continue
         beside = [
-            span
+            range(span.start, span.stop)
             for part, span in zip(parts, spans, strict=True)
             if posixpath.dirname(name) == posixpath.dirname(part.file)
             and split_of_file(name) in (None, part.splits[0])

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from driftguide.data.arrays.numpy_files import (
 )
 from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.arrays.value_arrays import ValueArrays, stack_axes
-from driftguide.data.files.spool import DiskArray
 from driftguide.data.files.tables import Cells
 from driftguide.data.files.tree import Tree, stem
 from driftguide.data.labels.classes import (
@@ -39,23 +39,18 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import fold, listing, name_key
 
-_CLASS_LIST_NAMES = ("class_names", "label_names", "classes")
-
 
 def read_numpy(tree: Tree, names: Sequence[str], options: ReadOptions) -> Iterator[Part]:
-    """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
-    sets = [_open_archive(tree, name) for name in names if not is_npy(name)]
-    if loose := list(filter(is_npy, names)):
-        sets.append(_ArraySet(tree, loose))
-    # Statistics and features are often saved beside the images.
-    kept = [arrays for arrays in sets if options.signals or arrays.may_hold_images()] or sets
-    if skipped := [file for arrays in sets if arrays not in kept for file in arrays.files]:
-        log.warning(f"Skipped arrays that hold no images: {listing(skipped, 5)}.")
-    for arrays in kept:
+    """The images in NumPy files. Statistics and features that were saved beside them are skipped."""
+    kept = [arrays for arrays in _array_sets(tree, names) if options.signals or arrays.may_hold_images()]
+    skipped = sorted(set(names).difference(*(arrays.files for arrays in kept)))
+    if kept and skipped:
+        log.warning(f"Skipped arrays that hold no images: {listing(sorted(skipped, key=is_npy), 5)}.")
+    for arrays in kept or _array_sets(tree, names):
         yield from arrays.parts(options)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _ArraySet:
     """The arrays `names`. Their labels and class names may be any other arrays in `tree`."""
 
@@ -76,9 +71,11 @@ class _ArraySet:
     def parts(self, options: ReadOptions) -> Iterator[Part]:
         stacks = self._stacks()
         pairings = set(map(_pairing, stacks))
-        paired = [name for name in self._label_arrays if _pairing(name) in pairings]
+        named = filter(is_named_as_labels, filter(is_npy, self.tree.names))
+        label_arrays = [name for name in named if name not in self._class_lists]
+        paired = [name for name in label_arrays if _pairing(name) in pairings]
         # The only images of an archive go with its labels, whatever their names.
-        labels = paired or (self._label_arrays if self.archive and len(stacks) == 1 else [])
+        labels = paired or (label_arrays if self.archive and len(stacks) == 1 else [])
         for name in stacks:
             own = [other for other in paired if _pairing(other) == _pairing(name)] if paired else labels
             images = _read_stack(self.tree, name, options)
@@ -90,32 +87,22 @@ class _ArraySet:
                 file=self.archive or name,
                 has_labels=bool(own),
             )
-        self._report_unused({*stacks, *labels, *self._class_lists}, options.columns)
+        self._report_unused({*stacks, *labels}, options.columns)
 
     @cached_property
-    def _class_lists(self) -> dict[str, DiskArray]:
-        """The arrays that are named as lists of class names."""
-        found = [
-            name for name in self.tree.names if stem(name) in _CLASS_LIST_NAMES and name.endswith(".npy")
-        ]
-        return {name: load_array(self.tree, name) for name in found}
+    def _class_lists(self) -> list[str]:
+        """The arrays of class names. One called `classes` that holds numbers is the labels instead."""
+        named = (name for name in self.tree.names if _is_named_as_class_list(name))
+        return [name for name in named if read_header(self.tree, name).dtype.kind in "US"]
 
     @cached_property
     def _classes(self) -> list[str]:
-        texts = [array for array in self._class_lists.values() if array.dtype.kind in "US"]
-        return texts[-1][:].astype(str).reshape(-1).tolist() if texts else []
-
-    @cached_property
-    def _label_arrays(self) -> list[str]:
-        """The arrays that are named as labels. One called `classes` is such an array if it holds numbers."""
-        texts = [name for name, array in self._class_lists.items() if array.dtype.kind in "US"]
-        return [
-            name for name in filter(is_npy, self.tree.names) if is_named_as_labels(name) and name not in texts
-        ]
+        lists = self._class_lists
+        return load_array(self.tree, lists[-1])[:].astype(str).reshape(-1).tolist() if lists else []
 
     def _stacks(self) -> list[str]:
         """The arrays that hold the images."""
-        rest = [name for name in self.names if not is_named_as_labels(name) and name not in self._class_lists]
+        rest = list(filterfalse(_is_named_as_class_list, filterfalse(is_named_as_labels, self.names)))
         stacks = list(filter(is_named_as_images, rest))
         # An array with one value for each image only describes the images.
         stacks = stacks or [name for name in rest if len(read_header(self.tree, name).shape) > 1] or rest
@@ -129,7 +116,7 @@ class _ArraySet:
 
     def _report_unused(self, used: set[str], columns: Sequence[str]) -> None:
         asked = set(map(fold, columns))
-        keys = [stem(name) for name in self.names if name not in used]
+        keys = [stem(name) for name in self.names if name not in used and not _is_named_as_class_list(name)]
         keys = [key for key in keys if asked.isdisjoint([fold(key), *words(key)])]
         # `eval` reads the statistics mu and sigma.
         if unused := [key for key in keys if key.partition("_")[0] not in ("mu", "sigma")]:
@@ -176,11 +163,15 @@ class _ArraySet:
         return labels
 
 
-def _open_archive(tree: Tree, name: str) -> _ArraySet:
-    if (path := tree.path(name)) is None:
-        raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
-    inner = Tree.of_zip(path)
-    return _ArraySet(inner, [key for key in inner.names if key.endswith(".npy")], name)
+def _array_sets(tree: Tree, names: Sequence[str]) -> Iterator[_ArraySet]:
+    """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
+    for name in filterfalse(is_npy, names):
+        if (path := tree.path(name)) is None:
+            raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
+        inner = Tree.of_zip(path)
+        yield _ArraySet(inner, [key for key in inner.names if key.endswith(".npy")], name)
+    if loose := list(filter(is_npy, names)):
+        yield _ArraySet(tree, loose)
 
 
 def _read_stack(tree: Tree, name: str, options: ReadOptions) -> Images:
@@ -192,6 +183,10 @@ def _read_stack(tree: Tree, name: str, options: ReadOptions) -> Images:
     if axes := stack_axes(tree.describe(name), array, options):
         return ValueArrays.of_stack(stem(name), array, axes, options.allows_gaps)
     return ArrayImages(stem(name), array)
+
+
+def _is_named_as_class_list(name: str) -> bool:
+    return posixpath.basename(name) in ("class_names.npy", "label_names.npy", "classes.npy")
 
 
 def _are_class_names(classes: Sequence[str], labels: Iterable[NDArray[Any]]) -> bool:

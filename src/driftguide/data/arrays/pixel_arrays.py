@@ -13,14 +13,6 @@ from driftguide.data.survey import Contents, Survey
 from driftguide.support.errors import InputError
 
 
-def _is_stack(array: Array) -> bool:
-    """Whether an array is laid out as N images."""
-    shape = array.shape
-    gray = len(shape) == 3 and shape[2] > 4
-    with_channels = len(shape) == 4 and not {1, 3, 4}.isdisjoint((shape[1], shape[3]))
-    return (gray or with_channels) and 0 not in shape[1:] and array.dtype.kind in "buif"
-
-
 @dataclass(frozen=True)
 class ArrayImages:
     """An array of N images, each HW, HWC or CHW."""
@@ -30,7 +22,9 @@ class ArrayImages:
 
     def __post_init__(self) -> None:
         shape = self.array.shape
-        if not _is_stack(self.array):
+        gray = len(shape) == 3 and shape[2] > 4
+        with_channels = len(shape) == 4 and not {1, 3, 4}.isdisjoint((shape[1], shape[3]))
+        if not (gray or with_channels) or 0 in shape[1:] or self.array.dtype.kind not in "buif":
             raise InputError(
                 f"{self.title} is {self.array.dtype} with the shape {shape}, which is not a set of images. "
                 "Save numbers as N×H×W, N×H×W×C or N×C×H×W, and give `signals` for series."

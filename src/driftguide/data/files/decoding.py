@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from driftguide.data.files.limits import check_pixels, too_many_pixels
 from driftguide.data.files.tree import DAMAGE
-from driftguide.data.pixels import Pixels
+from driftguide.data.pixels import Pixels, flatten
 from driftguide.support.extras import import_extra
 
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")
@@ -38,6 +38,9 @@ class Picture(NamedTuple):
     size: tuple[int, int]
     """The height and width in the file, which `pixels` may be a fraction of."""
     white_is_zero: bool = False
+
+    def opaque(self) -> "Picture":
+        return self._replace(pixels=flatten(self.pixels))
 
 
 def is_image(name: str) -> bool:

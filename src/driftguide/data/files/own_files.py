@@ -11,15 +11,8 @@ from driftguide.support.names import fold, folder_name
 
 SAMPLE_ARRAY = "samples.npy"
 _MANIFEST = "manifest.json"
-_RUN_FILES = (
-    _MANIFEST,
-    "records.jsonl",
-    "samples.npz",
-    "grid.png",
-    "sheet.png",
-    "trajectory.png",
-    "trajectory.gif",
-)
+_PICTURES = ("grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
+_RUN_FILES = (_MANIFEST, "records.jsonl", "samples.npz", *_PICTURES)
 _ARRAY_FILES = (SAMPLE_ARRAY, "labels.csv")
 """The further files of a run of signals or many-channel images, whose manifest has `axes`."""
 _SAMPLE = re.compile(r"(?:(?P<folder>[^/]+)/)?(?P<index>0|[1-9][0-9]*)\.(?P<suffix>png|npy)")
@@ -55,12 +48,8 @@ class OwnFiles:
         manifests = {folder: self._json(folder + _MANIFEST) for folder in self._holding(_MANIFEST)}
         self._runs = {folder: manifest for folder, manifest in manifests.items() if _is_manifest(manifest)}
         self.samples = dict(self._samples())
-        own = {
-            *self.samples,
-            *self._run_files(),
-            *self._reports(),
-            *filter(_TRAINING_RECORD.search, tree.names),
-        }
+        training_records = filter(_TRAINING_RECORD.search, tree.names)
+        own = {*self.samples, *self._run_files(), *self._reports(), *training_records}
         self.names = sorted(own.intersection(tree.names))
         self.others = tree.only(set(tree.names) - own) if self.names else tree
 
@@ -76,9 +65,8 @@ class OwnFiles:
 
     def classes_among_samples(self, names: Sequence[str]) -> dict[str, str | None]:
         """The class, by its folder, of each of the files `names` that lies in a run's `images`."""
-        classes = {
-            folder_name(str(name)): str(name) for run in self._runs.values() for name in run["classes"]
-        }
+        listed = (str(name) for manifest in self._runs.values() for name in manifest["classes"])
+        classes = {folder_name(name): name for name in listed}
         found = {}
         for name in names:
             for _, path in self._within("images", name):

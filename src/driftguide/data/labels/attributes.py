@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,17 +60,9 @@ class Attribute(Record):
         return self.model_dump(exclude_none=True) | measured
 
     def __str__(self) -> str:
-        values = (
-            f"{self.range.low:g} to {self.range.high:g}" if self.range else listing(self.classes or [], 10)
-        )
-        return f"{self.name} ({values})"
-
-
-class Attributes(NamedTuple):
-    described: list[Attribute]
-    """The first attribute with named classes is at the front, and gives the set's `classes`."""
-    values: NDArray[np.float64]
-    """Images × attributes: a class's index, or the number. NaN is a missing cell."""
+        if self.range:
+            return f"{self.name} ({self.range.low:g} to {self.range.high:g})"
+        return f"{self.name} ({listing(self.classes or [], 10)})"
 
 
 def named_classes(attributes: Sequence[Attribute]) -> list[str]:
@@ -88,7 +80,13 @@ def joins_findings(cells: Cells) -> bool:
     return any("|" in cell for cell in set(cells) if cell)
 
 
-def read_attributes(columns: Mapping[str, Cells], numeric: Sequence[str], case_sensitive: bool) -> Attributes:
+def read_attributes(
+    columns: Mapping[str, Cells], numeric: Sequence[str], case_sensitive: bool
+) -> tuple[list[Attribute], NDArray[np.float64]]:
+    """The attributes, and an images × attributes array of class indices or numbers, NaN where missing.
+
+    The first attribute with named classes comes first, and gives the set's `classes`.
+    """
     found: list[tuple[Attribute, NDArray[Any]]] = []
     for name, cells in columns.items():
         texts = [(cell or "").strip() for cell in cells]
@@ -103,7 +101,7 @@ def read_attributes(columns: Mapping[str, Cells], numeric: Sequence[str], case_s
         raise InputError(f"'{repeated[0]}' names two attributes. Rename one, or drop it from `label_column`.")
     first = next((one for one in found if named_classes([one[0]])), found[0])
     attributes, values = zip(first, *(one for one in found if one is not first), strict=True)
-    return Attributes(list(attributes), np.stack(values, 1))
+    return list(attributes), np.stack(values, 1)
 
 
 def check_not_continuous(column: str | None, counts: dict[str, int]) -> None:

@@ -95,11 +95,8 @@ def is_measure(column: Column) -> bool:
 
 def _plain_columns(table: LabelTable) -> list[Column]:
     """The columns that could each hold the classes by itself."""
-    filled = [
-        at
-        for at in table.columns
-        if any(at.cells) and not splits_in(table, at) and not flagged_split(table, at)
-    ]
+    filled = [column for column in table.columns if any(column.cells)]
+    filled = [at for at in filled if not splits_in(table, at) and not flagged_split(table, at)]
     kept = [column for column in filled if column.heading]
     if not kept:
         kept = _without_boxes(filled)

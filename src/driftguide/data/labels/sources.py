@@ -98,10 +98,8 @@ class LabelSources:
         declared = [self._one_of(table, found) for table in tables if (found := declared_columns(table))]
         settled = {table.name for table, _ in declared}
         rest = [table for table in tables if table.name not in settled]
-        return [
-            *declared,
-            *filter(None, (self._undeclared_column(at, declared, class_folders) for at in rest)),
-        ]
+        undeclared = (self._undeclared_column(table, declared, class_folders) for table in rest)
+        return [*declared, *filter(None, undeclared)]
 
     def _undeclared_column(
         self, table: LabelTable, declared: Sequence[_Choice], class_folders: bool

@@ -29,11 +29,9 @@ def read_ts(title: str, text: str) -> SeriesTable:
     series = as_series(title, rows)
     if channels > 1:
         series = series.reshape(len(body), channels, -1)
-    return (
-        SeriesTable(series, [Column(channels + 1, "label", labels)], "label")
-        if labelled
-        else SeriesTable(series)
-    )
+    if not labelled:
+        return SeriesTable(series)
+    return SeriesTable(series, [Column(channels + 1, "label", labels)], "label")
 
 
 def _tags_and_body(text: str) -> tuple[set[str], list[Line]]:
