@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import driftguide
+from driftguide.evaluation import papers
 from driftguide.evaluation.features import Dinov2, Inception
 from driftguide.evaluation.scorer import MEASURES
 from tests.helpers import bar_logits, flat, save_image, write_bars
@@ -195,6 +196,6 @@ def test_inception_adds_its_score_and_can_be_comparable(bars, monkeypatch):
     result = driftguide.evaluate(bars, bars, features="inception")
     assert result["inception_score"] == pytest.approx(2, abs=1e-3)  # Two even classes, each told for sure.
     assert result["comparable_with_papers"] is False
-    for name in ("_PAPERS_SAMPLES", "_PAPERS_MIN_REFERENCE"):
-        monkeypatch.setattr(sys.modules[driftguide.evaluate.__module__], name, 40)
+    for name in ("SAMPLES", "MIN_REFERENCE"):
+        monkeypatch.setattr(papers, name, 40)
     assert driftguide.evaluate(bars, bars, features="inception")["comparable_with_papers"] is True

@@ -11,6 +11,7 @@ import torch
 
 import driftguide
 from driftguide import InputError
+from driftguide.evaluation import papers
 
 MADE, REAL = np.random.default_rng(0).integers(256, size=(2, 20, 8, 8, 3), dtype=np.uint8)
 STORED = {"mu": np.array([0.1, 0.5, 0.9]), "sigma": np.array([[2, 1, 0], [1, 2, 0], [0, 0, 1]]) / 9}
@@ -32,8 +33,8 @@ def _as_if_there_were_enough_images(monkeypatch):
     monkeypatch.setitem(
         sys.modules, "torch_fidelity", SimpleNamespace(FeatureExtractorInceptionV3=FirstPixel)
     )
-    for name in ("_PAPERS_SAMPLES", "_PAPERS_MIN_REFERENCE"):
-        monkeypatch.setattr(sys.modules[driftguide.evaluate.__module__], name, 20)
+    for name in ("SAMPLES", "MIN_REFERENCE"):
+        monkeypatch.setattr(papers, name, 20)
 
 
 def evaluate(arrays, features="inception", **options):
@@ -68,6 +69,14 @@ def test_statistics_alone_say_what_they_need(dino):
         evaluate(STORED, dino)
     with pytest.raises(InputError, match="Drop `reference_count`"):
         evaluate(STORED, reference_count=5)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_signals_have_no_fid(channels):
+    np.save("series.npy", np.random.default_rng(0).normal(size=(20, channels, 12)))
+    np.savez("reference.npz", **STORED)
+    with pytest.raises(InputError, match="holds no images"):
+        driftguide.evaluate("series.npy", "reference.npz", features="inception", signals=True)
 
 
 @pytest.mark.parametrize("images", [{}, {"arr_0": REAL}], ids=["alone", "beside images"])

@@ -4,36 +4,83 @@ A plain image lies close to many others, so a distance alone says little. A copy
 training image than to the rest. Real images that the model never saw show how far that goes by chance.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.nearest import Nearest, TrainingIndex
-from driftguide.results import CopyCheck
+from driftguide.plots.grid import png_bytes
+from driftguide.plots.pictures import picture
+from driftguide.plots.sheet import sheet
+from driftguide.results import CopyCheck, Json
+from driftguide.support.files import write_bytes, write_json
 
+FILES = ("nearest.png", "nearest.json")
+_SHEET_ROWS = 20
+_SHEET_SIDE = 192
 NEIGHBOURS = 5
 _REAL_IMAGES = 500
-# The threshold is this share of the ratio that one real image in a hundred falls below.
+# The threshold is `_MARGIN` times the ratio below which the share `_RARE` of real images falls.
 _RARE = 0.01
 _MARGIN = 0.75
-# The lower end holds where the real images have duplicates of their own.
+# The bounds of the threshold. Duplicates among the real images would otherwise pull it down to 0.
 _THRESHOLDS = (0.2, 0.5)
 
 
 class Copies(NamedTuple):
+    samples: ImageSet
+    training: ImageSet
     nearest: Nearest
-    ratios: Tensor
     check: CopyCheck
 
     @property
     def found(self) -> Tensor:
-        return self.ratios < self.check["threshold"]
+        """For each sample, whether it is a copy."""
+        return _ratios(self.nearest.distances) < self.check["threshold"]
+
+    def summary(self) -> Json:
+        least = self.nearest.distances[:, 0]
+        return {
+            "nearest_distance": {"least": float(least.min()), "median": float(least.median())},
+            "copies": int(self.found.sum()),
+            "copy_check": self.check,
+        }
+
+    def write(self, folder: Path) -> None:
+        """Write a sheet and a list of the nearest training images: copies first, and then by distance."""
+        distances, indices = self.nearest
+        ratios = _ratios(distances).tolist()
+        found = self.found.tolist()
+        order = sorted(range(len(found)), key=lambda row: (not found[row], float(distances[row, 0])))
+        rows = []
+        for row in order[:_SHEET_ROWS]:
+            label = f"{self.samples.name(row)[-18:]}  {distances[row, 0]:.1%}{'  copy' if found[row] else ''}"
+            neighbours = [_cell(self.training, index) for index in indices[row].tolist()]
+            rows.append((label, [_cell(self.samples, row), *neighbours]))
+        pairs = [
+            {
+                "sample": self.samples.name(row),
+                "copy": found[row],
+                "ratio": round(ratios[row], 3),
+                "nearest": [self.training.name(index) for index in indices[row].tolist()],
+                "distances": [round(distance, 4) for distance in distances[row].tolist()],
+            }
+            for row in order
+        ]
+        sheet_name, list_name = FILES
+        write_bytes(folder / sheet_name, png_bytes(sheet(rows, ["sample", "nearest real"])))
+        write_json(folder / list_name, pairs)
 
 
 def find_copies(samples: ImageSet, training: ImageSet, held_out: ImageSet | None) -> Copies:
-    """With no `held_out` images, some training images stand in, each compared with all but itself."""
+    """Search `training` for the samples, with a threshold that is set on the `held_out` images.
+
+    With none of those, some training images stand in, each compared with all but itself.
+    """
     index = TrainingIndex(training.as_format(samples.format))
     if held_out:
         real = _ratios(index.nearest(held_out.at_random(_REAL_IMAGES, 0), NEIGHBOURS).distances)
@@ -45,9 +92,15 @@ def find_copies(samples: ImageSet, training: ImageSet, held_out: ImageSet | None
         "real_images": len(real),
         "real_copies": int((real < threshold).sum()),
     }
-    nearest = index.nearest(samples, NEIGHBOURS)
-    return Copies(nearest, _ratios(nearest.distances), check)
+    return Copies(samples, training, index.nearest(samples, NEIGHBOURS), check)
 
 
 def _ratios(distances: Tensor) -> Tensor:
+    """Each image's distance to its nearest neighbour, over that to its farthest."""
     return distances[:, 0] / distances[:, -1].clamp(min=torch.finfo().eps)
+
+
+def _cell(images: ImageSet, index: int) -> Image.Image:
+    cell = picture(images[index][0], images.format)
+    cell.thumbnail((_SHEET_SIDE, _SHEET_SIDE))
+    return cell

@@ -1,6 +1,5 @@
 """The feature networks. Each sees 8-bit pixels, so a score is the same before and after saving."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -11,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
+from driftguide.evaluation.batches import tracked_batches
 from driftguide.support.cache import cached
-from driftguide.support.console import progress_bar
 from driftguide.support.errors import InputError, first_line
 from driftguide.support.extras import import_extra
 from driftguide.support.files import exists
@@ -36,10 +35,10 @@ class FeatureNetwork(ABC):
 
     @abstractmethod
     def embed(self, pixels: Tensor) -> Tensor:
-        """From uint8 N×3×H×W to N×D."""
+        """The features N×D of the uint8 pixels N×3×H×W."""
 
     def kernel_variance(self, real: Tensor) -> float:
-        """KID's kernel divides by this, so that figures do not depend on the units of the features."""
+        """The variance by which KID's kernel divides, so that it does not depend on the features' units."""
         return float(real.var(correction=0))
 
     def extra_scores(self, made: Tensor) -> dict[str, float]:
@@ -50,16 +49,13 @@ class FeatureNetwork(ABC):
         return import_extra("sklearn.linear_model", "eval").LogisticRegression(max_iter=2000)
 
     def __call__(self, images: ImageSet, *, keep: bool = False) -> Tensor:
-        """With `keep`, the features are cached under the weights and the pixels that gave them."""
+        """The images' features. With `keep`, they are cached under the weights and pixels that gave them."""
         parts = []
-        fitting = _DECODED_VALUES // math.prod(images.format.shape)
-        with progress_bar("Extracting features", len(images)) as advance:
-            for indices, batch in images.batches(max(1, min(_CACHED_TOGETHER, fitting))):
-                pixels = ((batch + 1) * 127.5).round().to(torch.uint8)
-                key = f"{self._digest}-{'x'.join(map(str, pixels.shape))}-{digest({'pixels': pixels})}"
-                compute = partial(self._extract, pixels)
-                parts.append((cached("features", key, compute) if keep else compute())["features"])
-                advance(len(indices))
+        for _, batch in tracked_batches("Extracting features", images, _CACHED_TOGETHER, _DECODED_VALUES):
+            pixels = ((batch + 1) * 127.5).round().to(torch.uint8)
+            key = f"{self._digest}-{'x'.join(map(str, pixels.shape))}-{digest({'pixels': pixels})}"
+            compute = partial(self._extract, pixels)
+            parts.append((cached("features", key, compute) if keep else compute())["features"])
         return torch.cat(parts)
 
     @cached_property
@@ -73,7 +69,7 @@ class FeatureNetwork(ABC):
 
 
 class Dinov2(FeatureNetwork):
-    """The class token, on a bicubic resize to 224 with no crop (Stein et al. 2023)."""
+    """DINOv2's class token, on a bicubic resize to 224 with no crop (Stein et al. 2023)."""
 
     def __init__(self, name: str, device: torch.device, batch_size: int | None = None) -> None:
         self.name = name
@@ -124,7 +120,7 @@ class Inception(FeatureNetwork):
 
 
 def inception_score(logits: Tensor) -> float:
-    """exp E KL(p(y | x) ‖ p(y)) (Salimans et al. 2016)."""
+    """The Inception score, exp E KL(p(y | x) ‖ p(y)) (Salimans et al. 2016)."""
     shares = logits.double().softmax(1)
     return float((torch.special.entr(shares.mean(0)).sum() - torch.special.entr(shares).sum(1).mean()).exp())
 
@@ -132,7 +128,7 @@ def inception_score(logits: Tensor) -> float:
 def feature_network(
     name: str | FeatureNetwork, device: torch.device, batch_size: int | None = None
 ) -> FeatureNetwork:
-    """`name` is "inception", a size such as "dinov2-large", or a DINOv2 model's hub id or folder."""
+    """Load "inception", a size such as "dinov2-large", or a DINOv2 model's hub id or folder."""
     if isinstance(name, FeatureNetwork):
         return name
     if name.lower() == "inception":

@@ -17,18 +17,20 @@ class Estimate(NamedTuple):
     """The standard error. None where the sets are too small to tell."""
 
 
-class Gaussian(NamedTuple):
+class Moments(NamedTuple):
+    """The mean and the covariance of a set of features."""
+
     mean: Tensor
     root: Tensor
     """R, where the covariance is RᵀR."""
 
     @classmethod
-    def of_moments(cls, mean: Tensor, covariance: Tensor) -> "Gaussian":
+    def of_covariance(cls, mean: Tensor, covariance: Tensor) -> "Moments":
         variances, directions = torch.linalg.eigh(covariance)
         return cls(mean, (directions * variances.clamp(min=0).sqrt()).T)
 
     @classmethod
-    def fit(cls, points: Tensor) -> "Gaussian":
+    def fit(cls, points: Tensor) -> "Moments":
         count, width = points.shape
         mean = torch.stack([block.sum(0) for _, block in _blocks(points, width)]).sum(0) / count
         if count <= width:
@@ -36,23 +38,23 @@ class Gaussian(NamedTuple):
         scatter = mean.new_zeros(width, width)
         for _, block in _blocks(points, width):
             scatter += (block - mean).T @ (block - mean)
-        return cls.of_moments(mean, scatter / (count - 1))
+        return cls.of_covariance(mean, scatter / (count - 1))
 
 
-def frechet(made: Tensor, real: Tensor | Gaussian) -> float:
-    """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2·(Σ₁Σ₂)^½).
+def frechet(made: Tensor, real: Tensor | Moments) -> float:
+    """The Fréchet distance between two Gaussians, ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2·(Σ₁Σ₂)^½).
 
     With Σ = RᵀR, the trace of the root is the sum of the singular values of R₁R₂ᵀ. That needs no matrix
     square root, and is exact for sets with fewer points than dimensions.
     """
-    first_mean, first = Gaussian.fit(made)
-    second_mean, second = real if isinstance(real, Gaussian) else Gaussian.fit(real)
+    first_mean, first = Moments.fit(made)
+    second_mean, second = real if isinstance(real, Moments) else Moments.fit(real)
     spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
     return max(0.0, float((first_mean - second_mean).square().sum() + spread))
 
 
-def frechet_with_error(made: Tensor, real: Tensor | Gaussian) -> Estimate:
-    """The error is the jackknife's, leaving out a tenth of both sets at a time. A Gaussian is exact."""
+def frechet_with_error(made: Tensor, real: Tensor | Moments) -> Estimate:
+    """The Fréchet distance with its jackknife error, leaving out a tenth of each set of points at a time."""
     groups = min(_JACKKNIFE_GROUPS, *(len(points) for points in (made, real) if isinstance(points, Tensor)))
     if groups < 3:
         return Estimate(frechet(made, real), None)
@@ -60,13 +62,13 @@ def frechet_with_error(made: Tensor, real: Tensor | Gaussian) -> Estimate:
     rng = torch.Generator().manual_seed(0)
 
     def thinned(points: Tensor) -> Iterator[Tensor]:
-        places = torch.randperm(len(points), generator=rng) % groups
-        return (points[places != group] for group in range(groups))
+        group_of = torch.randperm(len(points), generator=rng) % groups
+        return (points[group_of != group] for group in range(groups))
 
     firsts = thinned(made)
-    seconds = [real] * groups if isinstance(real, Gaussian) else thinned(real)
-    partial = torch.tensor(list(map(frechet, firsts, seconds)))
-    return Estimate(frechet(made, real), float((partial.var(correction=0) * (groups - 1)).sqrt()))
+    seconds = [real] * groups if isinstance(real, Moments) else thinned(real)
+    replicates = torch.tensor(list(map(frechet, firsts, seconds)))
+    return Estimate(frechet(made, real), float((replicates.var(correction=0) * (groups - 1)).sqrt()))
 
 
 def kid(made: Tensor, real: Tensor, variance: float = 1.0) -> Estimate:
@@ -76,6 +78,7 @@ def kid(made: Tensor, real: Tensor, variance: float = 1.0) -> Estimate:
     """
 
     def mean_kernels(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernel matrix's row means and column means. A set's own matrix goes without its diagonal."""
         scale = first.shape[1] * variance
         wide = second.double()
         rows = []
@@ -88,6 +91,7 @@ def kid(made: Tensor, real: Tensor, variance: float = 1.0) -> Estimate:
             columns += kernel.sum(0)
         return torch.cat(rows) / (len(second) - (first is second)), columns / len(first)
 
+    # The view keeps the diagonal if `made` and `real` are one tensor.
     made_to_real, real_to_made = mean_kernels(made, real.view_as(real))
     parts = [mean_kernels(made, made)[0] - made_to_real, mean_kernels(real, real)[0] - real_to_made]
     error = 2 * sum(float(part.var()) / len(part) for part in parts) ** 0.5
@@ -105,13 +109,13 @@ def recall(made: Tensor, real: Tensor) -> Estimate:
 
 
 def share(hits: Tensor) -> Estimate:
-    """The error is Agresti and Coull's, which does not claim certainty at 0% or 100%."""
+    """The share of hits, with Agresti and Coull's error, which does not claim certainty at 0% or 100%."""
     adjusted = (int(hits.sum()) + 2) / (len(hits) + 4)
     return Estimate(int(hits.sum()) / len(hits), (adjusted * (1 - adjusted) / (len(hits) + 4)) ** 0.5)
 
 
 def _inside_balls(points: Tensor, centres: Tensor) -> Tensor:
-    """A centre's ball reaches to its third neighbour."""
+    """Whether each point lies in some centre's ball, which reaches to that centre's third neighbour."""
     # Distances come from dot products, which lose digits far from the origin.
     origin = centres.mean(0).double()
     wide = centres.double().sub(origin)
@@ -125,5 +129,6 @@ def _inside_balls(points: Tensor, centres: Tensor) -> Tensor:
 
 
 def _blocks(points: Tensor, columns: int) -> Iterator[tuple[int, Tensor]]:
+    """The points in float64, in blocks of rows that can each meet `columns` others, with their offsets."""
     rows = max(1, _BLOCK_VALUES // columns)
     return ((start, points[start : start + rows].double()) for start in range(0, len(points), rows))

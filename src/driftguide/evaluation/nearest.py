@@ -1,7 +1,6 @@
 """Each image's nearest training images, however it is mirrored or slightly shifted."""
 
 import math
-from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -10,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
-from driftguide.support.console import progress_bar
+from driftguide.evaluation.batches import tracked_batches
 
 _MAX_SHIFT = 2
 # Candidates are found by thumbnails of about this many values, and then compared in full.
 _THUMBNAIL_VALUES = 200
-# Thumbnails can agree where images do not. Such a neighbour would make the nearest look like a copy.
+# Spare candidates for each neighbour. One that agrees only in its thumbnail would make the nearest stand out.
 _CANDIDATES_EACH = 3
 _KEYS_AT_ONCE = 4096
 _QUERIES_AT_ONCE = 32
@@ -23,7 +22,7 @@ _DECODED_VALUES = 2**23
 
 
 class Nearest(NamedTuple):
-    """Both are images × neighbours, nearest first."""
+    """The neighbours of some images, as tensors of images × neighbours with the nearest first."""
 
     distances: Tensor
     """The RMS difference where the two overlap, as a share of the range from black to white."""
@@ -36,38 +35,36 @@ class _Move(NamedTuple):
     across: int
 
 
+_UNMOVED = _Move(False, 0, 0)
+
+
 class TrainingIndex:
-    """Searches every training image. Pixels are used, as features of them all would take hours on a CPU."""
+    """Searches all training images by their pixels, as their features would take hours on a CPU."""
 
     def __init__(self, training: ImageSet) -> None:
         self.training = training
         channels, height, width = training.format.shape
         self._margin = min(_MAX_SHIFT, min(height, width) // 8)
         shifts = sorted(range(-self._margin, self._margin + 1), key=abs)
-        self._moves = [_Move(*move) for move in product((False, True)[: 1 + (height > 1)], shifts, shifts)]
+        mirrorings = (False, True) if height > 1 else (False,)
+        self._moves = [_Move(*move) for move in product(mirrorings, shifts, shifts)]
         cells = max(4, _THUMBNAIL_VALUES // channels)
         side = cells if height == 1 else math.isqrt(cells)
-        self._cells = [min(side, length - 2 * self._margin) for length in (height, width)]
-        keys = []
-        with progress_bar("Reading the training images", len(training)) as advance:
-            for batch in self._batches(training, _KEYS_AT_ONCE):
-                keys.append(self._thumbnails(batch, self._moves[0]).half())
-                advance(len(batch))
-        self._keys = torch.cat(keys)
+        self._thumbnail_size = min(side, height - 2 * self._margin), min(side, width - 2 * self._margin)
+        batches = tracked_batches("Reading the training images", training, _KEYS_AT_ONCE, _DECODED_VALUES)
+        self._keys = torch.cat([self._thumbnails(batch, _UNMOVED).half() for _, batch in batches])
 
     def nearest(self, images: ImageSet, count: int) -> Nearest:
-        """Fewer than `count` if there are fewer training images."""
+        """The `count` nearest training images of each image, or all of them if there are fewer."""
         distances = []
         indices = []
-        with progress_bar("Finding nearest images", len(images)) as advance:
-            for batch in self._batches(images.as_format(self.training.format), _QUERIES_AT_ONCE):
-                for image, candidates in zip(
-                    batch, self._candidates(batch, _CANDIDATES_EACH * count), strict=True
-                ):
-                    found, order = self._distances(image, candidates.tolist()).sort(stable=True)
-                    distances.append(found[:count])
-                    indices.append(candidates[order[:count]])
-                advance(len(batch))
+        images = images.as_format(self.training.format)
+        for _, batch in tracked_batches("Finding nearest images", images, _QUERIES_AT_ONCE, _DECODED_VALUES):
+            shortlists = self._candidates(batch, _CANDIDATES_EACH * count)
+            for image, candidates in zip(batch, shortlists, strict=True):
+                found, order = self._distances(image, candidates.tolist()).sort(stable=True)
+                distances.append(found[:count])
+                indices.append(candidates[order[:count]])
         return Nearest(torch.stack(distances), torch.stack(indices))
 
     def _candidates(self, images: Tensor, count: int) -> Tensor:
@@ -79,9 +76,9 @@ class TrainingIndex:
         return torch.cat(closest, 1).topk(min(count, len(self._keys)), largest=False).indices
 
     def _distances(self, image: Tensor, candidates: list[int]) -> Tensor:
-        """To each candidate, under the move that fits it best."""
+        """The image's distance to each candidate, under the move that fits that candidate best."""
         others = self.training.images(candidates)
-        inner = self._moved(others, self._moves[0]).flatten(1)
+        inner = self._moved(others, _UNMOVED).flatten(1)
         moved = torch.stack([self._moved(image, move) for move in self._moves]).flatten(1)
         best = torch.cdist(inner, moved).argmin(1).tolist()
         return torch.stack(
@@ -89,19 +86,14 @@ class TrainingIndex:
         )
 
     def _moved(self, images: Tensor, move: _Move) -> Tensor:
-        """Without the margin, which a shift fills with something else."""
+        """The images after the move, cropped by the margin so that every shift gives the same size."""
         images = images.flip(-1) if move.mirrored else images
         for axis, shift in ((-2, move.down), (-1, move.across)):
             images = images.narrow(axis, self._margin + shift, images.shape[axis] - 2 * self._margin)
         return images
 
     def _thumbnails(self, images: Tensor, move: _Move) -> Tensor:
-        return F.adaptive_avg_pool2d(self._moved(images, move), (self._cells[0], self._cells[1])).flatten(1)
-
-    @staticmethod
-    def _batches(images: ImageSet, limit: int) -> Iterator[Tensor]:
-        size = max(1, min(limit, _DECODED_VALUES // math.prod(images.format.shape)))
-        return (batch for _, batch in images.batches(size))
+        return F.adaptive_avg_pool2d(self._moved(images, move), self._thumbnail_size).flatten(1)
 
 
 def _overlap_rms(image: Tensor, other: Tensor, move: _Move) -> Tensor:

@@ -1,7 +1,7 @@
-"""All the measures together: overall, for each class, and for real images in the samples' place."""
+"""Scoring the features of samples against those of real images, overall and for each class."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,8 @@ from driftguide.data.image_set import ImageSet
 from driftguide.evaluation import metrics
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.judge import Judge
-from driftguide.evaluation.metrics import NEIGHBOURS, Estimate, Gaussian
+from driftguide.evaluation.metrics import NEIGHBOURS, Estimate, Moments
 from driftguide.support.errors import InputError
-from driftguide.support.names import find_name, listing
 
 Scores = dict[str, Any]
 MEASURES = ("frechet", "kid", "precision", "recall", "class_rate")
@@ -38,8 +37,12 @@ class Embedded:
     def rows(self, chosen: Sequence[int]) -> "Embedded":
         return Embedded(self.features[list(chosen)], [self.names[row] for row in chosen])
 
-    def labelled(self) -> "Embedded":
-        return self.rows([row for row, name in enumerate(self.names) if name is not None])
+    def of_classes(self, wanted: Container[str | None]) -> "Embedded":
+        return self.rows([row for row, name in enumerate(self.names) if name in wanted])
+
+    @property
+    def classes(self) -> set[str]:
+        return {name for name in self.names if name is not None}
 
     def by_class(self) -> dict[str, "Embedded"]:
         members: dict[str, list[int]] = {}
@@ -50,10 +53,10 @@ class Embedded:
 
 
 class Scorer:
-    """Scores samples against `real`. Class rates need a `judge`. The Fréchet distance prefers `stored`."""
+    """Scores samples against `real`. Class rates need a `judge`. `stored` moments replace those of `real`."""
 
     def __init__(
-        self, network: FeatureNetwork, real: Embedded, judge: Judge | None, stored: Gaussian | None = None
+        self, network: FeatureNetwork, real: Embedded, judge: Judge | None, stored: Moments | None = None
     ) -> None:
         self.network = network
         self.real = real
@@ -67,17 +70,15 @@ class Scorer:
         """Every measure with its standard error. One that the counts do not allow is None."""
         stored = self.stored if real is None else None
         real = self.real if real is None else real
-        first = made.features
-        second = real.features
         found = {}
         if min(len(made), len(real)) > 1:
-            found["frechet"] = metrics.frechet_with_error(first, stored or second)
-            found["kid"] = metrics.kid(first, second, self.variance)
+            found["frechet"] = metrics.frechet_with_error(made.features, stored or real.features)
+            found["kid"] = metrics.kid(made.features, real.features, self.variance)
         if len(real) > NEIGHBOURS:
-            found["precision"] = metrics.precision(first, second)
+            found["precision"] = metrics.precision(made.features, real.features)
         if len(made) > NEIGHBOURS and len(real):
-            found["recall"] = metrics.recall(first, second)
-        if self.judge and len(labelled := made.labelled()):
+            found["recall"] = metrics.recall(made.features, real.features)
+        if self.judge and len(labelled := made.of_classes(made.classes)):
             found["class_rate"] = metrics.share(self.judge.agrees(labelled.features, labelled.names))
         return _flatten(found) | {"count": len(made), "reference_count": len(real)}
 
@@ -87,14 +88,14 @@ class Scorer:
         return {name: self.overall(own, real.get(name, nothing)) for name, own in made.by_class().items()}
 
 
-def frechet_alone(made: Tensor, stored: Gaussian) -> Scores:
-    """All that can be measured without real images."""
+def frechet_alone(made: Tensor, stored: Moments) -> Scores:
+    """The scores without real images, of which only the Fréchet distance can be measured."""
     scores = _flatten({"frechet": metrics.frechet_with_error(made, stored)})
     return scores | {"count": len(made), "reference_count": None}
 
 
 def fit_judge(labelled: ImageSet, network: FeatureNetwork, limit: int, seed: int) -> Judge:
-    """Fit on random images, and on a few more of any class that chance left thin."""
+    """Fit a judge on `limit` random images, and on a few more of any class that is rare among them."""
     labelled = labelled.subset(np.flatnonzero(labelled.labels >= 0))
     order = labelled.random_order(seed) if len(labelled) > limit else np.arange(len(labelled))
     chosen = order[:limit].tolist()
@@ -104,17 +105,7 @@ def fit_judge(labelled: ImageSet, network: FeatureNetwork, limit: int, seed: int
             chosen.append(index)
             counts[label] += 1
     fitted = Embedded.of(labelled.subset(chosen), network, keep=True)
-    return Judge(fitted.features, fitted.names, network.judge)
-
-
-def check_classes(asked: Sequence[str], owner: str, known: ImageSet, title: str) -> None:
-    """Classes are matched by name, never by their order."""
-    present = [name for name, count in known.class_counts.items() if count]
-    if unknown := [name for name in asked if find_name(name, present) is None]:
-        raise InputError(
-            f"{owner} classes that {title} lacks: {listing(unknown, 10)}. That has: {listing(present, 20)}. "
-            "Give both the same names; `class_names` names the labels 0, 1, 2 of the reference."
-        )
+    return Judge(fitted.features, fitted.names, network.judge())
 
 
 def _flatten(found: dict[str, Estimate]) -> Scores:

@@ -1,4 +1,4 @@
-"""Scoring maps against true masks, over all pixels together, in constant memory."""
+"""Pixel AUROC and Dice from histograms of a map's values, which keep the memory constant."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,13 @@ Counts = NDArray[np.int64]
 
 
 def counts(values: NDArray[np.float32], mask: NDArray[np.bool_]) -> Counts:
-    """`values` are finite, and not negative."""
+    """The histograms of a map's values, which must be finite and not negative."""
     bins = np.abs(values.astype(np.float32)).view(np.int32) >> _DROPPED_BITS
     return np.bincount((bins + _BINS * mask).ravel(), minlength=2 * _BINS).reshape(2, _BINS)
 
 
 def auroc(found: Counts) -> float:
-    """The chance that a pixel inside has a higher value than one outside. Ties count half."""
+    """The area under the ROC curve: the chance that a pixel inside outranks one outside. Ties count half."""
     outside, inside = found / found.sum(1, keepdims=True)
     return float(inside @ (outside.cumsum() - outside / 2))
 
@@ -30,7 +30,7 @@ def overlaps(found: Counts) -> tuple[Counts, Counts]:
 
 
 def best_bin(found: Counts) -> int:
-    """Dice is level between two values that occur, so it is the middle of the best run of bins."""
+    """The bin with the best Dice. Dice is flat between two values that occur, so this takes their middle."""
     shared, total = overlaps(found)
     dice = shared / np.maximum(total, 1)
     last = len(dice) - 1 - int(dice[::-1].argmax())
@@ -38,14 +38,15 @@ def best_bin(found: Counts) -> int:
     return _bin((threshold(first) + threshold(last)) / 2)
 
 
-def dice(halves: list[Counts], bins: list[int]) -> float:
-    """Over all pixels, with each part cut at its own bin."""
-    parts = [np.array(overlaps(half))[:, at] for half, at in zip(halves, bins, strict=True)]
-    shared, total = np.sum(parts, 0)
+def dice(parts: list[Counts], bins: list[int]) -> float:
+    """The Dice over all pixels together, with each part thresholded at its own bin."""
+    each = [np.array(overlaps(part))[:, at] for part, at in zip(parts, bins, strict=True)]
+    shared, total = np.sum(each, 0)
     return float(shared / total)
 
 
 def threshold(at: int) -> float:
+    """The lowest value of a bin."""
     return float(np.int32(at << _DROPPED_BITS).view(np.float32))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from driftguide.evaluation.features import FeatureNetwork, Inception
-from driftguide.evaluation.metrics import Gaussian
+from driftguide.evaluation.metrics import Moments
 from driftguide.support.errors import InputError, first_line
 from driftguide.support.files import exists, user_path
 
@@ -17,9 +17,9 @@ from driftguide.support.files import exists, user_path
 @dataclass(frozen=True)
 class Statistics:
     path: Path
-    gaussian: Gaussian
+    moments: Moments
     beside_images: bool
-    """OpenAI's references add a part of the images, for the measures that need them."""
+    """Whether the file also holds images, as OpenAI's references do."""
 
     @classmethod
     def stored_in(cls, reference: object) -> "Statistics | None":
@@ -29,9 +29,8 @@ class Statistics:
             with np.load(path) as arrays:
                 if not {"mu", "sigma"} <= set(arrays):
                     return None
-                mean, covariance = (
-                    torch.from_numpy(arrays[key].astype(np.float64)) for key in ("mu", "sigma")
-                )
+                mean = torch.from_numpy(arrays["mu"].astype(np.float64))
+                covariance = torch.from_numpy(arrays["sigma"].astype(np.float64))
                 beside_images = any(_dimensions(arrays.zip, name) > 2 for name in arrays.zip.namelist())
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"Cannot read {path} ({first_line(error)}). Download it again.") from error
@@ -40,19 +39,21 @@ class Statistics:
             return None
         if not (mean.isfinite().all() and covariance.isfinite().all()):
             raise InputError(f"The 'mu' or 'sigma' of {path} is not finite. Give another `reference`.")
-        return cls(path, Gaussian.of_moments(mean, covariance), beside_images)
+        return cls(path, Moments.of_covariance(mean, covariance), beside_images)
 
-    def mismatch(self, network: FeatureNetwork) -> str | None:
-        """Why they cannot stand for the reference in those features."""
+    def mismatch(self, network: FeatureNetwork, split: str | None = None) -> str | None:
+        """Why the statistics cannot stand for that split in that network's features, or None if they can."""
+        if split:
+            return "the reference's mu and sigma are not of one `split`"
         if not isinstance(network, Inception):
             return "the reference's mu and sigma are for `features` inception"
-        if (stored := len(self.gaussian.mean)) != (width := network.network.fc.in_features):
+        if (stored := len(self.moments.mean)) != (width := network.network.fc.in_features):
             return f"the reference's mu and sigma have {stored:,} features, and Inception has {width:,}"
         return None
 
 
 def _archive(reference: object) -> Path | None:
-    """An .npz, named or alone in its folder."""
+    """The .npz that `reference` names, or that lies alone in the folder that it names."""
     if not isinstance(reference, str | os.PathLike) or not exists(path := user_path(reference)):
         return None
     match list(path.glob("[!.]*")) if path.is_dir() else [path]:
@@ -62,7 +63,7 @@ def _archive(reference: object) -> Path | None:
 
 
 def _dimensions(archive: zipfile.ZipFile, name: str) -> int:
-    """From the header alone, as images may fill gigabytes."""
+    """An array's number of axes, read from its header alone, as images may fill gigabytes."""
     with archive.open(name) as file:
         first = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0

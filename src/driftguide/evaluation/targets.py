@@ -22,26 +22,26 @@ class TargetJudge:
     def __init__(self, reference: ImageSet, network: FeatureNetwork, names: Sequence[str]) -> None:
         self.features = network(reference, keep=True)
         self._fitted = {}
-        # One column of classes is read without attributes.
+        # Data with one column of classes has labels, and no attributes.
         attributes = reference.attributes or [Attribute(name=names[0], classes=reference.classes or [])]
         labels = np.where(reference.labels < 0, np.nan, reference.labels)[:, None]
         values = reference.attribute_values if reference.attributes else labels
         known = [fold(attribute.name) for attribute in attributes]
         for name in names:
-            if fold(name) not in known or np.isnan(values[:, known.index(fold(name))]).all():
+            column = known.index(fold(name)) if fold(name) in known else None
+            if column is None or np.isnan(values[:, column]).all():
                 raise InputError(
                     f"The reference has no attribute {name}. Give data with the classifier's columns."
                 )
-            at = known.index(fold(name))
-            attribute = attributes[at]
-            rows = ~np.isnan(values[:, at])
+            attribute = attributes[column]
+            rows = ~np.isnan(values[:, column])
             ridge = import_extra("sklearn.linear_model", "eval").RidgeCV(np.logspace(-2, 4, 7))
             model = ridge if attribute.range else network.judge()
-            model.fit(self.features[rows].double().numpy(), values[rows, at])
+            model.fit(self.features[rows].double().numpy(), values[rows, column])
             self._fitted[name] = attribute, model
 
     def chance(self, targets: Sequence[Mapping[str, Any]]) -> float:
-        """How often real images meet targets that were not meant for them."""
+        """How often real images meet the targets by chance, when those are dealt to them in turn."""
         turns = [targets[row % len(targets)] for row in range(len(self.features))]
         return float(self.agrees(self.features, turns).double().mean())
 

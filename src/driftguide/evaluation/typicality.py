@@ -21,23 +21,27 @@ _MIN_DEVIATION = 0.015
 
 
 class Typicality(NamedTuple):
-    """In units of the real classes' own deviations, at the worst trait, with the benefit of the doubt."""
+    """How far samples stray at their worst trait, in their class's deviations, less the standard error."""
 
     excess: float
     """How far the samples' mean lies beyond their class's, on the side away from the other classes."""
     spread: float
+    """The samples' deviation, as a share of the real images'."""
     shortfall: float
     """How much less the samples are like their class's mean image than its real images are."""
 
     @property
     def passes(self) -> bool:
-        """Samples of the wrong class can be extreme in any trait, and less guidance is no cure for that."""
+        """Whether nothing speaks for weaker guidance.
+
+        Samples of the wrong class can be extreme in any trait, and less guidance is no cure for that.
+        """
         too_weak = self.shortfall > MAX_EXCESS and self.spread > 1
         return too_weak or (self.excess <= MAX_EXCESS and self.spread >= MIN_SPREAD)
 
 
 class RealClasses:
-    """The traits are each channel's brightness, the contrast, and the likeness to the class's mean image."""
+    """The traits of each real class: its channels' brightness, contrast, and likeness to its mean image."""
 
     def __init__(self, images: Tensor, labels: Tensor) -> None:
         members = F.one_hot(labels).float().T
@@ -47,9 +51,8 @@ class RealClasses:
         self._directions = directions / math.sqrt(directions.shape[1])
         traits = self._traits(images, labels)
         self._means = weights @ traits
-        self._deviations = (
-            (weights @ (traits - self._means[labels]).square()).sqrt().clamp(min=_MIN_DEVIATION)
-        )
+        variances = weights @ (traits - self._means[labels]).square()
+        self._deviations = variances.sqrt().clamp(min=_MIN_DEVIATION)
         self._outwards = (self._means - self._means.mean(0)).sign()
         self._outwards[:, -1] = 1
         self._varies = self._deviations.amin(0) > _MIN_DEVIATION
@@ -60,7 +63,7 @@ class RealClasses:
         groups = [scores[labels == label] for label in labels.unique()]
         tolerances = torch.ones(scores.shape[1])
         tolerances[-2:] = _TOLERANCE_OF_CLARITY
-        # One class alone is judged more leniently, as chance has many of them to choose from.
+        # A single class needs more errors to count, as among many classes one is extreme by chance.
         excesses = [_mean_less_errors(scores / tolerances, 1)]
         excesses += [_mean_less_errors(group / tolerances, 2.5) for group in groups]
         shortfall = _mean_less_errors(-scores[:, -1:], 1)
@@ -83,4 +86,5 @@ def _thumbnails(images: Tensor) -> Tensor:
 
 
 def _mean_less_errors(scores: Tensor, errors: float) -> float:
+    """The highest mean of a column of z-scores, less that many standard errors."""
     return float(scores.mean(0).max()) - errors / math.sqrt(len(scores))

@@ -1,4 +1,4 @@
-"""Measures for signals, and for images with channels of their own. No pretrained network knows such data."""
+"""The features and the scores of data that is compared by its values."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ _MAX_COMPARED = 1000
 
 
 class Values(FeatureNetwork):
-    """The values themselves, with every channel on one scale. Many of them are averaged down first."""
+    """Features that are the values themselves, each channel on one scale, averaged down if they are many."""
 
     name = "values"
 
@@ -38,7 +38,7 @@ class Values(FeatureNetwork):
         return torch.cat([self.embed(batch) for _, batch in images.batches(self.batch_size)])
 
     def judge(self) -> Any:
-        """The nearest neighbour, which is the archives' own baseline."""
+        """A nearest-neighbour classifier, the baseline of the UCR and UEA archives."""
         return import_extra("sklearn.neighbors", "eval").KNeighborsClassifier(1)
 
 
@@ -47,7 +47,7 @@ def _forest() -> Any:
 
 
 def told_apart(made: Embedded, real: Embedded) -> float | None:
-    """How often a random forest tells samples from real ones, by cross-validation. A half is chance.
+    """How often a random forest tells samples from real data, by cross-validation. A half is chance.
 
     Both sides get the same number of each class, so that proportions give nothing away.
     """
@@ -59,27 +59,21 @@ def told_apart(made: Embedded, real: Embedded) -> float | None:
     features = torch.cat(
         [pair[side].features[:count] for side in (0, 1) for pair, count in zip(pairs, counts, strict=True)]
     )
+    is_real = np.repeat([0, 1], sum(counts))
     selection = import_extra("sklearn.model_selection", "eval")
     folds = selection.StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
-    return float(
-        selection.cross_val_score(
-            _forest(), features.numpy(), np.repeat([0, 1], sum(counts)), cv=folds
-        ).mean()
-    )
+    return float(selection.cross_val_score(_forest(), features.numpy(), is_real, cv=folds).mean())
 
 
-def usefulness(made: Embedded, training: Embedded, held_out: Embedded) -> Json | None:
+def trained_on(made: Embedded, training: Embedded, held_out: Embedded) -> Json | None:
     """The accuracy on held-out real data of a random forest that learned from samples, and from real data."""
-    wanted = set(made.labelled().names)
-    sets = [
-        one.rows([row for row, name in enumerate(one.names) if name in wanted])
-        for one in (made, training, held_out)
-    ]
-    if len(wanted) < 2 or not all(map(len, sets)):
+    classes = made.classes
+    made, training, test = (one.of_classes(classes) for one in (made, training, held_out))
+    if len(classes) < 2 or not training or not test:
         return None
-    *sources, test = sets
-    scores = (
-        _forest().fit(one.features.numpy(), one.names).score(test.features.numpy(), test.names)
-        for one in sources
-    )
-    return dict(zip(("samples", "real"), map(float, scores), strict=True))
+
+    def accuracy(learned: Embedded) -> float:
+        forest = _forest().fit(learned.features.numpy(), learned.names)
+        return float(forest.score(test.features.numpy(), test.names))
+
+    return {"samples": accuracy(made), "real": accuracy(training)}

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from driftguide.support.files import atomic_file
 
 if TYPE_CHECKING:
@@ -16,23 +19,21 @@ Rows = Sequence[Mapping[str, Any]]
 
 def plot_loss(path: Path, journal: Rows) -> None:
     with _chart(path) as axes:
-        losses = [entry["loss"] for entry in journal]
-        axes.plot([entry["step"] for entry in journal], losses, marker="." if len(journal) < 30 else "")
-        measured = [entry for entry in journal if "held_out_loss" in entry]
-        for name, label in (("held_out_loss", "held-out"), ("seen_loss", "training")) if measured else ():
-            steps = [entry["step"] for entry in measured]
-            axes.plot(
-                steps, [entry[name] for entry in measured], ".-", label=f"the saved model on {label} images"
-            )
+        losses = _column(journal, "loss")
+        axes.plot(_column(journal, "step"), losses, marker="." if len(journal) < 30 else "")
+        if measured := [entry for entry in journal if "held_out_loss" in entry]:
+            for name, images in (("held_out_loss", "held-out"), ("seen_loss", "training")):
+                label = f"the saved model on {images} images"
+                axes.plot(_column(measured, "step"), _column(measured, name), ".-", label=label)
             axes.legend()
         axes.set(xlabel="step", ylabel="loss", yscale="log" if min(losses, default=0) > 0 else "linear")
 
 
 def plot_accuracy(path: Path, accuracies: Rows) -> None:
     with _chart(path) as axes:
-        timesteps = [row["timestep"] for row in accuracies]
+        timesteps = _column(accuracies, "timestep")
         title = f"{accuracies[0]['images']:,} held-out images"
-        axes.plot(timesteps, [100 * row["accuracy"] for row in accuracies], marker="o", label=title)
+        axes.plot(timesteps, 100 * _column(accuracies, "accuracy"), marker="o", label=title)
         axes.axhline(100 * accuracies[0]["chance"], color="gray", linestyle="--", label="chance")
         axes.set(xlabel="timestep (more noise to the right)", ylabel="accuracy, %", ylim=(0, 102))
         axes.legend()
@@ -54,14 +55,13 @@ def plot_bound(path: Path, result: Mapping[str, Any]) -> None:
         axes.set(xlabel="bits/dim", title="{bits_per_dim:.3f} bits/dim on {count:,} images".format(**result))
 
 
-def plot_sweep(path: Path, sweep: Sequence[Mapping[str, Any]], recommended: float) -> None:
+def plot_sweep(path: Path, sweep: Rows, recommended: float) -> None:
     with _chart(path) as axes:
-        points = [(row["recall"], 100 * row["class_rate"]) for row in sweep]
-        errors = [(row["errors"]["recall"], 100 * row["errors"]["class_rate"]) for row in sweep]
-        across, up = zip(*points, strict=True)
-        across_errors, up_errors = zip(*errors, strict=True)
-        axes.errorbar(across, up, up_errors, across_errors, marker="o", ecolor="lightgray")
-        for row, point in zip(sweep, points, strict=True):
+        recalls, rates = _column(sweep, "recall"), 100 * _column(sweep, "class_rate")
+        errors = [row["errors"] for row in sweep]
+        recall_errors, rate_errors = _column(errors, "recall"), 100 * _column(errors, "class_rate")
+        axes.errorbar(recalls, rates, rate_errors, recall_errors, marker="o", ecolor="lightgray")
+        for row, point in zip(sweep, zip(recalls, rates, strict=True), strict=True):
             label = f"{row['scale']:g} (KID {row['kid']:.2f})"
             axes.annotate(label, point, xytext=(6, -11), textcoords="offset points", fontsize=8)
             if row["scale"] == recommended:
@@ -69,6 +69,10 @@ def plot_sweep(path: Path, sweep: Sequence[Mapping[str, Any]], recommended: floa
         axes.margins(x=0.2)
         axes.set(xlabel="diversity (recall)", ylabel="class rate, %", ylim=(0, 104))
         axes.legend()
+
+
+def _column(rows: Rows, name: str) -> NDArray[np.float64]:
+    return np.array([row[name] for row in rows], dtype=float)
 
 
 @contextmanager
@@ -82,6 +86,7 @@ def _chart(path: Path, height: float = 4) -> Iterator["Axes"]:
 
 @contextmanager
 def figure(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A matplotlib figure of that many inches, which is saved as a PNG when the block ends."""
     from matplotlib.figure import Figure  # Slow to import, and sampling never needs it.
 
     page = Figure(figsize=(width, height), layout="constrained")

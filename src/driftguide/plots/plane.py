@@ -21,14 +21,17 @@ _SIDE = 2.3
 
 
 class Panel(NamedTuple):
+    """One panel of points, or of arrows that start at them."""
+
     title: str
     points: Tensor
     labels: Tensor | int | None = None
-    """The class whose colour each point, or all of them, takes."""
+    """The class that colours each point, or one class for all of them."""
     arrows: Tensor | None = None
 
 
 def plot_panels(path: Path, title: str, panels: Sequence[Panel], behind: Tensor | None = None) -> None:
+    """Draw the panels side by side, over the gray points `behind`."""
     with figure(path, _SIDE * len(panels), _SIDE + 0.6) as page:
         page.suptitle(title, parse_math=False)
         for axes, panel in zip(page.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
@@ -36,6 +39,7 @@ def plot_panels(path: Path, title: str, panels: Sequence[Panel], behind: Tensor 
 
 
 def animate_panels(path: Path, frames: Sequence[Sequence[Panel]], behind: Tensor) -> None:
+    """Write a GIF with one row of panels in each frame."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 

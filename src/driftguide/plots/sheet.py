@@ -6,8 +6,9 @@ from importlib.resources import files
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-Row = tuple[str | tuple[str, ...] | None, Sequence[Image.Image]]
-"""A label, of one line or several, and the images."""
+Label = str | tuple[str, ...] | None
+"""One line of text, or several."""
+Row = tuple[Label, Sequence[Image.Image]]
 _GAP = 4
 _CELL = 96
 _LARGEST_CELL = 512
@@ -20,36 +21,38 @@ def thumbnail(image: Image.Image) -> Image.Image:
 
 
 def sheet(rows: Sequence[Row], headings: Sequence[str] = ()) -> Image.Image:
-    """Every cell fits the largest image."""
-    width, height = map(max, zip(*(image.size for _, images in rows for image in images), strict=True))
-    zoom = max(1, _CELL // max(width, height))
-    width *= zoom
-    height *= zoom
+    """One page of all the rows, in cells that fit the largest image. Small images are enlarged."""
+    images = [image for _, row in rows for image in row]
+    width, height = _cell_size(images)
     font = ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), 15)
-    labels = [list(map(_shorten, label if isinstance(label, tuple) else [label])) for label, _ in rows]
-    left = max(
-        math.ceil(font.getlength(line)) + 4 * _GAP if line else _GAP for lines in labels for line in lines
-    )
+    labels = [_label_lines(label) for label, _ in rows]
+    widest = max(font.getlength(line) for lines in labels for line in lines)
+    left = math.ceil(widest) + 4 * _GAP if widest else _GAP
     top = _HEADING if headings else _GAP
-    columns = max(len(images) for _, images in rows)
-    coloured = any(image.mode == "RGB" for _, images in rows for image in images)
+    columns = max(len(row) for _, row in rows)
     size = left + columns * (width + _GAP), top + len(rows) * (height + _GAP)
-    page = Image.new("RGB" if coloured else "L", size, "white")
+    page = Image.new("RGB" if any(image.mode == "RGB" for image in images) else "L", size, "white")
     pen = ImageDraw.Draw(page)
     for column, heading in enumerate(headings):
         centre = left + column * (width + _GAP) + width / 2
         pen.text((centre, top / 2), heading, "black", font.font_variant(size=12), anchor="mm")
-    for number, (label, (_, images)) in enumerate(zip(labels, rows, strict=True)):
+    for number, (_, row) in enumerate(rows):
         y = top + number * (height + _GAP)
-        pen.text(
-            (left - 2 * _GAP, y + height / 2), "\n".join(label), "black", font, anchor="rm", align="right"
-        )
-        for column, image in enumerate(images):
+        label = "\n".join(labels[number])
+        pen.text((left - 2 * _GAP, y + height / 2), label, "black", font, anchor="rm", align="right")
+        for column, image in enumerate(row):
             enlarged = ImageOps.contain(image, (width, height), Image.Resampling.NEAREST)
             page.paste(enlarged, (left + column * (width + _GAP), y))
     return page
 
 
-def _shorten(name: str | None) -> str:
-    line = " ".join((name or "").split())
-    return line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…"
+def _cell_size(images: Sequence[Image.Image]) -> tuple[int, int]:
+    width = max(image.width for image in images)
+    height = max(image.height for image in images)
+    zoom = max(1, _CELL // max(width, height))
+    return width * zoom, height * zoom
+
+
+def _label_lines(label: Label) -> list[str]:
+    lines = [" ".join((line or "").split()) for line in (label if isinstance(label, tuple) else [label])]
+    return [line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…" for line in lines]

@@ -1,0 +1,74 @@
+"""How each kind of data is measured. No extra is imported, and no network loaded, until it is needed."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat
+from driftguide.evaluation.features import FeatureNetwork, feature_network
+from driftguide.evaluation.scorer import Embedded, Scorer
+from driftguide.evaluation.values import Values, told_apart, trained_on
+from driftguide.results import Json
+from driftguide.support.devices import choose_device
+
+Device = str | torch.device | None
+HeldOut = Callable[[], ImageSet | None]
+"""Draws real data that the model was not trained on, if there is any."""
+
+
+class Measures(Protocol):
+    def network(self, name: str | FeatureNetwork, device: Device, batch_size: int | None) -> FeatureNetwork:
+        """What turns this data into features. `name` is the user's choice, where there is one to make."""
+
+    def conform_samples(self, samples: ImageSet, real: ImageFormat) -> ImageSet:
+        """The samples, on the scale of the real data."""
+
+    def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
+        """The real data, at the size of the samples. Data of another kind is refused."""
+
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+        """The scores that only this kind of data has."""
+
+
+class PictureMeasures(Measures):
+    """Gray and colour pictures are compared in the features of a pretrained network."""
+
+    def network(self, name: str | FeatureNetwork, device: Device, batch_size: int | None) -> FeatureNetwork:
+        return feature_network(name, choose_device(device), batch_size)
+
+    def conform_samples(self, samples: ImageSet, real: ImageFormat) -> ImageSet:
+        return samples
+
+    def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
+        # Pictures keep their own channels and depth. `as_format` refuses all other data.
+        if isinstance(measures_for(real.format), PictureMeasures):
+            return real.at_size(samples.height, samples.width)
+        return real.as_format(samples)
+
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+        return {}
+
+
+class ValueMeasures(Measures):
+    """Series and images of many channels are compared by value, as no pretrained network knows them."""
+
+    def network(self, name: str | FeatureNetwork, device: Device, batch_size: int | None) -> FeatureNetwork:
+        return Values()
+
+    def conform_samples(self, samples: ImageSet, real: ImageFormat) -> ImageSet:
+        return samples.as_format(real if real.is_series else real.at_size(*samples.format.shape[1:]))
+
+    def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
+        return real.as_format(samples)
+
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+        if not (spare := held_out()):
+            return {"told_apart": told_apart(made, scorer.real), "trained_on": None}
+        test = Embedded.of(spare, scorer.network, keep=False)
+        return {"told_apart": told_apart(made, test), "trained_on": trained_on(made, scorer.real, test)}
+
+
+def measures_for(kind: ImageFormat) -> Measures:
+    return ValueMeasures() if kind.units else PictureMeasures()
