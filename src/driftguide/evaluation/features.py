@@ -12,7 +12,7 @@ from torch import Tensor
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.batches import tracked_batches
 from driftguide.support.cache import cached
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.extras import import_extra
 from driftguide.support.files import exists
 from driftguide.support.pretrained import load_pretrained
@@ -95,12 +95,8 @@ class Inception(FeatureNetwork):
 
     def __init__(self, device: torch.device, batch_size: int | None = None) -> None:
         extractor = import_extra("torch_fidelity", "inception").FeatureExtractorInceptionV3
-        try:
+        with as_input_error("Cannot download the Inception weights", "Check the connection.", OSError):
             self.network = extractor("inception-v3-compat", ["2048"])
-        except OSError as error:
-            raise InputError(
-                f"Cannot download the Inception weights ({first_line(error)}). Check the connection."
-            ) from error
         super().__init__(device, batch_size)
 
     def embed(self, pixels: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from driftguide.evaluation.evaluator import RESULT
 from driftguide.evaluation.mask_files import find_masks
 from driftguide.options import Source
 from driftguide.results import EditRecord, MapScores
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.files import exists, read_json, report_folder, write_json
 
 _CROSSED = "Each half of the maps was cut at the threshold with the best Dice on the other half."
@@ -74,9 +74,5 @@ def _records(folder: Path) -> list[EditRecord]:
 
 def _read_map(folder: Path, stem: str) -> NDArray[np.float32]:
     path = folder / "maps" / f"{Path(stem).name}.npy"
-    try:
+    with as_input_error(f"Cannot read the map {path}", "Edit that image again.", *DAMAGE):
         return np.load(path, allow_pickle=False)
-    except DAMAGE as error:
-        raise InputError(
-            f"Cannot read the map {path} ({first_line(error)}). Edit that image again."
-        ) from error

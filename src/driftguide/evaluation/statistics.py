@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from driftguide.data.files.tree import DAMAGE
 from driftguide.evaluation.features import FeatureNetwork, Inception
 from driftguide.evaluation.metrics import Moments
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.files import exists, user_path
 
 
@@ -25,15 +26,12 @@ class Statistics:
     def stored_in(cls, reference: object) -> "Statistics | None":
         if not (path := _archive(reference)):
             return None
-        try:
-            with np.load(path) as arrays:
-                if not {"mu", "sigma"} <= set(arrays):
-                    return None
-                mean = torch.from_numpy(arrays["mu"].astype(np.float64))
-                covariance = torch.from_numpy(arrays["sigma"].astype(np.float64))
-                beside_images = any(_dimensions(arrays.zip, name) > 2 for name in arrays.zip.namelist())
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"Cannot read {path} ({first_line(error)}). Download it again.") from error
+        with as_input_error(f"Cannot read {path}", "Download it again.", *DAMAGE), np.load(path) as arrays:
+            if not {"mu", "sigma"} <= set(arrays):
+                return None
+            mean = torch.from_numpy(arrays["mu"].astype(np.float64))
+            covariance = torch.from_numpy(arrays["sigma"].astype(np.float64))
+            beside_images = any(_dimensions(arrays.zip, name) > 2 for name in arrays.zip.namelist())
         # Data sets also keep their pixels' mean and deviation under these names.
         if mean.ndim != 1 or covariance.shape != (len(mean), len(mean)):
             return None

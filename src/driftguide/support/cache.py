@@ -12,7 +12,10 @@ from driftguide.support.tensors import Tensors, read_tensors, write_tensors
 
 
 def cached(kind: str, key: str, compute: Callable[[], Tensors]) -> Tensors:
-    """`key` must name all that the result depends on. A damaged or read-only cache only costs time."""
+    """The tensors stored under `key`, or else those of `compute`, which are then stored.
+
+    `key` must name all that the result depends on. A damaged or read-only cache only costs time.
+    """
     root = Path(os.environ.get("DRIFTGUIDE_CACHE") or user_cache_path("driftguide"))
     path = root / kind / f"{key}.safetensors"
     with suppress(InputError):

@@ -10,7 +10,7 @@ log = logging.getLogger("driftguide")
 
 
 def speaks() -> bool:
-    """Of the processes that `torchrun` starts, only the first shows progress and results."""
+    """Whether this process shows progress and results. Under `torchrun`, only the first does."""
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 

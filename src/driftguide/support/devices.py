@@ -1,4 +1,4 @@
-"""Choosing the device to compute on."""
+"""Choosing the device to compute on, and how much to give it at once."""
 
 import os
 from collections.abc import Iterator
@@ -15,22 +15,29 @@ _BYTES_AN_ACTIVATION = 4 * 128
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The device asked for, or else CUDA, Apple's MPS or the CPU, whichever is there."""
-    # The count alone includes cards whose driver is too old for this torch.
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    present = [kind for kind, count in counts.items() if count]
-    # Processes cannot train together on MPS.
-    best = next(kind for kind in present if kind != "mps" or process_count() == 1)
-    kind, _, number = (best if name in (None, "auto") else str(name).lower()).partition(":")
+    counts = _device_counts()
+    if name in (None, "auto"):
+        # Processes cannot train together on MPS.
+        name = next(kind for kind in counts if kind != "mps" or process_count() == 1)
+    kind, _, number = str(name).lower().partition(":")
     if kind == "cuda" and not number:
         number = os.environ.get("LOCAL_RANK", "0")
-    if kind not in present or (number and not (number.isdecimal() and int(number) < counts[kind])):
-        found = ", ".join(f"{counts[kind]} {kind}" for kind in present)
+    index = number or "0"
+    if not (index.isdecimal() and int(index) < counts.get(kind, 0)):
+        found = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         asked = f"{kind}:{number}" if number else kind
         raise InputError(f"Device '{asked}' is not available. This machine has: {found}. Change `device`.")
     if kind == "cpu":
         reuse_freed_memory()
-    return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
+    return torch.device(kind, int(index)) if kind == "cuda" else torch.device(kind)
+
+
+def _device_counts() -> dict[str, int]:
+    """How many devices there are of each kind that is present, fastest kind first."""
+    # The count alone includes cards whose driver is too old for this torch.
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    return {kind: count for kind, count in counts.items() if count}
 
 
 def images_at_once(activations: int, device: torch.device, *, training: bool, tiny: bool = False) -> int:
@@ -42,14 +49,13 @@ def images_at_once(activations: int, device: torch.device, *, training: bool, ti
     if device.type == "cuda" and not training:
         # A guided step holds some tens of such maps at its peak, more with a gradient through the U-Net.
         room = torch.cuda.mem_get_info(device)[0] // _BYTES_AN_ACTIVATION
-    return max(
-        1, min(room // max(1, activations), (64 if device.type == "cpu" else 256) * (8 if tiny else 1))
-    )
+    most = (64 if device.type == "cpu" else 256) * (8 if tiny else 1)
+    return max(1, min(room // max(1, activations), most))
 
 
 @contextmanager
 def without_tf32(device: torch.device) -> Iterator[None]:
-    """By default, cuDNN's float32 convolutions keep only 10 bits of each input."""
+    """Run cuDNN's convolutions in true float32. By default, they keep only 10 bits of each input."""
     if device.type != "cuda":
         yield
         return

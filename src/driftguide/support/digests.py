@@ -1,4 +1,4 @@
-"""Names for the exact weights of a network, which follow any change to them."""
+"""The digest of a network's weights, which follows any change to them."""
 
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ _known: WeakKeyDictionary[nn.Module, tuple[object, str]] = WeakKeyDictionary()
 
 
 def network_digest(network: nn.Module) -> str:
-    """Hashing a large network takes longer than sampling an image, so it is redone only after a change."""
+    """A digest of the weights. It can take longer than sampling, so it is redone only after a change."""
     tensors = network.state_dict(keep_vars=True)
     # torch counts writes in place, except those through `.data`, which show in a tensor's sum.
     writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors.values()]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class DriftguideError(Exception):
-    """The base of them all."""
+    """The base class of driftguide's errors."""
 
     exit_code = 1
 
@@ -30,19 +30,28 @@ class StoppedError(DriftguideError):
 
 
 def first_line(error: Exception) -> str:
-    """Another library's error, short enough to quote."""
+    """The first line of another library's error, short enough to quote."""
     return str(error).strip().partition("\n")[0][:200]
 
 
+@contextmanager
+def as_input_error(failure: str, remedy: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn another library's `errors` into the message "`failure` (its own reason). `remedy`"."""
+    try:
+        yield
+    except errors as error:
+        raise InputError(f"{failure} ({first_line(error)}). {remedy}") from error
+
+
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    """A misspelt choice must not fall through to another branch."""
+    """Refuse a `value` of the option `name` that is not among its `choices`."""
     if value not in choices:
         raise InputError(f"`{name}` cannot be {value!r}. Choose from: {', '.join(map(str, choices))}.")
 
 
 @contextmanager
 def out_of_memory(what_and_remedy: str) -> Iterator[None]:
-    """On a CPU and on MPS, torch reports that with a plain RuntimeError."""
+    """Turn running out of memory into an InputError. On a CPU and on MPS, it is a plain RuntimeError."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -14,7 +14,7 @@ _REUSED_BLOCK_BYTES = (2**25, 2**27)
 
 @cache
 def reuse_freed_memory() -> None:
-    """By default glibc hands large blocks back at once, and page faults then take a fifth of a call."""
+    """Make glibc keep the large blocks that are freed. Page faults otherwise take a fifth of a call."""
     if platform.libc_ver()[0] != "glibc":
         return
     mallopt = ctypes.CDLL(None).mallopt

@@ -31,11 +31,11 @@ def name_key(name: str, case_sensitive: bool = False) -> str | Decimal:
 
 
 def find_name(name: str, known: Sequence[str]) -> int | None:
-    """The place of `name` in `known`: as it is spelled, or else as the only other spelling of it there."""
+    """The index of `name` in `known`: as it is spelled, or else as the only other spelling of it there."""
     if name in known:
         return known.index(name)
     key = name_key(name)
-    alike = [place for place, other in enumerate(known) if name_key(other) == key]
+    alike = [index for index, other in enumerate(known) if name_key(other) == key]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -56,6 +56,6 @@ def folder_name(name: str) -> str:
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Repeated names get their label's number. ImageNet has "crane" twice, the bird and the machine."""
+    """Add its label's number to each name that repeats. ImageNet has "crane" twice: bird and machine."""
     counts = Counter(map(fold, names))
     return [f"{name} ({label})" if counts[fold(name)] > 1 else name for label, name in enumerate(names)]

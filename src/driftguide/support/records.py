@@ -35,7 +35,7 @@ class Versioned(Record):
     """A record that is stored in a file of its own."""
 
     VERSION: ClassVar[int] = 1
-    """What it is written as. Every earlier version must still parse."""
+    """The format version that it is written with. Every earlier version must still parse."""
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -39,9 +39,12 @@ def raised() -> AbstractContextManager[None]:
 
 @contextmanager
 def _handled(action: Callable[[int], None], replaces: Callable[[object], bool]) -> Iterator[None]:
-    """Only the main thread can set handlers."""
+    """Within the block, call `action` for each stopping signal whose handler `replaces` accepts."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Only the main thread can set handlers.
+        return
     with ExitStack() as stack:
-        for number in _STOPPING if threading.current_thread() is threading.main_thread() else ():
+        for number in _STOPPING:
             handler = signal.getsignal(number)
             under_nohup = number.name == "SIGHUP" and handler is signal.SIG_IGN
             if replaces(handler) and not under_nohup:

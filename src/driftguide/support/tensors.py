@@ -65,7 +65,7 @@ def without_wrappers(tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:
-    """A short name for exactly these values."""
+    """A short hash of the tensors' names and exact values."""
     hashed = hashlib.sha256()
     for name in sorted(tensors):
         hashed.update(name.encode())
@@ -82,6 +82,6 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    """The inverse of `prefixed`, which drops all other tensors."""
+    """The tensors under `prefix`, without it: the inverse of `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): value for name, value in tensors.items() if name.startswith(start)}

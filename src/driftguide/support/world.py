@@ -27,6 +27,8 @@ def _leave() -> None:
 
 @dataclass(frozen=True)
 class World:
+    """This process's `rank` among the `size` processes of a job."""
+
     rank: int = 0
     size: int = 1
 
@@ -52,7 +54,7 @@ class World:
 
     @property
     def leads(self) -> bool:
-        """Only the leader touches the output folder, so machines need no shared disk."""
+        """Whether this is the first process. It alone writes files, so machines need no shared disk."""
         return self.rank == 0
 
     def share(self, items: range) -> range:
