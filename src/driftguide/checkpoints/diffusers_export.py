@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from driftguide.checkpoints.diffusers_files import WEIGHTS
+from driftguide.checkpoints.diffusers_files import CONFIG, INDEX, SCHEDULER, WEIGHTS
 from driftguide.checkpoints.diffusers_names import their_name
 from driftguide.checkpoints.diffusers_schedulers import TARGETS
 from driftguide.checkpoints.specs import DenoiserSpec
@@ -13,25 +13,28 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import write_json
 from driftguide.support.tensors import write_tensors
 
+# For each of our ways to resample: diffusers' name for it, and its blocks without attention.
+_RESAMPLING = {
+    "convolution": ("conv", "DownBlock2D", "UpBlock2D"),
+    "residual": ("resnet", "ResnetDownsampleBlock2D", "ResnetUpsampleBlock2D"),
+}
+
 
 def write_pipeline(denoiser: StoredDenoiser, folder: Path, *, clip: bool) -> None:
     spec = denoiser.spec
-    unet = _unet_fields(spec)
+    _check_expressible(spec)
     weights = denoiser.network.state_dict()
     renamed = {their_name(name, spec.network.blocks): tensor for name, tensor in weights.items()}
     write_tensors(folder / "unet" / f"{WEIGHTS}.safetensors", renamed)
-    write_json(folder / "scheduler" / "scheduler_config.json", _scheduler_fields(spec, clip))
+    write_json(folder / "scheduler" / SCHEDULER, _scheduler_fields(spec, clip))
     parts = {"scheduler": ["diffusers", "DDPMScheduler"], "unet": ["diffusers", "UNet2DModel"]}
-    write_json(folder / "model_index.json", {"_class_name": "DDPMPipeline"} | parts)
+    write_json(folder / INDEX, {"_class_name": "DDPMPipeline"} | parts)
     # This comes last: it is what makes a folder a pipeline.
-    write_json(folder / "unet" / "config.json", unet)
+    write_json(folder / "unet" / CONFIG, _unet_fields(spec))
 
 
-def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
+def _check_expressible(spec: DenoiserSpec) -> None:
     config = spec.network
-    channels, height, width = spec.image.shape
-    levels = range(len(config.widths))
-    residual = config.resample == "residual"
     obstacles = {
         "patch": config.patch != 1,
         "input_skip": config.input_skip,
@@ -41,15 +44,22 @@ def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
         "middle_attention_groups": config.middle_attention_groups is None and not config.scale_shift,
     }
     described = [f"'{name}' = {getattr(config, name)}" for name, holds in obstacles.items() if holds]
-    if height % 2 ** levels[-1] or width % 2 ** levels[-1]:
-        described.append(f"an 'image' of {height}×{width}, which does not halve {levels[-1]} times")
+    _, height, width = spec.image.shape
+    halvings = len(config.widths) - 1
+    if height % 2**halvings or width % 2**halvings:
+        described.append(f"an 'image' of {height}×{width}, which does not halve {halvings} times")
     if described:
         raise InputError(
             f"diffusers' UNet2DModel cannot express {' or '.join(described)}. "
             "`driftguide train `preset` diffusers` makes a model that it can."
         )
-    down = "ResnetDownsampleBlock2D" if residual else "DownBlock2D"
-    up = "ResnetUpsampleBlock2D" if residual else "UpBlock2D"
+
+
+def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
+    config = spec.network
+    channels, height, width = spec.image.shape
+    levels = range(len(config.widths))
+    resampling, down, up = _RESAMPLING[config.resample]
     return {
         "_class_name": "UNet2DModel",
         "sample_size": height if height == width else [height, width],
@@ -63,8 +73,8 @@ def _unet_fields(spec: DenoiserSpec) -> dict[str, Any]:
         "flip_sin_to_cos": config.cosines_first,
         "freq_shift": config.frequency_shift,
         "downsample_padding": config.downsample_padding,
-        "downsample_type": "resnet" if residual else "conv",
-        "upsample_type": "resnet" if residual else "conv",
+        "downsample_type": resampling,
+        "upsample_type": resampling,
         "attention_head_dim": min(_head_widths(config), default=None) if config.heads else config.head_width,
         "add_attention": config.middle_attention,
         "norm_num_groups": config.groups,

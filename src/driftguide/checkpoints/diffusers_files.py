@@ -13,18 +13,19 @@ WEIGHTS = "diffusion_pytorch_model"
 INDEX = "model_index.json"
 CONFIG = "config.json"
 SCHEDULER = "scheduler_config.json"
-_SHARD = "-?????-of-?????"
+SHARD = "-?????-of-?????"
 _WEIGHTS_FILE = re.compile(r".+\.(safetensors|bin)(\..*index.*\.json)?")
 
 
 class WeightsForm(NamedTuple):
-    """One way to save the weights. Indexes and shards each have today's spelling and an older one."""
+    """A variant and a file type of the weights. Indexes and shards each have a new and an old spelling."""
 
     variant: str
     suffix: str
 
     @property
     def entries(self) -> list[str]:
+        """The names of the files that reading can start from."""
         variant, suffix = self
         indexes = [f"{WEIGHTS}{suffix}.index{variant}.json", f"{WEIGHTS}{suffix}{variant}.index.json"]
         return [*indexes, f"{WEIGHTS}{variant}{suffix}"]
@@ -32,12 +33,12 @@ class WeightsForm(NamedTuple):
     @property
     def patterns(self) -> list[str]:
         variant, suffix = self
-        return [*self.entries, f"{WEIGHTS}{variant}{_SHARD}{suffix}", f"{WEIGHTS}{_SHARD}{variant}{suffix}"]
+        return [*self.entries, f"{WEIGHTS}{variant}{SHARD}{suffix}", f"{WEIGHTS}{SHARD}{variant}{suffix}"]
 
     def find(self, folder: Path) -> Path | None:
-        """An index comes first, as in diffusers, unless a later save has removed its shards."""
+        """The file to read: the index, as in diffusers, unless a later save has removed its shards."""
         found = [folder / name for name in self.entries if (folder / name).is_file()]
-        return max(found, key=is_whole, default=None)
+        return max(found, key=is_complete, default=None)
 
 
 FORMS = [
@@ -48,7 +49,7 @@ FORMS = [
 
 
 def is_pipeline(folder: Path) -> bool:
-    """`config.json` alone is not enough: a folder of data may have one."""
+    """Whether the folder has a U-Net's config with weights or a scheduler. Data may have a config too."""
     unet = unet_folder(folder)
     return (unet / CONFIG).is_file() and (scheduler_file(folder).is_file() or any(unet.glob(f"{WEIGHTS}*")))
 
@@ -58,25 +59,25 @@ def is_weights_file(path: Path) -> bool:
 
 
 def pipeline_around(folder: Path) -> Path | None:
-    """The pipeline of which `folder` is a U-Net."""
+    """The pipeline whose U-Net is in `folder`, if there is one."""
     folder = folder.absolute()
     is_part = "unet" in folder.name and exists(folder / CONFIG) and not exists(folder / SCHEDULER)
     return folder.parent if is_part and is_pipeline(folder.parent) else None
 
 
 def unet_folder(folder: Path) -> Path:
-    """A finished pipeline has the averaged weights in `unet`. A training checkpoint has them beside it."""
+    """The folder of the averaged weights: `unet` in a pipeline, and `unet_ema` in a training checkpoint."""
     names = ["unet"] if exists(folder / INDEX) else ["unet_ema", "unet"]
     return next((folder / name for name in names if (folder / name / CONFIG).is_file()), folder)
 
 
 def scheduler_file(folder: Path) -> Path:
-    """Nested or flat. A training checkpoint has none, and shares that of the run around it."""
-    places = [folder / "scheduler" / SCHEDULER, folder / SCHEDULER]
-    places = places[::-1] if unet_folder(folder) == folder else places
+    """The scheduler's config, nested or flat. A training checkpoint shares that of the run around it."""
+    paths = [folder / "scheduler" / SCHEDULER, folder / SCHEDULER]
+    paths = paths[::-1] if unet_folder(folder) == folder else paths
     if (real := folder.resolve()).name.startswith("checkpoint-"):
-        places.append(real.parent / "scheduler" / SCHEDULER)
-    return next((place for place in places if place.is_file()), places[0])
+        paths.append(real.parent / "scheduler" / SCHEDULER)
+    return next((path for path in paths if path.is_file()), paths[0])
 
 
 def default_weights(unet: Path) -> Path:
@@ -87,12 +88,12 @@ def default_weights(unet: Path) -> Path:
     return unet / f"{WEIGHTS}.safetensors"
 
 
-def is_whole(weights: Path) -> bool:
+def is_complete(weights: Path) -> bool:
     return all(path.is_file() for path in _files_of(weights))
 
 
 def read_weights(weights: Path) -> Tensors:
-    """A shard stands for all that its index lists."""
+    """Read a file of weights, or all the shards of an index. One shard stands for its whole index."""
     indexes = (path for path in sorted(weights.parent.glob("*.json")) if is_weights_file(path))
     if re.search(r"-\d+-of-\d+", weights.name):
         weights = next((index for index in indexes if weights in _files_of(index)), weights)

@@ -27,23 +27,19 @@ _EMA_FIELDS = {
     "inv_gamma",
     "power",
 }
+_DownBlocks = tuple[Literal["DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D"], ...]
+_UpBlocks = tuple[Literal["UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D"], ...]
 
 
 class _UNetFields(Record):
-    """With diffusers' defaults. A `Literal` lists all that is supported; other values are refused."""
+    """The config of a UNet2DModel, with diffusers' defaults. A `Literal` lists all supported values."""
 
     sample_size: PositiveInt | tuple[PositiveInt, PositiveInt]
     in_channels: Literal[1, 3] = 3
     out_channels: int = 3
     block_out_channels: tuple[PositiveInt, ...] = (224, 448, 672, 896)
-    down_block_types: tuple[Literal["DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D"], ...] = (
-        "DownBlock2D",
-        *["AttnDownBlock2D"] * 3,  # type: ignore[arg-type]
-    )
-    up_block_types: tuple[Literal["UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D"], ...] = (
-        *["AttnUpBlock2D"] * 3,  # type: ignore[arg-type]
-        "UpBlock2D",
-    )
+    down_block_types: _DownBlocks = ("DownBlock2D", "AttnDownBlock2D", "AttnDownBlock2D", "AttnDownBlock2D")
+    up_block_types: _UpBlocks = ("AttnUpBlock2D", "AttnUpBlock2D", "AttnUpBlock2D", "UpBlock2D")
     layers_per_block: PositiveInt = 2
     time_embedding_dim: PositiveInt | None = None
     flip_sin_to_cos: bool = True
@@ -88,7 +84,9 @@ class _UNetFields(Record):
         }
 
     def translated(self) -> dict[str, Any]:
+        """The same network, as the fields of our `UNetConfig`."""
         scale_shift = self.resnet_time_scale_shift == "scale_shift"
+        usual_groups = None if scale_shift else self.norm_num_groups
         return {
             "channels": self.in_channels,
             "widths": self.block_out_channels,
@@ -101,8 +99,7 @@ class _UNetFields(Record):
             "down_attention": [at for at, kind in enumerate(self.down_block_types) if "Attn" in kind],
             "up_attention": [at for at, kind in enumerate(self.up_block_types[::-1]) if "Attn" in kind],
             "middle_attention": self.add_attention,
-            "middle_attention_groups": self.attn_norm_num_groups
-            or (None if scale_shift else self.norm_num_groups),
+            "middle_attention_groups": self.attn_norm_num_groups or usual_groups,
             "head_width": self.attention_head_dim,
             "cosines_first": self.flip_sin_to_cos,
             "frequency_shift": self.freq_shift,
@@ -115,7 +112,7 @@ class _UNetFields(Record):
 
 
 def read_pipeline(folder: Path, part: Path | None = None) -> StoredDenoiser:
-    """`part` is the U-Net's folder or the very file of weights, if the user has named one."""
+    """Read a pipeline's denoiser. `part` is the U-Net's folder or weights, if the user has named those."""
     listed = listed_scheduler(folder / files.INDEX)
     part = part or files.unet_folder(folder)
     config_file = (part if part.is_dir() else part.parent) / files.CONFIG

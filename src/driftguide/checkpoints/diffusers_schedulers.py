@@ -16,7 +16,7 @@ from driftguide.support.records import Record
 
 TARGETS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
 _SMALLER_BETAS = {"beta_start": 0.00085, "beta_end": 0.012}
-# Whole names, as DDPMWuerstchenScheduler is none of them. Each has its own defaults for missing fields.
+# Each with its defaults for missing fields. A prefix would not do: DDPMWuerstchenScheduler is no DDPM.
 _DDPM_SCHEDULERS: dict[str, dict[str, float]] = {
     f"{name}Scheduler": defaults
     for names, defaults in (
@@ -28,16 +28,18 @@ _DDPM_SCHEDULERS: dict[str, dict[str, float]] = {
     for name in names
 }
 _BETA_FIELDS = {"beta_schedule", "beta_start", "beta_end", "trained_betas"}
-# These tell the schedulers that have betas, yet shift them or serve a consistency model.
+# A scheduler with one of these has betas, but shifts them or serves a consistency model.
 _FOREIGN_FIELDS = {"snr_shift_scale", "original_inference_steps"}
 _REMEDY = "Use a model that was trained with a DDPM, flow matching or EDM scheduler."
 
 
 class _SchedulerFields(Record):
-    """What defines the process. The remaining fields set up diffusers' own samplers."""
+    """The fields of a scheduler's config that define the process. The rest set up diffusers' own samplers."""
 
     model_config = ConfigDict(extra="ignore")
 
+
+class _DDPMFields(_SchedulerFields):
     num_train_timesteps: Annotated[int, Field(ge=2, le=MAX_TIMESTEPS)] = 1000
     beta_start: Annotated[float, Field(gt=0)] = 1e-4
     beta_end: Annotated[float, Field(gt=0)] = 0.02
@@ -85,24 +87,18 @@ class _SchedulerFields(Record):
         return ScheduleSpec.of(start + (end - start) * ramp)
 
 
-class _FlowFields(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class _FlowFields(_SchedulerFields):
     num_train_timesteps: Annotated[int, Field(gt=0)] = 1000
     shift: Annotated[float, Field(gt=0)] = 1.0
     use_dynamic_shifting: Literal[False] = False
     invert_sigmas: Literal[False] = False
 
     def process(self) -> dict[str, Any]:
-        return {
-            "schedule": Schedule.flow(self.shift, self.num_train_timesteps).spec(),
-            "prediction": "velocity",
-        }
+        schedule = Schedule.flow(self.shift, self.num_train_timesteps)
+        return {"schedule": schedule.spec(), "prediction": "velocity"}
 
 
-class _EDMFields(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class _EDMFields(_SchedulerFields):
     sigma_min: float = 0.002
     sigma_max: float = 80.0
     sigma_data: float = 0.5
@@ -124,6 +120,7 @@ _CONTINUOUS: dict[str, type[_FlowFields | _EDMFields]] = {
 
 
 def listed_scheduler(index: Path) -> str | None:
+    """The scheduler's class, as a pipeline's index names it."""
     match (read_json(index) if index.is_file() else {}).get("scheduler"):
         case [_, str(name)]:
             return name
@@ -131,7 +128,7 @@ def listed_scheduler(index: Path) -> str | None:
 
 
 def read_process(path: Path, listed: str | None) -> dict[str, Any]:
-    """`listed` is the class that the pipeline's index names, which is the one that diffusers would build."""
+    """The process in a scheduler's config, as fields of a `ProcessSpec`. diffusers would build `listed`."""
     values = read_json(path)
     named = values.get("_class_name")
     if fields := _CONTINUOUS.get(str(listed or named)):
@@ -146,17 +143,17 @@ def read_process(path: Path, listed: str | None) -> dict[str, Any]:
     if named is None and not _looks_like_ddpm(values, listed):
         raise InputError(f"Unsupported {path}: it has no '_class_name' and no DDPM schedule. {_REMEDY}")
     defaults = _DDPM_SCHEDULERS.get(str(listed or named), {})
-    return _SchedulerFields.parse(defaults | values, f"Unsupported {path}").process()
+    return _DDPMFields.parse(defaults | values, f"Unsupported {path}").process()
 
 
 def process_of(scheduler: Any) -> dict[str, Any]:
-    """The same for a scheduler object."""
+    """The process of a diffusers scheduler object, as fields of a `ProcessSpec`."""
     name = type(scheduler).__name__
     if fields := _CONTINUOUS.get(name):
         return fields.parse(dict(scheduler.config), f"Unsupported {name}").process()
     if not any(kind.__name__ in _DDPM_SCHEDULERS for kind in type(scheduler).__mro__):
         raise InputError(f"{name} has no DDPM schedule. {_REMEDY}")
-    process = _SchedulerFields.parse(dict(scheduler.config), f"Unsupported {name}").process()
+    process = _DDPMFields.parse(dict(scheduler.config), f"Unsupported {name}").process()
     described = process["schedule"].build().alpha_bars
     actual = torch.as_tensor(scheduler.alphas_cumprod).cpu().double()
     if actual.shape != described.shape or not torch.allclose(actual, described, atol=1e-4):
@@ -170,4 +167,4 @@ def _looks_like_ddpm(values: Mapping[str, Any], listed: str | None) -> bool:
     fields = {name for name in given(values) if not name.startswith("_")}
     if fields & _BETA_FIELDS:
         return not fields & _FOREIGN_FIELDS
-    return listed is not None and fields <= _SchedulerFields.model_fields.keys()
+    return listed is not None and fields <= _DDPMFields.model_fields.keys()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from driftguide.checkpoints.preprocessing import preprocessing_of
 from driftguide.data.pixels import to_pil
 from driftguide.guidance.clean import CleanClassifier
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.extras import import_extra
 from driftguide.support.files import exists, read_json
 from driftguide.support.names import distinct_names
@@ -27,7 +27,7 @@ def holds_hub_classifier(folder: Path) -> bool:
 def read_hub_classifier(
     name: str, revision: str | None = None, folder: Path | None = None
 ) -> CleanClassifier:
-    """`name` is a folder, or a hub id whose config.json lies in `folder`."""
+    """Load the classifier in the folder `name`, or under that hub id, whose config.json is in `folder`."""
     config = _config(folder or Path(name))
     overrides = {}
     if _TIMM_FIELD in config:
@@ -55,19 +55,16 @@ def _config(folder: Path) -> dict[str, Any]:
 
 def _read_processor(name: str, revision: str | None) -> Any:
     automatic = import_extra("transformers.models.auto.image_processing_auto", "classifiers")
-    try:
+    remedy = "Save its preprocessor_config.json beside the weights, and install what it needs."
+    # The errors of transports, parsers and processor classes have no common base.
+    with as_input_error(f"Cannot load the image processor of '{name}'", remedy, Exception):
         return automatic.AutoImageProcessor.from_pretrained(
             name, revision=revision, trust_remote_code=False, backend="pil"
         )
-    except Exception as error:  # Transports, parsers and processor classes have no common base.
-        raise InputError(
-            f"Cannot load the image processor of '{name}' ({first_line(error)}). "
-            "Save its preprocessor_config.json beside the weights, and install what it needs."
-        ) from error
 
 
 class _Preprocessed(nn.Module):
-    """Images in [−1, 1] -> logits."""
+    """A network behind its preprocessing: from images in [−1, 1] to logits."""
 
     def __init__(self, network: nn.Module, processor: Any, name: str) -> None:
         super().__init__()
@@ -83,31 +80,27 @@ class _Preprocessed(nn.Module):
         return self._inputs(x)["pixel_values"]
 
     def check_against_processor(self) -> None:
-        """Processors have many options. One that is not copied here must be a refusal, not a weak guide."""
+        """Refuse a processor whose result on a probe image differs from ours. It would make a weak guide."""
         ramp = torch.linspace(-0.8, 0.8, 48)
-        probe = torch.stack(
-            [ramp.expand(48, -1), ramp[:, None].expand(-1, 48), 0.7 * (3 * ramp.outer(ramp)).sin()]
-        )[: self.preprocessing.channels]
-        try:
+        planes = [ramp.expand(48, -1), ramp[:, None].expand(-1, 48), 0.7 * (3 * ramp.outer(ramp)).sin()]
+        probe = torch.stack(planes[: self.preprocessing.channels])
+        misfit = f"The image processor of '{self.name}' does not fit its network"
+        remedy = "Correct its preprocessor_config.json."
+        with as_input_error(misfit, remedy, ValueError, TypeError, RuntimeError):
             theirs = self.processor(images=to_pil(probe), return_tensors="pt")
             self.network(**theirs)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(
-                f"The image processor of '{self.name}' does not fit its network ({first_line(error)}). "
-                "Correct its preprocessor_config.json."
-            ) from error
         ours = self.preprocess(probe[None])
         wanted = theirs["pixel_values"]
         if ours.shape != wanted.shape or (ours - wanted).abs().mean() > _MAX_PROBE_ERROR * wanted.std():
-            raise self._not_copied()
+            raise self._unsupported()
 
     def _inputs(self, x: Tensor) -> dict[str, Tensor]:
         try:
             return self.preprocessing(x)
         except (AttributeError, LookupError, TypeError, NotImplementedError) as error:
-            raise self._not_copied() from error
+            raise self._unsupported() from error
 
-    def _not_copied(self) -> InputError:
+    def _unsupported(self) -> InputError:
         return InputError(
             f"'{self.name}' prepares images with more than a resize, a crop and a normalisation. "
             "From Python, give it with your own preprocessing to `driftguide.CleanClassifier`."

@@ -1,4 +1,4 @@
-"""From what a user calls a model and its classifier to their stored parts."""
+"""Loading the denoiser and the classifier that a user names."""
 
 import os
 
@@ -27,9 +27,9 @@ AnyClassifier = StoredClassifier | OrdinaryClassifier
 def load_parts(
     model: Source, asked: options.Parts
 ) -> tuple[AnyDenoiser | StoredAutoencoder, AnyClassifier | None]:
-    """The model, and the classifier that was asked for or else its own."""
+    """The model, with the classifier that was asked for or else its own."""
     classifier = asked.get("classifier")
-    flags = _openai_flags(asked, model, classifier)
+    flags = _openai_flags(asked.get("preset"), asked.get("flags"), model, classifier)
     if classifier is not None:
         return _denoiser(model, flags), load_classifier(classifier, flags)
     if is_openai_file(user_path(model)):
@@ -49,7 +49,7 @@ def load_parts(
 
 
 def load_denoiser(model: Source, asked: options.OpenAIFiles) -> AnyDenoiser:
-    return _denoiser(model, _openai_flags(asked, model))
+    return _denoiser(model, _openai_flags(asked.get("preset"), asked.get("flags"), model))
 
 
 def load_classifier(source: object, flags: Flags | None = None) -> AnyClassifier:
@@ -81,9 +81,8 @@ def _denoiser(model: Source, flags: Flags | None) -> AnyDenoiser:
     return denoiser
 
 
-def _openai_flags(asked: options.OpenAIFiles, *sources: object) -> Flags | None:
-    preset = asked.get("preset")
-    flags = asked.get("flags")
+def _openai_flags(preset: str | None, flags: str | None, *sources: object) -> Flags | None:
+    """The flags of a preset or of a text, if either is given. One of the `sources` must then need them."""
     if preset is None and flags is None:
         return None
     if preset is not None and flags is not None:

@@ -17,15 +17,12 @@ _IRRELEVANT = re.compile(
     r"|anneal_lr|lr_anneal_steps|(log|save|eval)_interval|resume_checkpoint|\w+_(path|dir)"
 )
 _OF_SAMPLING = {"classifier_scale", "use_ddim", "clip_denoised"}
-_ONLY_IN_GUIDED_DIFFUSION = (
-    "resblock_updown",
-    "num_head_channels",
-    "use_new_attention_order",
-    "channel_mult",
-)
+# guided-diffusion has these, and improved-diffusion does not.
+_OF_GUIDED_DIFFUSION = {"resblock_updown", "num_head_channels", "use_new_attention_order", "channel_mult"}
 
 
 def _published(size: int, width: int, depth: int, multipliers: str, rest: str) -> str:
+    """The flags of one of guided-diffusion's published models."""
     return (
         f"--image_size {size} --num_channels {width} --num_res_blocks {depth} --channel_mult {multipliers} "
         "--learn_sigma True --use_scale_shift_norm True --resblock_updown True --timestep_respacing 250 "
@@ -37,15 +34,10 @@ def _published(size: int, width: int, depth: int, multipliers: str, rest: str) -
 _LABELLED = "--class_cond True --classifier_scale"
 _UNLABELLED = "--class_cond False --classifier_scale"
 _HEADS = "--num_head_channels 64"
+_ONLY_AT_64 = "--use_new_attention_order True --noise_schedule cosine"
 _PLAIN_256 = _published(256, 256, 2, "1,1,2,2,4,4", f"{_HEADS} {_UNLABELLED} 10")
 PRESETS = {
-    "64x64_diffusion": _published(
-        64,
-        192,
-        3,
-        "1,2,3,4",
-        f"{_HEADS} {_LABELLED} 1 --use_new_attention_order True --noise_schedule cosine",
-    ),
+    "64x64_diffusion": _published(64, 192, 3, "1,2,3,4", f"{_HEADS} {_LABELLED} 1 {_ONLY_AT_64}"),
     "128x128_diffusion": _published(128, 256, 2, "1,1,2,3,4", f"--num_heads 4 {_LABELLED} 0.5"),
     "256x256_diffusion": _published(256, 256, 2, "1,1,2,2,4,4", f"{_HEADS} {_LABELLED} 1"),
     "512x512_diffusion": _published(512, 256, 2, "0.5,1,1,2,2,4,4", f"{_HEADS} {_LABELLED} 4"),
@@ -63,7 +55,7 @@ _Numbers = Annotated[str, Field(pattern=r"^(\d+(\.\d+)?(,\d+(\.\d+)?)*)?$")]
 
 
 class Flags(Record):
-    """A flag that is left out has OpenAI's default. Those that default to None are told by the shapes."""
+    """The flags of OpenAI's scripts, with their defaults. Those that default to None show in the shapes."""
 
     image_size: PositiveInt
     num_heads: PositiveInt = 4
@@ -98,7 +90,7 @@ class Flags(Record):
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        """Quotes, line breaks, a script's name and `MODEL_FLAGS=` may all be left in."""
+        """Parse a command line. Quotes, line breaks, a script's name and `MODEL_FLAGS=` may be left in."""
         values = {name.replace("-", "_"): value for name, value in _FLAG.findall(text)}
         kept = {name: value for name, value in values.items() if not _IRRELEVANT.fullmatch(name)}
         return cls.parse(kept, "OpenAI's flags")
@@ -115,8 +107,16 @@ class Flags(Record):
         return ScheduleSpec(kind=self.noise_schedule, timesteps=self.diffusion_steps)
 
     @property
+    def heads(self) -> dict[str, int | None]:
+        """The denoiser's attention heads, as fields of a `UNetConfig`. OpenAI's −1 stands for no value."""
+        if self.num_head_channels > 0:
+            return {"head_width": self.num_head_channels}
+        up_heads = self.num_heads_upsample if self.num_heads_upsample > 0 else None
+        return {"heads": self.num_heads, "up_heads": up_heads}
+
+    @property
     def time_scale(self) -> float:
-        guided = any(name in self.model_fields_set for name in _ONLY_IN_GUIDED_DIFFUSION)
+        guided = self.model_fields_set & _OF_GUIDED_DIFFUSION
         if self.rescale_timesteps is None and self.diffusion_steps != 1000 and not guided:
             raise InputError(
                 "OpenAI's flags leave out --rescale_timesteps, whose default differs between their two "
@@ -125,7 +125,7 @@ class Flags(Record):
         return 1000 / self.diffusion_steps if self.rescale_timesteps else 1.0
 
     def sampling(self, *, learned_variance: bool) -> dict[str, Any]:
-        """The model's defaults: the recipe that the flags describe, if they describe one."""
+        """The sampler and settings that the flags describe, if any, as fields of a `DenoiserSpec`."""
         if not (self.timestep_respacing or self.model_fields_set & _OF_SAMPLING):
             return {}
         sampler = "ddim" if self.use_ddim else "ddpm"

@@ -45,7 +45,7 @@ def has_preset(path: Path) -> bool:
 
 
 def read_openai(path: Path, flags: Flags | None) -> StoredDenoiser | StoredClassifier:
-    """Without `flags`, the file must have the name under which it was published."""
+    """Read a denoiser or a classifier. Without `flags`, the file must have its published name."""
     tensors = without_wrappers(read_tensors(path))
     if "input_blocks.0.0.weight" not in tensors:
         raise InputError(
@@ -110,7 +110,7 @@ def _numbered(count: int) -> list[str]:
 
 
 def _convert(tensors: Tensors, config: UNetConfig, *, by_head: bool) -> Iterator[tuple[str, Tensor]]:
-    """`by_head` is the legacy attention order, which groups channels by head first and then by q, k, v."""
+    """The tensors under our names. With `by_head`, attention's channels go by head and then by q, k, v."""
     for name, tensor in tensors.items():
         if name == "out.2.positional_embedding":
             yield "pool.places", tensor.T
@@ -133,13 +133,13 @@ def _rename_block(module: str, config: UNetConfig) -> str:
         return module
     side = match[1]
     number = int(match[2] or 0)
-    place = int(match[3])
+    position = int(match[3])
     layer = match[4]
     part = "attention" if layer in ("norm", "qkv", "proj_out") else "block"
     suffix = "" if layer in ("op", "conv") else f".{_RENAMED.get(layer, layer)}"
     level, within = divmod(number, config.blocks + 1)
     if side is None:
-        return f"middle.{place // 2}.{part}{suffix}"
+        return f"middle.{position // 2}.{part}{suffix}"
     if side == "input":
         return f"down.{number - level - 1}.{part}{suffix}" if within else f"downsample.{level - 1}{suffix}"
-    return f"upsample.{level}{suffix}" if place and part == "block" else f"up.{number}.{part}{suffix}"
+    return f"upsample.{level}{suffix}" if position and part == "block" else f"up.{number}.{part}{suffix}"

@@ -11,6 +11,7 @@ from driftguide.networks.unet import UNetConfig
 from driftguide.support.errors import InputError
 
 _CLASSIFIER_HEAD_WIDTH = 64
+_UPSAMPLING_BLOCK = re.compile(r"output_blocks\.\d+\.[12]\.in_layers\.0\.weight")
 
 
 def is_classifier(tensors: Mapping[str, Tensor]) -> bool:
@@ -18,7 +19,7 @@ def is_classifier(tensors: Mapping[str, Tensor]) -> bool:
 
 
 def infer_config(tensors: Mapping[str, Tensor], flags: Flags, origin: str) -> UNetConfig:
-    """The U-Net, or a classifier's encoder."""
+    """The config of the U-Net, or of a classifier's encoder."""
     embedding, time_width = tensors["time_embed.0.weight"].shape
     channels = tensors["input_blocks.0.0.weight"].shape[1]
     classifier = is_classifier(tensors)
@@ -45,27 +46,21 @@ def infer_config(tensors: Mapping[str, Tensor], flags: Flags, origin: str) -> UN
         "down_attention": attention,
         "up_attention": attention,
         "learned_variance": outputs != channels,
+        "class_count": len(tensors.get("label_emb.weight", ())),
+        "null_label": "label_emb.weight" not in tensors,
     }
-    if "label_emb.weight" in tensors:
-        values |= {"class_count": len(tensors["label_emb.weight"]), "null_label": False}
-    if classifier or flags.num_head_channels > 0:
-        values["head_width"] = _CLASSIFIER_HEAD_WIDTH if classifier else flags.num_head_channels
-    else:
-        up_heads = flags.num_heads_upsample if flags.num_heads_upsample > 0 else None
-        values |= {"heads": flags.num_heads, "up_heads": up_heads}
-    config = UNetConfig.parse(values, f"{origin} with these flags")
+    heads = {"head_width": _CLASSIFIER_HEAD_WIDTH} if classifier else flags.heads
+    config = UNetConfig.parse(values | heads, f"{origin} with these flags")
     _check_flags(config, flags, classifier, origin)
     return config
 
 
 def _count_levels(tensors: Mapping[str, Tensor], input_blocks: int, image_size: int) -> int:
-    """A resampling block has the very shapes of a plain one, so its place has to be worked out."""
+    """The number of resolutions. Going down, a resampling block has the same shapes as a plain one."""
     if convolutions := sum(name.endswith(".op.weight") for name in tensors):
         return convolutions + 1
     if not is_classifier(tensors):
-        return 1 + sum(
-            bool(re.fullmatch(r"output_blocks\.\d+\.[12]\.in_layers\.0\.weight", n)) for n in tensors
-        )
+        return 1 + sum(bool(_UPSAMPLING_BLOCK.fullmatch(name)) for name in tensors)
     if "out.2.positional_embedding" in tensors:
         side = (tensors["out.2.positional_embedding"].shape[1] - 1) ** 0.5
         levels = int(image_size / side).bit_length()
@@ -79,7 +74,7 @@ def _count_levels(tensors: Mapping[str, Tensor], input_blocks: int, image_size: 
 
 
 def _check_flags(config: UNetConfig, flags: Flags, classifier: bool, origin: str) -> None:
-    """Flags that contradict the shapes belong to another file, so their other values are wrong as well."""
+    """Refuse flags that contradict the shapes. They are another file's, so the rest are wrong too."""
     base = config.time_width or config.widths[0]
     sides = [flags.image_size // 2**level for level in range(len(config.widths))]
     found: dict[str, Any] = {

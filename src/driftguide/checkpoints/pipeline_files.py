@@ -11,8 +11,10 @@ from driftguide.support.names import listing
 
 
 class Family(NamedTuple):
+    """A class of diffusers pipeline that is supported."""
+
     components: Mapping[str, tuple[str, ...]]
-    """The classes that each may have. The first two are the denoiser and the autoencoder."""
+    """The classes that each component may have. The first two are the denoiser and the autoencoder."""
     cfg_scale: float | None = None
     """The pipeline's own default."""
 
@@ -62,7 +64,7 @@ _UNSUPPORTED_FIELDS = (
 
 
 def listed_components(folder: Path) -> dict[str, tuple[str, str]]:
-    """The library and the class of each, but for the scheduler."""
+    """The library and the class of each component in the index, except the scheduler."""
     index = read_json(folder / INDEX) if (folder / INDEX).is_file() else {}
     pairs = {name: value for name, value in index.items() if isinstance(value, list) and len(value) == 2}
     return {
@@ -73,12 +75,12 @@ def listed_components(folder: Path) -> dict[str, tuple[str, str]]:
 
 
 def has_components(folder: Path) -> bool:
-    """Whether it is a pipeline of more than a U-Net on pixels."""
+    """Whether the folder holds a pipeline of more than a U-Net on pixels."""
     return bool(listed_components(folder).keys() - {"unet"})
 
 
 def check_family(folder: Path, title: str) -> str:
-    """The name of its family. Only known classes pass, so no code in the folder can be run."""
+    """The name of the pipeline's class. Only known classes pass, so no code in the folder can be run."""
     name = read_json(folder / INDEX).get("_class_name")
     listed = listed_components(folder)
     if not isinstance(name, str) or name not in FAMILIES:
@@ -94,14 +96,14 @@ def check_family(folder: Path, title: str) -> str:
                 f"{title} has the unsupported component '{component}', a {kind} of {library}. Use a plain "
                 f"{name}."
             )
-    for component in sorted(known.keys() - listed.keys() - _OPTIONAL):
-        raise InputError(f"{title} lacks the component '{component}'. Give the whole pipeline.")
+    if missing := known.keys() - listed.keys() - _OPTIONAL:
+        raise InputError(f"{title} lacks the component '{min(missing)}'. Give the whole pipeline.")
     return name
 
 
 def read_config(folder: Path, component: str, title: str) -> dict[str, Any]:
     config = read_json(folder / component / CONFIG)
-    for field in filter(config.get, _UNSUPPORTED_FIELDS):
+    if field := next(filter(config.get, _UNSUPPORTED_FIELDS), None):
         raise InputError(
             f"In {title}, the {component} has '{field}', which is not supported. Use a plain model."
         )

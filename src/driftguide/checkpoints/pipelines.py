@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from inspect import signature
 from pathlib import Path
@@ -41,6 +41,7 @@ class StoredPipeline:
     hub: HubReference | None
     family: str
     training_folder: None = None
+    _text_pipelines: dict[torch.dtype, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def read(cls, folder: Path, reference: HubReference | None) -> Self:
@@ -53,29 +54,22 @@ class StoredPipeline:
 
     @cached_property
     def spec(self) -> ProcessSpec:
-        denoiser = self._outline.config
-        autoencoder = self._autoencoder
+        denoiser = self._meta_denoiser.config
+        autoencoder = self._autoencoder_config
         if denoiser.in_channels != autoencoder["latent_channels"]:
             raise InputError(
                 f"In {self}, the denoiser takes {denoiser.in_channels} channels and the latents have "
                 f"{autoencoder['latent_channels']}, as in a model for inpainting. Use a plain one."
             )
-        side = denoiser.sample_size
-        height, width = (side, side) if isinstance(side, int) else side or (0, 0)
+        size = denoiser.sample_size
+        sides = (size, size) if isinstance(size, int) else size or (0, 0)
+        height, width = (side * self._downscale for side in sides)
         usual = given({"cfg_scale": FAMILIES[self.family].cfg_scale})
-        values = read_process(
-            self.folder / "scheduler" / SCHEDULER, listed_scheduler(self.folder / INDEX)
-        ) | {
-            "image": {
-                "channels": autoencoder["in_channels"],
-                "height": height * self._factor,
-                "width": width * self._factor,
-            },
-            "classes": self._classes(),
-            "recommended": {
-                name: usual | {"steps": max(_STEPS, kind.defaults["steps"])}
-                for name, kind in SAMPLERS.items()
-            },
+        values = read_process(self.folder / "scheduler" / SCHEDULER, listed_scheduler(self.folder / INDEX))
+        values["image"] = {"channels": autoencoder["in_channels"], "height": height, "width": width}
+        values["classes"] = self._classes()
+        values["recommended"] = {
+            name: usual | {"steps": max(_STEPS, kind.defaults["steps"])} for name, kind in SAMPLERS.items()
         }
         return ProcessSpec.parse(values, f"Unsupported {self}")
 
@@ -85,22 +79,20 @@ class StoredPipeline:
 
     @property
     def activations(self) -> int:
-        config = self._outline.config
-        places = self.spec.image.height * self.spec.image.width // self._factor**2
+        config = self._meta_denoiser.config
+        positions = self.spec.image.height * self.spec.image.width // self._downscale**2
         if "block_out_channels" in config:
-            return config.block_out_channels[0] * places
-        return config.num_attention_heads * config.attention_head_dim * places // config.patch_size**2
+            return config.block_out_channels[0] * positions
+        return config.num_attention_heads * config.attention_head_dim * positions // config.patch_size**2
 
     @cached_property
     def digest(self) -> str:
-        """Of the revision, or else of the ends of each file. Reading them whole would take seconds."""
+        """A hash of the hub's revision, or else of each file's two ends. Whole files would take seconds."""
         hashed = hashlib.sha256(str(self.hub).encode())
-        for name in () if self.hub else listed_components(self.folder):
-            for path in sorted(filter(Path.is_file, (self.folder / name).glob("*"))):
-                with path.open("rb") as file:
-                    hashed.update(file.read(_HASHED_BYTES))
-                    file.seek(max(0, path.stat().st_size - _HASHED_BYTES))
-                    hashed.update(file.read())
+        if not self.hub:
+            for component in self._listed:
+                for path in sorted(filter(Path.is_file, (self.folder / component).glob("*"))):
+                    hashed.update(_ends(path))
         return hashed.hexdigest()[:16]
 
     def as_denoiser(self) -> NoReturn:
@@ -110,23 +102,23 @@ class StoredPipeline:
         )
 
     def place(self, folder: Path) -> None:
-        """It is too large to copy."""
+        """Put nothing into a classifier's folder, as a pipeline is too large to copy."""
 
     def references(self, folder: Path) -> dict[str, Any]:
-        """How a classifier in `folder` finds it again."""
+        """The fields by which a classifier in `folder` finds this pipeline again."""
         path = None if self.hub else os.path.relpath(self.folder.resolve(), folder.resolve())
         return {"denoiser": self.hub, "pipeline": path}
 
     def backbone(self, device: torch.device, name: str) -> PipelineBackbone:
-        config = self._autoencoder
-        # diffusers gives a VQModel without the field Stable Diffusion's factor. Those were trained with none.
-        is_quantised = self._listed[self._names[1]][1] == "VQModel"
+        config = self._autoencoder_config
+        # A VQModel without this field was trained unscaled, though diffusers gives it Stable Diffusion's.
+        is_quantised = self._listed[self._autoencoder_name][1] == "VQModel"
         scale = config.get("scaling_factor", 1.0 if is_quantised else 0.18215)
         shift = (config.get("shift_factor") or 0.0) if self.family == "StableDiffusion3Pipeline" else 0.0
-        # An autoencoder overflows in float16, and is small enough to do without.
-        autoencoder = cache(partial(self._load, self._names[1], torch.float32, device))
+        # An autoencoder overflows in float16, and is small enough to run in float32.
+        autoencoder = cache(partial(self._load, self._autoencoder_name, torch.float32, device))
         codec = Latents(
-            autoencoder, self.spec.image, config["latent_channels"], self._factor, scale, shift, device
+            autoencoder, self.spec.image, config["latent_channels"], self._downscale, scale, shift, device
         )
         return PipelineBackbone(self, codec, name)
 
@@ -134,89 +126,75 @@ class StoredPipeline:
         return {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
 
     def facts(self) -> Facts:
-        own = {
-            "hub": self.hub and str(self.hub),
-            "pipeline": self.family,
-            "parameters": parameter_count(self._outline),
-        }
+        parameters = parameter_count(self._meta_denoiser)
+        own = {"hub": self.hub and str(self.hub), "pipeline": self.family, "parameters": parameters}
         return {"family": "latent", "denoiser": self.spec.facts() | own}
 
     def denoiser(self, dtype: torch.dtype, device: torch.device) -> nn.Module:
-        return self._load(self._names[0], dtype, device)
+        return self._load(self._denoiser_name, dtype, device)
 
     def encode_prompt(self, text: str, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
-        """The pipeline's own method does it. Between prompts, the encoders wait in the host's memory."""
-        if dtype not in self._readers:
+        """The denoiser's inputs for a prompt. Between prompts, the encoders wait in the host's memory."""
+        if dtype not in self._text_pipelines:
             names = [name for name in self._listed if name.startswith(("text_encoder", "tokenizer"))]
-            self._readers[dtype] = self._pipeline(
-                {name: self._load(name, dtype, torch.device("cpu")) for name in names}
-            )
-        pipeline = self._readers[dtype]
-        encoders = [
-            part
-            for part in pipeline.components.values()
-            if isinstance(part, nn.Module) and part is not self._outline
-        ]
+            self._text_pipelines[dtype] = self._pipeline(names, dtype, torch.device("cpu"))
+        pipeline = self._text_pipelines[dtype]
+        networks = [part for part in pipeline.components.values() if isinstance(part, nn.Module)]
+        encoders = nn.ModuleList(network for network in networks if network is not self._meta_denoiser)
         others = dict.fromkeys(signature(pipeline.encode_prompt).parameters.keys() & {"prompt_2", "prompt_3"})
         with torch.inference_mode(False), torch.no_grad():
-            nn.ModuleList(encoders).to(device)
+            encoders.to(device)
             encoded = pipeline.encode_prompt(
                 text, **others, device=device, num_images_per_prompt=1, do_classifier_free_guidance=False
             )
-            nn.ModuleList(encoders).cpu()
+            encoders.cpu()
         pooled = {"pooled_projections": encoded[2].to(dtype)} if others else {}
         return {"encoder_hidden_states": encoded[0].to(dtype), **pooled}
 
     def safety_check(self, device: torch.device) -> Callable[[Tensor], Sequence[bool]] | None:
+        """The pipeline's safety checker, if it has one, as a function that flags images."""
         if "safety_checker" not in self._listed:
             return None
-        parts = {
-            name: self._load(name, torch.float32, device) for name in ("safety_checker", "feature_extractor")
-        }
-        pipeline = self._pipeline(parts)
-        return lambda images: [
-            bool(flag) for flag in pipeline.run_safety_checker(images.clone(), device, torch.float32)[1]
-        ]
-
-    @cached_property
-    def _readers(self) -> dict[torch.dtype, Any]:
-        return {}
+        pipeline = self._pipeline(["safety_checker", "feature_extractor"], torch.float32, device)
+        check = pipeline.run_safety_checker
+        return lambda images: [bool(flag) for flag in check(images.clone(), device, torch.float32)[1]]
 
     @cached_property
     def _listed(self) -> dict[str, tuple[str, str]]:
         return listed_components(self.folder)
 
     @property
-    def _names(self) -> list[str]:
-        return list(FAMILIES[self.family].components)
+    def _denoiser_name(self) -> str:
+        return next(iter(FAMILIES[self.family].components))
+
+    @property
+    def _autoencoder_name(self) -> str:
+        return list(FAMILIES[self.family].components)[1]
 
     @cached_property
-    def _autoencoder(self) -> dict[str, Any]:
-        """Its config, with diffusers' defaults but for the scaling factor."""
-        parameters = signature(self._class(self._names[1])).parameters
+    def _autoencoder_config(self) -> dict[str, Any]:
+        """The autoencoder's config, with diffusers' defaults for all but the scaling factor."""
+        parameters = signature(self._class(self._autoencoder_name)).parameters
         defaults = {name: one.default for name, one in parameters.items() if name != "scaling_factor"}
-        return defaults | read_config(self.folder, self._names[1], str(self))
+        return defaults | read_config(self.folder, self._autoencoder_name, str(self))
 
     @cached_property
-    def _factor(self) -> int:
-        return 2 ** (len(self._autoencoder["block_out_channels"]) - 1)
+    def _downscale(self) -> int:
+        return 2 ** (len(self._autoencoder_config["block_out_channels"]) - 1)
 
     @cached_property
-    def _outline(self) -> Any:
-        """The denoiser with no weights."""
-        config = read_config(self.folder, self._names[0], str(self))
-        with self._reading(self._names[0]), torch.device("meta"):
-            kind = self._class(self._names[0])
-            return kind.from_config(
-                {name: value for name, value in config.items() if name in signature(kind).parameters}
-            )
+    def _meta_denoiser(self) -> Any:
+        """The denoiser on the meta device, with its config and no weights."""
+        config = read_config(self.folder, self._denoiser_name, str(self))
+        with self._reading(self._denoiser_name), torch.device("meta"):
+            kind = self._class(self._denoiser_name)
+            known = signature(kind).parameters
+            return kind.from_config({name: value for name, value in config.items() if name in known})
 
     def _classes(self) -> list[str] | None:
-        count = self._outline.config.get("num_embeds_ada_norm")
+        count = self._meta_denoiser.config.get("num_embeds_ada_norm") or 0
         names = read_json(self.folder / INDEX).get("id2label") or {}
-        return (
-            distinct_names([str(names.get(str(label), label)) for label in range(count)]) if count else None
-        )
+        return distinct_names([str(names.get(str(label), label)) for label in range(count)]) or None
 
     def _class(self, component: str) -> Any:
         library, name = self._listed[component]
@@ -224,12 +202,12 @@ class StoredPipeline:
         with self._reading(component):
             return getattr(import_extra(module, "latent"), _RENAMED.get(name, name))
 
-    def _pipeline(self, parts: dict[str, Any]) -> Any:
-        """The family's own class around a few of its components, for the sake of its methods."""
+    def _pipeline(self, components: Sequence[str], dtype: torch.dtype, device: torch.device) -> Any:
+        """A diffusers pipeline in which only those components are loaded, for the sake of its methods."""
+        parts = {name: self._load(name, dtype, device) for name in components}
+        parts |= {self._denoiser_name: self._meta_denoiser, "requires_safety_checker": False}
         kind = getattr(import_extra("diffusers", "latent"), self.family)
-        parameters = signature(kind).parameters
-        absent = dict.fromkeys(parameters) | {"requires_safety_checker": False}
-        return kind(**{name: (absent | {self._names[0]: self._outline} | parts)[name] for name in parameters})
+        return kind(**{name: parts.get(name) for name in signature(kind).parameters})
 
     def _load(self, component: str, dtype: torch.dtype, device: torch.device) -> Any:
         kind: Any = self._class(component)
@@ -251,7 +229,7 @@ class StoredPipeline:
 
     @contextmanager
     def _reading(self, component: str) -> Iterator[None]:
-        """Both libraries talk much, and raise errors with no common base."""
+        """Silence diffusers and transformers, and turn their errors into one that names the component."""
         libraries = [
             import_extra(f"{name}.utils.logging", "latent") for name in ("diffusers", "transformers")
         ]
@@ -270,3 +248,10 @@ class StoredPipeline:
         finally:
             for library, level in zip(libraries, levels, strict=True):
                 library.set_verbosity(level)
+
+
+def _ends(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(_HASHED_BYTES)
+        file.seek(max(0, path.stat().st_size - _HASHED_BYTES))
+        return start + file.read()

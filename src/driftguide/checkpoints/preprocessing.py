@@ -16,7 +16,7 @@ _UNCROPPED_SIDE = 384
 
 
 class Preprocessing:
-    """Images in [−1, 1] -> a network's inputs, by a resize, a centre crop and a normalisation."""
+    """Turns images in [−1, 1] into a network's inputs, by a resize, a centre crop and a normalisation."""
 
     def __init__(self, processor: Any, channels: int) -> None:
         self.processor = processor
@@ -30,7 +30,7 @@ class Preprocessing:
         return self.inputs(self.normalised(x[..., top : top + cropped[0], left : left + cropped[1]]))
 
     def sizes(self, height: int, width: int) -> tuple[Size, Size]:
-        """After the resize, and after the crop."""
+        """The image's size after the resize, and after the crop."""
         processor = self.processor
         resized = (height, width)
         crop = processor.crop_size if processor.do_center_crop else None
@@ -39,7 +39,9 @@ class Preprocessing:
             kept = getattr(processor, "crop_pct", None)
             if kept and edge >= _UNCROPPED_SIDE:
                 return (edge, edge), (edge, edge)
-            cropped, edge = ((edge, edge), int(edge / kept)) if kept else (cropped, edge)
+            if kept:
+                cropped = edge, edge
+                edge = int(edge / kept)
             resized = _with_shortest_edge(edge, height, width)
         elif processor.do_resize and processor.size.height:
             resized = processor.size.height, processor.size.width
@@ -85,7 +87,7 @@ class _Timm(Preprocessing):
         return _standardised(x / 255, self.processor.data_config["mean"], self.processor.data_config["std"])
 
 
-class _Patches(Preprocessing):
+class _Siglip2(Preprocessing):
     """SigLIP2 keeps an image's proportions, and takes it as a padded list of patches."""
 
     def sizes(self, height: int, width: int) -> tuple[Size, Size]:
@@ -99,11 +101,10 @@ class _Patches(Preprocessing):
         rows = x.shape[2] // side
         columns = x.shape[3] // side
         patches = x.reshape(len(x), -1, rows, side, columns, side).permute(0, 2, 4, 3, 5, 1)
+        tokens = patches.reshape(len(x), rows * columns, -1)
         used = torch.arange(slots, device=x.device) < rows * columns
         return {
-            "pixel_values": F.pad(
-                patches.reshape(len(x), rows * columns, -1), (0, 0, 0, slots - rows * columns)
-            ),
+            "pixel_values": F.pad(tokens, (0, 0, 0, slots - rows * columns)),
             "pixel_attention_mask": used.int().expand(len(x), -1),
             "spatial_shapes": torch.tensor([[rows, columns]] * len(x), device=x.device),
         }
@@ -112,7 +113,7 @@ class _Patches(Preprocessing):
 def preprocessing_of(processor: Any, config: Any) -> Preprocessing:
     if hasattr(processor, "data_config"):
         return _Timm(processor, processor.data_config["input_size"][0])
-    kind = _Patches if hasattr(processor, "max_num_patches") else Preprocessing
+    kind = _Siglip2 if hasattr(processor, "max_num_patches") else Preprocessing
     return kind(processor, getattr(getattr(config, "vision_config", config), "num_channels", 3))
 
 

@@ -1,4 +1,4 @@
-"""From what a user calls a model (a built-in name, a folder, a file or a hub id) to its parts."""
+"""Finding a model by what a user calls it: a built-in name, a folder, a file or a hub id."""
 
 import re
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driftguide.backbones.autoencoder import not_a_denoiser
-from driftguide.checkpoints import hub
+from driftguide.checkpoints import hub, stored
 from driftguide.checkpoints.diffusers_files import INDEX, is_pipeline, is_weights_file, pipeline_around
 from driftguide.checkpoints.diffusers_format import read_pipeline
 from driftguide.checkpoints.measured import BUILT_IN_FOLDER
@@ -14,15 +14,7 @@ from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.pipeline_files import has_components
 from driftguide.checkpoints.pipelines import StoredPipeline
 from driftguide.checkpoints.specs import ClassifierSpec, HubReference
-from driftguide.checkpoints.stored import (
-    AUTOENCODER_SPEC,
-    CLASSIFIER_SPEC,
-    DENOISER_SPEC,
-    SPECS,
-    WEIGHT_FILES,
-    StoredClassifier,
-    StoredDenoiser,
-)
+from driftguide.checkpoints.stored import CLASSIFIER_SPEC, DENOISER_SPEC, StoredClassifier, StoredDenoiser
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -45,11 +37,11 @@ def holds_denoiser(folder: Path) -> bool:
 
 
 def holds_autoencoder(folder: Path) -> bool:
-    return (folder / AUTOENCODER_SPEC).is_file()
+    return (folder / stored.AUTOENCODER_SPEC).is_file()
 
 
 def holds_model(folder: Path) -> bool:
-    return holds_denoiser(folder) or any((folder / name).is_file() for name in SPECS)
+    return holds_denoiser(folder) or any((folder / name).is_file() for name in stored.SPECS)
 
 
 def names_a_model(source: Source) -> bool:
@@ -83,30 +75,33 @@ def read_denoiser(
     folder: Path, reference: HubReference | None = None, part: Path | None = None
 ) -> AnyDenoiser:
     """The denoiser in `folder`, or the one that its classifier refers to."""
+    if holds_autoencoder(folder):
+        raise not_a_denoiser(reference or folder)
+    if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
+        folder, reference, part = _denoiser_of_classifier(folder)
     if has_components(folder):
         return StoredPipeline.read(folder, reference)
     if part:
         return read_pipeline(folder, part)
-    if holds_autoencoder(folder):
-        raise not_a_denoiser(reference or folder)
-    if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
-        spec = ClassifierSpec.read(folder / CLASSIFIER_SPEC)
-        if spec.pipeline and not has_components(folder / spec.pipeline):
-            raise InputError(
-                f"The pipeline of {folder} is no longer at {spec.pipeline}. Give that as the model, and "
-                "this as `classifier`."
-            )
-        if spec.pipeline:
-            return read_denoiser((folder / spec.pipeline).resolve())
-        if (elsewhere := spec.denoiser) is None:
-            raise InputError(f"{folder} has a classifier but no {DENOISER_SPEC}. Give it as `classifier`.")
-        folder, reference = hub.download(elsewhere.repository, elsewhere.revision)
-        if has_components(folder):
-            return StoredPipeline.read(folder, reference)
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)
     return replace(denoiser, hub=reference)
+
+
+def _denoiser_of_classifier(folder: Path) -> Location:
+    """The latent pipeline or the hub model that the classifier in `folder` was trained for."""
+    spec = ClassifierSpec.read(folder / CLASSIFIER_SPEC)
+    if spec.pipeline:
+        if not has_components(folder / spec.pipeline):
+            raise InputError(
+                f"The pipeline of {folder} is no longer at {spec.pipeline}. Give that as the model, and this "
+                "as `classifier`."
+            )
+        return Location((folder / spec.pipeline).resolve())
+    if spec.denoiser is None:
+        raise InputError(f"{folder} has a classifier but no {DENOISER_SPEC}. Give it as `classifier`.")
+    return Location(*hub.download(spec.denoiser.repository, spec.denoiser.revision))
 
 
 def read_classifier(folder: Path) -> StoredClassifier | None:
@@ -114,7 +109,8 @@ def read_classifier(folder: Path) -> StoredClassifier | None:
 
 
 def _on_disk(path: Path) -> Location | None:
-    if path.name in (*SPECS, *WEIGHT_FILES, INDEX):
+    """The model that `path` is, or that it is a file or the U-Net of."""
+    if path.name in (*stored.SPECS, *stored.WEIGHT_FILES, INDEX):
         path = path.parent
     part = path if is_weights_file(path) else None
     folder = path.parent if part else path
