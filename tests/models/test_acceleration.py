@@ -13,8 +13,7 @@ from driftguide import Schedule
 from driftguide.acceleration import choice, int8, layer_forms, onednn, processor, tuned_unet
 from driftguide.acceleration.attention import fold_projections, unfused_attention
 from driftguide.acceleration.calibration import Calibration
-from driftguide.acceleration.products import GroupedWinogradConv
-from driftguide.acceleration.winograd import WinogradConv
+from driftguide.acceleration.winograd import GroupedWinogradConv, WinogradConv
 from driftguide.networks.layers import Attention
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32

@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from driftguide.acceleration import processor
 from driftguide.networks.layers import Attention
 
-# The scores are held whole, and grow as the square of this.
+# Unfused attention holds all its scores, which grow as the square of the positions.
 _MAX_POSITIONS = 256
 
 
 def fold_projections(attention: Attention) -> None:
-    """With one head, the keys' matrix folds into the queries', and the values' into the output's.
+    """Fold the keys' matrix into the queries', and the values' into the output's. It needs a single head.
 
     The keys' bias adds the same to all of a query's scores, which the softmax ignores.
     """
@@ -33,7 +33,7 @@ def attention_in_16_bits(attention: Attention) -> None:
 
 
 def unfused_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """In bfloat16, torch gives plain products to oneDNN, and fused attention to MKL."""
+    """Attention by plain products. In bfloat16, torch gives those to oneDNN, and fused attention to MKL."""
     if query.shape[-2] > _MAX_POSITIONS:
         return F.scaled_dot_product_attention(query, key, value)
     return (query @ key.mT).mul_(query.shape[-1] ** -0.5).softmax(-1) @ value

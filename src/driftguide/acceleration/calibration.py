@@ -1,4 +1,4 @@
-"""What a lossy network is tuned on and checked against: the exact network's own way from noise to images."""
+"""Calibrating a lossy network, and checking it, on a short run of the exact network's sampling."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -22,7 +22,11 @@ _SHARES_OF_THE_SCHEDULE = (0.8, 0.5, 0.25, 0.1, 0.02)
 
 @dataclass(frozen=True)
 class Calibration:
-    """One image's walk gives the `peaks`. Another's, which they have not seen, is kept to check against."""
+    """Two images' ways from noise to data.
+
+    The first gives the `peaks`: the largest size of each input channel of each layer that can run in int8.
+    The second gives inputs and exact outputs, which the peaks have not seen, to check against.
+    """
 
     peaks: Tensors
     inputs: Tensor
@@ -63,9 +67,8 @@ class Calibration:
         """
         device = next(tuned.parameters()).device
         errors = []
-        for x, timesteps, exact in zip(
-            *(t.split(1) for t in (self.inputs, self.timesteps, self.outputs)), strict=True
-        ):
+        steps = zip(self.inputs.split(1), self.timesteps.split(1), self.outputs.split(1), strict=True)
+        for x, timesteps, exact in steps:
             level = schedule.level(timesteps)
             output = tuned(x.to(device), timesteps.to(device), _labels(tuned.unet, timesteps.to(device)))
             found, wanted = (

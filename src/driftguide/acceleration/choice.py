@@ -4,7 +4,7 @@ import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import get_args
+from typing import cast
 
 import torch
 
@@ -22,7 +22,7 @@ from driftguide.support.tensors import Tensors, digest
 from driftguide.support.version import __version__
 
 MAX_ERROR = 0.025
-# A narrower network spends its time between the multiplications.
+# A narrower network spends most of its time outside the multiplications, so rounding gains nothing.
 LOSSY_WIDTH = 96
 # Raise it when a fast form computes in another way.
 _CACHE_VERSION = 4
@@ -34,16 +34,15 @@ def candidates(device: torch.device) -> list[Precision]:
         return ["bfloat16"] if torch.cuda.get_device_capability(device) >= (8, 0) else []
     if device.type != "cpu":
         return []
-    found = torch.cpu.get_capabilities()
-    whole: list[Precision] = ["int8"] if _runs_int8(device) else []
+    int8: list[Precision] = ["int8"] if _runs_int8(device) else []
     if processor.has_amx():
         # AMX multiplies so fast that quantising the inputs costs more than 8 bits save.
-        return ["bfloat16", *whole]
-    return [*whole, "bfloat16"] if found.get("avx512_bf16") else whole
+        return ["bfloat16", *int8]
+    return [*int8, "bfloat16"] if torch.cpu.get_capabilities().get("avx512_bf16") else int8
 
 
 def allows_bfloat16(precision: str, device: torch.device) -> bool:
-    """For a network beside a denoiser in that precision: if that is lossy, and bfloat16 is fast."""
+    """Whether a classifier may run in bfloat16: beside a lossy denoiser, on hardware where it is fast."""
     return precision != "float32" and "bfloat16" in candidates(device)
 
 
@@ -59,7 +58,7 @@ def _runs_int8(device: torch.device) -> bool:
 
 @dataclass
 class Tuner:
-    """It holds for the weights as they are now."""
+    """Chooses and keeps the fast form of a U-Net. It is valid only until the weights change."""
 
     unet: UNet
     shape: tuple[int, int, int]
@@ -69,7 +68,7 @@ class Tuner:
     _chosen: TunedUNet | None = None
 
     def tuned(self, asked: str) -> TunedUNet:
-        """`asked` is a precision, or "auto". One whose error is too high gives way, at last to float32."""
+        """The network in the precision `asked`, or the fastest for "auto". A high error means float32."""
         if self._chosen is None or asked != self._asked:
             self._chosen = None  # It may hold a gigabyte.
             self._chosen = self._choose(asked)
@@ -79,7 +78,7 @@ class Tuner:
     def _choose(self, asked: str) -> TunedUNet:
         device = next(self.unet.parameters()).device
         for precision in self._to_try(asked, device):
-            if tuned := self._checked(precision, device, asked=asked != "auto"):
+            if tuned := self._checked(precision, device, warn=asked != "auto"):
                 return tuned
         return TunedUNet(self.unet, self.shape, "float32")
 
@@ -90,11 +89,12 @@ class Tuner:
             return candidates(device) if max(self.unet.config.widths) >= LOSSY_WIDTH else []
         if asked == "int8" and not _runs_int8(device):
             raise InputError("int8 runs only on x86 processors. Choose another `precision`.")
-        return [precision for precision in get_args(Precision)[1:] if precision == asked]
+        return [cast(Precision, asked)] if asked in ("bfloat16", "int8") else []
 
-    def _checked(self, precision: Precision, device: torch.device, *, asked: bool) -> TunedUNet | None:
+    def _checked(self, precision: Precision, device: torch.device, *, warn: bool) -> TunedUNet | None:
+        """The network in that precision, if its error is small enough."""
         if precision == "int8" and not quantisable_layers(self.unet):
-            if asked:
+            if warn:
                 log.warning(f"No layer of this model is wide enough for {precision}. Using float32.")
             return None
         tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
@@ -106,7 +106,7 @@ class Tuner:
         error = cached("errors", key, lambda: {"error": torch.tensor(measure())})["error"]
         if error <= MAX_ERROR:
             return tuned
-        if asked:
+        if warn:
             log.warning(
                 f"In {precision} this model's error is {error:.1%}, above {MAX_ERROR:.1%}. Using float32."
             )
@@ -125,13 +125,6 @@ class Tuner:
         return digest(self.unet.state_dict() | {"betas": self.schedule.betas})
 
     def _key(self, *more: object) -> str:
-        described = (
-            __version__,
-            _CACHE_VERSION,
-            self._digest,
-            self.unet.config,
-            self.shape,
-            self.target,
-            *more,
-        )
+        model = self._digest, self.unet.config, self.shape, self.target
+        described = __version__, _CACHE_VERSION, *model, *more
         return hashlib.sha256(repr(described).encode()).hexdigest()[:32]

@@ -23,7 +23,7 @@ class _Recording(NamedTuple):
 
 
 class Graphed:
-    """A denoiser for batches of one shape. It records a level the second time that it comes round.
+    """A denoiser for batches of one shape, which records a graph the second time that it sees a level.
 
     A level's coefficients are numbers on the host, which a graph fixes. So each level has its own.
     """

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class WithGradient(nn.Module):
-    """Runs `fast`, which equals `layer`. `speed_up` makes the fast form of the transposed layer."""
+    """Runs `fast` in the place of `layer`. Its backward pass runs `speed_up` of the transposed layer."""
 
     def __init__(
         self, layer: nn.Module, fast: nn.Module, speed_up: Callable[[nn.Module], nn.Module], in_16_bits: bool
@@ -31,7 +31,7 @@ class WithGradient(nn.Module):
 
     @cached_property
     def transposed(self) -> Callable[[Tensor], Tensor]:
-        """Made when the first gradient is asked for."""
+        """The backward pass, which is made when the first gradient is asked for."""
         return self._speed_up(_transposed(self.layer)).forward
 
 
@@ -50,7 +50,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _transposed(layer: nn.Module) -> nn.Module:
-    """For a stride of 1: the kernel is turned by half a circle, and its inputs and outputs change places."""
+    """The adjoint of a layer of stride 1: its kernel flipped, and its inputs and outputs exchanged."""
     assert isinstance(layer, nn.Conv2d | nn.Linear)
     weight = layer.weight.detach().transpose(0, 1)
     outputs, inputs = weight.shape[:2]

@@ -12,7 +12,7 @@ N = TypeVar("N", bound=nn.Module)
 
 
 def sharing_weights(network: N) -> N:
-    """A copy whose layers can be swapped."""
+    """A copy of the network with the same weight tensors, whose layers can be swapped."""
     return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
 
 
@@ -23,7 +23,7 @@ def write_in_place(network: nn.Module) -> None:
 
 
 class InPlaceBlock(nn.Module):
-    """Equals `block` without its dropout."""
+    """A residual block without its dropout, which works in place."""
 
     def __init__(self, block: ResidualBlock) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ _BYTE = torch.tensor(255.0)
 
 
 class Int8Conv(nn.Module):
-    """Close to a convolution of stride 1. `peaks` is the usual largest size of each input channel.
+    """An int8 convolution of stride 1. `peaks` is the usual largest size of each input channel.
 
     Half of each channel's size moves into the weights, so that loud channels do not drown the quiet ones
     (Xiao et al. 2023). The input is then lifted to start at 0, as a zero point would be slower. With
@@ -29,9 +29,9 @@ class Int8Conv(nn.Module):
         self.offset = bias.detach()[:, None, None]
         weight = weight.detach() / self.shrink
         steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / (63 if saturates() else 127)
-        whole = (weight / steps[:, None, None, None]).round()
-        self.convolve = onednn.Int8Convolution(whole, steps / 255)
-        lifted = whole if self.known_lift is None else whole * self.known_lift
+        quantised = (weight / steps[:, None, None, None]).round()
+        self.convolve = onednn.Int8Convolution(quantised, steps / 255)
+        lifted = quantised if self.known_lift is None else quantised * self.known_lift
         self.lift_taps = lifted.sum(1, keepdim=True) * steps[:, None, None, None]
         self._maps: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}
 
@@ -50,7 +50,7 @@ class Int8Conv(nn.Module):
         return result if lift is self.known_lift else result.addcmul_(of_lift, lift, value=-1)
 
     def _offsets(self, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        """What a lift adds to the output, which is less at the edges, and the bias less a known lift."""
+        """What a lift of 1 adds to the output, which is less at the edges, and the bias less a known lift."""
         maps = self._maps
         if size not in maps:
             of_lift = F.conv2d(torch.ones(1, 1, *size), self.lift_taps, padding=self.convolve.padding)
@@ -61,7 +61,7 @@ class Int8Conv(nn.Module):
 
 
 class Int8Linear(Int8Conv):
-    """For tokens of the shape (batch, positions, channels)."""
+    """An int8 linear layer, for tokens of the shape (batch, positions, channels)."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
@@ -69,9 +69,7 @@ class Int8Linear(Int8Conv):
 
 @cache
 def saturates() -> bool:
-    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which overflow. Weights then get 7 bits."""
-    brightest = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).contiguous(
-        memory_format=torch.channels_last
-    )
+    """Whether sums of int8 products overflow, as they do on x86 without VNNI. Weights then get 7 bits."""
+    brightest = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).to(memory_format=torch.channels_last)
     total = onednn.Int8Convolution(torch.full((16, 64, 3, 3), 127), torch.ones(16))(brightest)
     return float(total[0, 0, 1, 1]) != 255 * 127 * 64 * 9

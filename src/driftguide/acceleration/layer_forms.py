@@ -12,36 +12,37 @@ from driftguide.acceleration import processor
 from driftguide.acceleration.gradients import WithGradient
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
 from driftguide.acceleration.packed import PackedConv, PackedLinear
-from driftguide.acceleration.products import GroupedWinogradConv
 from driftguide.acceleration.upsampling import CornerUpsample
-from driftguide.acceleration.winograd import POINTS, TILE, WinogradConv
+from driftguide.acceleration.winograd import POINTS, TILE, GroupedWinogradConv, WinogradConv
 from driftguide.networks.layers import Upsample
 
 Precision = Literal["float32", "bfloat16", "int8"]
 Size = tuple[int, int]
 # In narrower layers, the passes around Winograd's multiplication cost more than it saves.
 WINOGRAD_WIDTH = 128
-# Its kernels are four times the size, which only a large enough map pays for.
+# Winograd's kernels are four times the size, which only a large enough map pays for.
 _WEIGHTS_A_POSITION = 2048
 
 
 @dataclass
 class LayerForms:
+    """Makes the fast forms of one network's layers, within one budget of memory."""
+
     precision: Precision
     room: int = 2**30
     """The bytes that are left for Winograd's kernels."""
 
     @property
     def products_in_16_bits(self) -> bool:
-        """Of the layers that are not in 8."""
+        """Whether the layers that are not in int8 multiply in bfloat16."""
         return self.precision == "bfloat16" or (self.precision == "int8" and processor.has_fast_bfloat16())
 
     def faster(self, layer: nn.Module, size: Size, peaks: Tensor | None, *, after_silu: bool) -> nn.Module:
-        """`layer` gives maps of that `size`. A convolution with its input's `peaks` goes to 8 bits."""
+        """The fast form of a layer with outputs of that `size`. With its input's `peaks`, it is in int8."""
         fast = self._form(layer, size, peaks, after_silu=after_silu)
         if fast is layer:
             return layer
-        # Nothing is known of a gradient's channels.
+        # A gradient has no calibration, so its channels all get the same peak.
         even = None if peaks is None else torch.ones(())
         return WithGradient(layer, fast, partial(self._form, size=size, peaks=even), self.products_in_16_bits)
 
@@ -69,6 +70,7 @@ class LayerForms:
         return PackedLinear(layer) if processor.has_slow_products() else layer
 
     def _exact(self, layer: nn.Conv2d, size: Size) -> nn.Module:
+        """A convolution in float32: Winograd's where that pays, and else a direct one."""
         weights = layer.in_channels * layer.out_channels
         needed = 4 * weights * POINTS**2
         fits = layer.kernel_size == (3, 3) and layer.stride == (1, 1) and needed <= self.room

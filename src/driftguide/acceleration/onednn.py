@@ -21,7 +21,7 @@ def on_x86() -> bool:
 
 
 def takes_bfloat16() -> bool:
-    """Natively or by emulation."""
+    """Whether oneDNN runs bfloat16 here, natively or by emulation."""
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
@@ -42,17 +42,17 @@ def linear(x: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
 
 
 def as_bytes(values: Tensor) -> Tensor:
-    """From floats of 0 to 255. torch vectorises this cast only to the signed type, which wraps around."""
+    """Cast floats of 0 to 255 to uint8. torch vectorises only the cast to int8, which wraps around."""
     return values.to(torch.int8).view(torch.uint8)
 
 
 class Int8Convolution:
-    """From bytes to float32, with the weights `whole` times each output's `steps`."""
+    """A convolution from bytes to float32, whose weights are `quantised` times each output's `steps`."""
 
-    def __init__(self, whole: Tensor, steps: Tensor) -> None:
-        self.padding = whole.shape[2] // 2
+    def __init__(self, quantised: Tensor, steps: Tensor) -> None:
+        self.padding = quantised.shape[2] // 2
         geometry = ([1, 1], [self.padding] * 2, [1, 1], 1)
-        weight = whole.to(torch.int8).contiguous()
+        weight = quantised.to(torch.int8).contiguous()
         packed = torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, None)
         zeros = torch.zeros(len(steps), dtype=torch.long)
         output = (1.0, 0, torch.float32, *_NO_ACTIVATION)

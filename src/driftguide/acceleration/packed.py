@@ -12,7 +12,7 @@ _USUAL_TOKENS = 4096
 
 
 class PackedConv(nn.Module):
-    """Equals `layer`, whose output has that `size`, but for multiplying in `dtype`."""
+    """A convolution with outputs of that `size`, which multiplies in `dtype`."""
 
     def __init__(self, layer: nn.Conv2d, size: tuple[int, int], dtype: torch.dtype) -> None:
         super().__init__()
@@ -34,8 +34,6 @@ class PackedConv(nn.Module):
 
 
 class PackedLinear(nn.Module):
-    """Equals `layer`."""
-
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.packed = onednn.pack_linear(layer.weight.detach(), _USUAL_TOKENS)

@@ -22,6 +22,6 @@ def has_amx() -> bool:
 
 
 def has_slow_products() -> bool:
-    """torch multiplies matrices in MKL, which has about half of oneDNN's speed on AMD's AVX-512."""
+    """Whether torch's matrix products are slow: on AMD's AVX-512, MKL has half of oneDNN's speed."""
     found = torch.cpu.get_capabilities()
     return has_onednn() and bool(found.get("avx512_f")) and "AMD" in found.get("cpu_name", "")

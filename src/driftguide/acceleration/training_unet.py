@@ -17,7 +17,7 @@ from driftguide.support.tensors import Tensors
 
 
 def for_training(unet: UNet, shape: tuple[int, int, int], peaks: Callable[[], Tensors]) -> UNet:
-    """A copy that shares the weights. `peaks` gives a calibration's, if they are needed."""
+    """A faster copy that shares the weights. `peaks` is called for a calibration's, if those are needed."""
     device = next(unet.parameters()).device
     if device.type != "cpu":
         return unet
@@ -43,7 +43,7 @@ def for_training(unet: UNet, shape: tuple[int, int, int], peaks: Callable[[], Te
 
 
 class _OnFloat32(nn.Module):
-    """The fast layers choose their own precision, which autocast must not change."""
+    """Runs a fast layer with autocast off, as it chooses its own precision."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()

@@ -8,12 +8,12 @@ from driftguide.acceleration.layer_forms import LayerForms
 from driftguide.acceleration.tuned_unet import wide_layers
 from driftguide.networks.classifier import ConvClassifier
 
-# oneDNN only chooses the weights' layout by this.
+# The size of the maps only decides how oneDNN lays out the weights.
 _USUAL_SIZE = (8, 8)
 
 
 def in_bfloat16(classifier: ConvClassifier) -> nn.Module:
-    """For a CPU. Its layers are too narrow for 8 bits, and autocast's casts would cost what it gains."""
+    """The copy for a CPU. The layers are too narrow for int8, and autocast's casts would cost the gain."""
     forms = LayerForms("bfloat16")
     with torch.inference_mode(False), torch.no_grad():
         tuned = sharing_weights(classifier)

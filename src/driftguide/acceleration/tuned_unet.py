@@ -25,7 +25,7 @@ INT8_WIDTH = 128
 
 
 class TunedUNet(nn.Module):
-    """For images of one `shape`. It has a gradient in its input, and none in its weights.
+    """A fast U-Net for images of one `shape`. It has a gradient in its input, and none in its weights.
 
     Only int8 needs `peaks`, from a calibration. Between products, maps stay in float32, in which
     torch's pointwise operations are quickest.
@@ -42,7 +42,7 @@ class TunedUNet(nn.Module):
         self.precision = precision
         self.unet = sharing_weights(unet)
         on_cpu = next(unet.parameters()).is_cpu
-        # Only beside a GPU's or AMX's products is moving the maps the greater cost.
+        # With a GPU's or AMX's fast products, moving the maps costs most, so those are in 16 bits too.
         packs = on_cpu and processor.runs_bfloat16() and not processor.has_amx()
         self._maps_in_16_bits = precision == "bfloat16" and not packs
         if on_cpu:
@@ -50,7 +50,6 @@ class TunedUNet(nn.Module):
                 self._swap_layers(shape, peaks if peaks and precision == "int8" else {})
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, **options: Any) -> Tensor:
-        """Takes what the U-Net takes."""
         if labels is None and timesteps.stride(0) == 0:
             timesteps = timesteps[:1]  # One embedding serves all.
         with self._running(x):
@@ -83,17 +82,17 @@ class TunedUNet(nn.Module):
                 fold_projections(attention)
             if forms.products_in_16_bits:
                 attention_in_16_bits(attention)
-        # The largest maps gain most, so they get the room first.
-        sizes = {name: output_size(unet.config, name, shape) for name in wide_layers(unet)}
+        layers = wide_layers(unet)
+        sizes = {name: output_size(unet.config, name, shape) for name in layers}
+        # The largest maps gain most from Winograd's kernels, so they get the memory first.
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
-            faster = forms.faster(
-                unet.get_submodule(name), size, peaks.get(name), after_silu=follows_silu(name)
-            )
+            faster = forms.faster(layers[name], size, peaks.get(name), after_silu=follows_silu(name))
             unet.set_submodule(name, faster)
         write_in_place(unet)
 
 
 def wide_layers(network: nn.Module) -> dict[str, nn.Module]:
+    """The square convolutions and the attention's projections that are wide enough for a fast form."""
     return {
         name: layer
         for name, layer in network.named_modules()
@@ -104,7 +103,7 @@ def wide_layers(network: nn.Module) -> dict[str, nn.Module]:
 
 
 def quantisable_layers(unet: UNet) -> dict[str, nn.Module]:
-    """The 3×3 convolutions. In a shortcut, 8 bits would double the network's error and save no time."""
+    """The wide 3×3 convolutions. In a shortcut, int8 would double the network's error and save no time."""
     return {
         name: layer
         for name, layer in wide_layers(unet).items()
@@ -124,8 +123,8 @@ def output_size(config: UNetConfig, name: str, shape: tuple[int, int, int]) -> t
     """The height and width of the map that the layer of that name gives."""
     part, _, rest = name.partition(".")
     last = len(config.widths) - 1
-    place = rest.partition(".")[0]
-    number = int(place) if place.isdecimal() else 0
+    index = rest.partition(".")[0]
+    number = int(index) if index.isdecimal() else 0
     level = {
         "down": number // config.blocks,
         "downsample": number + 1,

@@ -11,7 +11,7 @@ _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 class CornerUpsample(nn.Module):
-    """Equals `layer`. Each of the four pixels that one turns into is a 2×2 convolution of the small map."""
+    """An `Upsample` in which each of the four pixels that one becomes is a 2×2 convolution of the input."""
 
     def __init__(self, layer: Upsample, speed_up: Callable[[nn.Conv2d], nn.Module]) -> None:
         super().__init__()

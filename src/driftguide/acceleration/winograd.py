@@ -6,10 +6,13 @@ one matrix multiplication over the channels, and the result is interpolated back
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from driftguide.acceleration import onednn
 
 TILE = 4
 POINTS = TILE + 2
@@ -18,7 +21,7 @@ _FINITE_POINTS = (0, 2 / 3, -2 / 3, 1.5, -1.5)
 
 
 class WinogradConv(nn.Module):
-    """Equals `convolution`, which has padding 1. With `doubles`, each pixel is first repeated 2×2.
+    """The Winograd form of a `convolution` with padding 1. With `doubles`, pixels are first repeated 2×2.
 
     `direct` makes the form that takes over where there are too few tiles to pay for reading the kernels.
     """
@@ -65,6 +68,35 @@ class WinogradConv(nn.Module):
         values = self.from_points @ (values.view(POINTS**2, -1, channels) @ self.kernels).view(POINTS, -1)
         values = self.from_points @ values.view(TILE, POINTS, -1)
         return values.view(TILE, TILE, -1, rows, columns, len(self.offset)).permute(2, 3, 0, 4, 1, 5)
+
+
+class GroupedWinogradConv(WinogradConv):
+    """A Winograd convolution in oneDNN, for processors on which torch's own matrix products are slow.
+
+    The products at all the points are one 1×1 convolution, with a group for each point.
+    """
+
+    TILES_AT_ONCE = 128
+    GEOMETRY = ((0, 0), (1, 1), (1, 1), POINTS**2)
+
+    def __init__(self, convolution: nn.Conv2d, **options: Any) -> None:
+        super().__init__(convolution, **options)
+        self.kernels = onednn.pack_convolution(
+            self.kernels.mT.flatten(0, 1)[..., None, None],
+            self.GEOMETRY,
+            [1, POINTS**2 * convolution.in_channels, self.TILES_AT_ONCE, 1],
+        )
+
+    def _convolve(self, tiles: Tensor) -> Tensor:
+        _, rows, columns, channels, window, _ = tiles.shape
+        outputs = len(self.offset)
+        values = self.to_points @ tiles.movedim(3, -1).reshape(-1, window, window * channels)
+        values = self.to_points @ values.view(-1, window, channels)
+        values = values.view(1, -1, 1, POINTS**2 * channels).movedim(-1, 1)
+        values = onednn.convolve(values, self.kernels, None, self.GEOMETRY)
+        values = self.from_points @ values.movedim(1, -1).reshape(-1, POINTS, POINTS * outputs)
+        values = self.from_points @ values.view(-1, POINTS, outputs)
+        return values.view(-1, rows, columns, TILE, TILE, outputs).transpose(2, 3)
 
 
 @cache

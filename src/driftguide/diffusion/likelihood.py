@@ -69,10 +69,10 @@ class Bound:
         # One draw from each of `count` equal slices of the distribution: unbiased still, and steadier.
         draws = np.stack([generator(seed, i, Stream.BOUND_TIMESTEPS).random(count) for i in indices], axis=1)
         quantiles = (torch.arange(count)[:, None] + torch.from_numpy(draws)) / count
-        places = torch.bucketize(quantiles, shares.cumsum(0)[:-1])
-        weights = 1 / (count * shares[places])
-        decoder = torch.zeros_like(places[:1])
-        return torch.cat([decoder, places + 1]), torch.cat([torch.ones_like(weights[:1]), weights])
+        drawn = torch.bucketize(quantiles, shares.cumsum(0)[:-1])
+        weights = 1 / (count * shares[drawn])
+        decoder = torch.zeros_like(drawn[:1])
+        return torch.cat([decoder, drawn + 1]), torch.cat([torch.ones_like(weights[:1]), weights])
 
 
 def term_probabilities(schedule: Schedule) -> Tensor:

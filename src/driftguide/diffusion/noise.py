@@ -29,13 +29,13 @@ class Stream(IntEnum):
     BOUND_TIMESTEPS = 9
     CALIBRATION = 10
     EDITING = 11
-    """Not SAMPLING: adding the very noise that made an image would overdo its contrast."""
+    """Editing has its own, as adding the very noise that made an image would overdo its contrast."""
     EXAMPLES = 12
     CROPS = 13
 
 
 def generator(seed: int, index: int, stream: Stream, counter: int = 0) -> np.random.Generator:
-    """Philox takes all 128 bits of the key; torch's CPU generator would keep 32 and repeat itself."""
+    """A Philox generator, which takes all 128 bits of the key. torch's keeps 32, and would repeat itself."""
     if not 0 <= seed < 2**64:
         raise InputError(f"The seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
     key = np.array([seed, index], dtype=np.uint64)

@@ -11,7 +11,7 @@ from driftguide.diffusion.schedule import EDMSchedule, FlowSchedule, Level, Sche
 from driftguide.support.errors import InputError, check_choice
 
 Target = Literal["epsilon", "x0", "v", "velocity", "edm"]
-"""The last two are flow matching's ε − x_0, and the F inside EDM's preconditioning."""
+"""What a network predicts. The last two are flow matching's ε − x_0, and the F of EDM's preconditioning."""
 _DISCRETE = ("epsilon", "x0", "v")
 
 
@@ -92,7 +92,7 @@ def split_output(output: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def check_target(target: Target, schedule: Schedule | None, name: str = "target") -> None:
-    """ε says nothing of x_0 in pure noise, so a flow cannot have it."""
+    """Refuse a target that the schedule cannot have. A flow reaches pure noise, where ε cannot give x_0."""
     own = {FlowSchedule: ("velocity", "x0"), EDMSchedule: ("edm", "x0", "epsilon")}
     check_choice(name, target, next((own[kind] for kind in own if isinstance(schedule, kind)), _DISCRETE))
 

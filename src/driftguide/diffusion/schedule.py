@@ -49,7 +49,7 @@ CLEAN = Level.of(1.0, index=-1)
 
 
 def onto(values: Tensor, device: torch.device) -> Tensor:
-    """A single number is filled in on the device. A copy from the host would wait for all queued work."""
+    """Move `values` to the device. A single number is filled in there, as a copy waits for queued work."""
     if values.ndim:
         return values.to(device)
     return torch.full((), values.item(), dtype=values.dtype, device=device)
@@ -116,7 +116,7 @@ class Schedule:
 
     @property
     def spacing(self) -> Literal["uniform", "quadratic"]:
-        """A linear schedule is nearly pure noise by its middle. A cosine one is already well spaced."""
+        """The grid that suits it. A linear schedule is nearly pure noise by its middle, and a cosine not."""
         return "quadratic" if self.alpha_bars[len(self) // 2] < 0.25 and not self.is_continuous else "uniform"
 
     def time(self, level: Level) -> Tensor:
@@ -149,7 +149,7 @@ class Schedule:
 
 
 class ContinuousSchedule(Schedule):
-    """Its levels are normalised as all others are, so every sampler walks them.
+    """A schedule in continuous time. Its levels have α² + σ² = 1 too, so every sampler takes them.
 
     Its timesteps are only a fine grid on its time, for spans and intervals to name.
     """
@@ -229,7 +229,7 @@ class ScheduleSpec(Record):
     timesteps: int
     betas: list[float] | None = None
     parameters: dict[str, float] | None = None
-    """Of one in continuous time."""
+    """The arguments of a schedule in continuous time."""
 
     @classmethod
     def of(cls, betas: Tensor) -> "ScheduleSpec":

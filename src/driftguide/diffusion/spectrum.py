@@ -19,14 +19,16 @@ from driftguide.support.records import Record
 
 # Higher frequencies are lost in heavy noise, so one variance serves them all.
 _COARSE_FREQUENCIES = 8
-# In a class's own moments, those of all images count as this many examples.
+# Shrinkage of a class's moments: those of all images weigh as much as this many of its examples.
 _WEIGHT_OF_THE_MEAN = 5
 _WEIGHT_OF_THE_COVARIANCE = 20
 
 
 class Spectrum(Record):
+    """The mean of some images, and their variance at each frequency."""
+
     mean: list[float]
-    """Of each channel."""
+    """The mean of each channel."""
     coarse: list[list[list[PositiveFloat]]]
     """The variances of the lowest frequencies: colour × vertical × horizontal."""
     fine: PositiveFloat
@@ -51,7 +53,7 @@ class Spectrum(Record):
 
     @property
     def coarse_variance(self) -> float:
-        """It says how much noise hides an image's layout."""
+        """The total variance of the lowest frequencies, which says how much noise hides an image's layout."""
         return float(torch.tensor(self.coarse).sum())
 
     def check_fits(self, shape: tuple[int, int, int]) -> None:
@@ -84,7 +86,7 @@ class GaussianImages:
         return Prediction(self.mean + gained)
 
     def coarse_moments(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and covariance of their lowest frequencies. Few images stay close to this model."""
+        """The mean and covariance of the images' lowest frequencies, shrunk towards this model's."""
         coarse = _transform(images - self.mean, self._bases)[self._coarse].flatten(1)
         count = len(images)
         centred = coarse - coarse.mean(0)
@@ -104,7 +106,7 @@ class GaussianImages:
         return rows
 
     def rows(self, chosen: Sequence[int]) -> Self:
-        """Of the models of `with_coarse_moments`, one for each row of a batch."""
+        """The `chosen` models of `with_coarse_moments`, one for each row of a batch."""
         assert self._eigen is not None
         rows = copy.copy(self)
         rows.mean = self.mean[list(chosen)]
