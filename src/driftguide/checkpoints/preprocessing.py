@@ -88,7 +88,7 @@ class _Timm(Preprocessing):
 
 
 class _Siglip2(Preprocessing):
-    """SigLIP2 keeps an image's proportions, and takes it as a padded list of patches."""
+    """SigLIP2's preprocessing, which keeps an image's proportions and gives a padded list of patches."""
 
     def sizes(self, height: int, width: int) -> tuple[Size, Size]:
         rows, columns = _patch_grid(self.processor, height, width)

@@ -24,6 +24,8 @@ RESULT = "eval.json"
 
 @dataclass(frozen=True)
 class Evaluator:
+    """The options of `evaluate` that remain once its data is read."""
+
     features: str | FeatureNetwork
     device: Device
     batch_size: int | None
@@ -35,7 +37,7 @@ class Evaluator:
     def against_data(
         self, samples: ImageSet, data: ImageSet, judge: ImageSet | None, statistics: Statistics | None
     ) -> Evaluation:
-        """Every measure. `judge` teaches the classes in the place of `data`."""
+        """Every measure against real `data`. If `judge` is given, the judge of classes is fitted on that."""
         measures = measures_for(samples.format)
         samples = measures.conform_samples(samples, data.format)
         real = self._reference(samples, data, judge)
@@ -93,7 +95,7 @@ class Evaluator:
 
 
 def _copies(samples: ImageSet, data: ImageSet, real: Reference) -> copies.Copies:
-    """A model copies from its training images, whichever split it is scored against."""
+    """Seek copies among the training images, whichever split the samples are scored against."""
     if "train" in data.splits:
         return copies.find_copies(samples, data.split("train").as_format(samples.format), data.spare_split())
     return copies.find_copies(samples, real.images, None)

@@ -22,6 +22,7 @@ _OWN = "With one defect, the threshold is the one with the best Dice on that ver
 def score_maps(
     edits: Path, masks: Path, read_mask: Callable[[Path], NDArray[np.bool_]], out: Source | None
 ) -> MapScores:
+    """Pixel AUROC and Dice of the maps in the folder `edits`, against the files in the folder `masks`."""
     records = _records(edits)
     paths = find_masks(records, masks)
     halves = [np.zeros(1, np.int64), np.zeros(1, np.int64)]

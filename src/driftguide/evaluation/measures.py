@@ -19,8 +19,10 @@ HeldOut = Callable[[], ImageSet | None]
 
 
 class Measures(Protocol):
+    """All that `evaluate` does differently for one kind of data."""
+
     def network(self, name: str | FeatureNetwork, device: Device, batch_size: int | None) -> FeatureNetwork:
-        """What turns this data into features. `name` is the user's choice, where there is one to make."""
+        """The network that gives this data's features. `name` is the user's choice, where there is one."""
 
     def conform_samples(self, samples: ImageSet, real: ImageFormat) -> ImageSet:
         """The samples, on the scale of the real data."""

@@ -20,7 +20,7 @@ def fold(name: str) -> str:
 
 
 def name_key(name: str, case_sensitive: bool = False) -> str | Decimal:
-    """Equal for two spellings of one name or of one number: `Cat` and `cat`, or `01`, `1` and `1.0`.
+    """A key that two spellings of a name or a number share: `Cat` and `cat`, or `01`, `1` and `1.0`.
 
     With `case_sensitive`, every spelling is a name of its own.
     """
