@@ -9,7 +9,7 @@ from transformers import ResNetConfig, ResNetForImageClassification
 
 from driftguide import ImageSet
 from driftguide.acceleration.processor import has_fast_bfloat16
-from driftguide.training.optimiser import Muon
+from driftguide.training.loop.optimiser import Muon
 
 SIDE = 64
 BATCH_SIZE = 128

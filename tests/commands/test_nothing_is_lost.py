@@ -18,7 +18,7 @@ import driftguide
 from driftguide import InputError, StoppedError
 from driftguide.checkpoints.stored import StoredClassifier
 from driftguide.kinds import stores
-from driftguide.training.denoising import Denoising
+from driftguide.training.denoiser.task import Denoising
 from tests.helpers import TINY, assert_same, shared, write_bars
 
 

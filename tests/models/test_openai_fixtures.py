@@ -14,7 +14,7 @@ from driftguide.diffusion import bound
 from driftguide.diffusion.prediction import noise_from
 from driftguide.diffusion.process import Transition, diffuse
 from driftguide.sampling.grids import respaced_grid
-from driftguide.training.denoising import denoising_losses
+from driftguide.training.denoiser.task import denoising_losses
 from tests.helpers import assert_same, last, shared
 
 TERMS = {"rtol": 1e-3, "atol": 1e-6}

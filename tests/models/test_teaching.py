@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from driftguide import CleanClassifier, ImageSet, InputError, read_images
-from driftguide.training.teaching import chosen_classes, every_class_found
+from driftguide.training.classifier.teaching import chosen_classes, every_class_found
 from tests.helpers import bar_logits
 
 CPU = torch.device("cpu")

@@ -7,9 +7,9 @@ import torch
 
 import driftguide
 from driftguide import GaussianMixture, InputError, Schedule
-from driftguide.training import presets
-from driftguide.training.accuracy import accuracy_by_noise, hold_out
-from driftguide.training.examples import Order
+from driftguide.training.classifier.accuracy import accuracy_by_noise, hold_out
+from driftguide.training.denoiser import presets
+from driftguide.training.inputs.examples import Order
 from tests.helpers import TINY, flat, save_image, write_bars
 
 

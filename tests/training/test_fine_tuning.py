@@ -12,9 +12,9 @@ from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.sampling.settings import Settings
-from driftguide.training import presets
-from driftguide.training.fine_tuning import fine_tuning_defaults
-from driftguide.training.optimiser import orthogonalise
+from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.fine_tuning import fine_tuning_defaults
+from driftguide.training.loop.optimiser import orthogonalise
 from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, planned, randomised
 
 FROZEN = ("down.0.block.conv1", "up.2.block.conv2", "upsample.0")

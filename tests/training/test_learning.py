@@ -15,11 +15,11 @@ from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.support.world import World
-from driftguide.training import presets
-from driftguide.training.denoising import Denoising
-from driftguide.training.examples import Order
-from driftguide.training.learner import Learner
-from driftguide.training.optimiser import EMA, orthogonalise
+from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.task import Denoising
+from driftguide.training.inputs.examples import Order
+from driftguide.training.loop.learner import Learner
+from driftguide.training.loop.optimiser import EMA, orthogonalise
 from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.timesteps import TimestepDensity
 from tests.helpers import TINY, assert_same, checkpoint, flat, randomised, save_image, write_bars

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import driftguide
-from driftguide.training import budget
-from driftguide.training.held_out import count_to_set_aside, divide, standing
-from driftguide.training.learner import Progress
+from driftguide.training.inputs.held_out import count_to_set_aside, divide, standing
+from driftguide.training.loop import budget
+from driftguide.training.loop.learner import Progress
 from tests.helpers import TINY, write_bars
 
 

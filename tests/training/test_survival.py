@@ -14,8 +14,8 @@ from filelock import FileLock
 
 import driftguide
 from driftguide import InputError
-from driftguide.training import presets
-from driftguide.training.denoising import Denoising
+from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.task import Denoising
 from tests.helpers import TINY, assert_same, checkpoint, flat, save_image
 
 

@@ -22,10 +22,10 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
-from driftguide.training.budget import Budget
-from driftguide.training.classifier_run import fit_classifier, has_features, make_room
-from driftguide.training.run_folder import RunFolder
-from driftguide.training.teaching import chosen_classes, every_class_found
+from driftguide.training.classifier.run import fit_classifier, has_features, make_room
+from driftguide.training.classifier.teaching import chosen_classes, every_class_found
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.run_folder import RunFolder
 from driftguide.tuning.strength import SHARE_OF_BUDGET
 
 DEFAULT_IMAGES = 1500

@@ -17,7 +17,7 @@ from driftguide.results import Facts, Json
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
-from driftguide.training.log import read_log
+from driftguide.training.loop.log import read_log
 from driftguide.tuning.trials import idle_settings
 
 

@@ -14,11 +14,11 @@ from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
-from driftguide.training.autoencoder_run import train_autoencoder
-from driftguide.training.budget import Budget
-from driftguide.training.denoiser_run import train_denoiser
+from driftguide.training.autoencoder import train_autoencoder
+from driftguide.training.denoiser.run import train_denoiser
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.recipes import AutoencoderRecipe, DenoiserRecipe
-from driftguide.training.run_folder import RunFolder
 
 
 @takes_options

@@ -9,10 +9,10 @@ from driftguide.options import Source
 from driftguide.results import TrainedClassifier
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
-from driftguide.training.budget import Budget
-from driftguide.training.classifier_run import fit_classifier, make_room
-from driftguide.training.run import with_learnable_classes
-from driftguide.training.run_folder import RunFolder
+from driftguide.training.classifier.run import fit_classifier, make_room
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.run import with_learnable_classes
+from driftguide.training.loop.run_folder import RunFolder
 from driftguide.tuning.strength import SHARE_OF_BUDGET
 
 

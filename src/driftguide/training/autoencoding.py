@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream
-from driftguide.training.examples import ImageSource, Order
+from driftguide.training.inputs.examples import ImageSource, Order
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import AutoencoderRecipe
-from driftguide.training.task import Task
 
 
 class Autoencoding(Task[tuple[Tensor, Tensor]]):

@@ -11,10 +11,10 @@ from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.point_mlp import PointMLP
 from driftguide.support.console import progress_bar
 from driftguide.support.world import World
-from driftguide.training.examples import Examples
-from driftguide.training.learner import Learner, seeded_training
+from driftguide.training.inputs.examples import Examples
+from driftguide.training.loop.learner import Learner, seeded_training
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import Recipe
-from driftguide.training.task import Task
 
 _BATCH_SIZE = 512
 

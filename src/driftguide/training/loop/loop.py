@@ -10,11 +10,11 @@ import torch
 from driftguide.support import signals
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import DivergedError, InputError, StoppedError
-from driftguide.training.budget import Budget, Forecast
-from driftguide.training.held_out import has_turned
-from driftguide.training.learner import Learner
-from driftguide.training.log import TrainingLog, read_log
-from driftguide.training.run_folder import RunFolder
+from driftguide.training.inputs.held_out import has_turned
+from driftguide.training.loop.budget import Budget, Forecast
+from driftguide.training.loop.learner import Learner
+from driftguide.training.loop.log import TrainingLog, read_log
+from driftguide.training.loop.run_folder import RunFolder
 
 _SECONDS_BETWEEN_REPORTS = 300
 _SEEN_FOR_EACH_MEASURED = 20

@@ -9,13 +9,13 @@ from driftguide.checkpoints.stored import StoredAutoencoder
 from driftguide.data.image_set import ImageSet
 from driftguide.networks.autoencoder import Autoencoder, Family, autoencoder_network
 from driftguide.results import Trained
-from driftguide.training import presets
 from driftguide.training.autoencoding import Autoencoding
-from driftguide.training.budget import Budget
-from driftguide.training.learner import Learner
+from driftguide.training.denoiser import presets
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.learner import Learner
+from driftguide.training.loop.run import data_fingerprint, fit, summary, training_format, write_preview
+from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.recipes import AutoencoderRecipe
-from driftguide.training.run import data_fingerprint, fit, summary, training_format, write_preview
-from driftguide.training.run_folder import RunFolder
 
 
 def train_autoencoder(

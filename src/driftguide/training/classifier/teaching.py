@@ -13,7 +13,7 @@ from driftguide.guidance.clean import CleanClassifier
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
-from driftguide.training.distilling import Teacher
+from driftguide.training.classifier.distilling import Teacher
 
 OTHER = "any other"
 _LABELLED_TOGETHER = 100

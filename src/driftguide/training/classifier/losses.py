@@ -21,10 +21,10 @@ from driftguide.networks.patch_classifier import pooled
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.support.world import World
-from driftguide.training.distilling import TaughtSource, Teacher
-from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
+from driftguide.training.classifier.distilling import TaughtSource, Teacher
+from driftguide.training.inputs.examples import Examples, ExampleSource, ImageSource, Order
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import ClassifierRecipe
-from driftguide.training.task import Task
 
 _PATCH_WEIGHT = 20
 _MOST_GAIN = 0.03

@@ -17,22 +17,22 @@ from driftguide.results import TrainedClassifier
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
-from driftguide.training import presets
-from driftguide.training.accuracy import hold_out
-from driftguide.training.budget import Budget
-from driftguide.training.classifier_publisher import Publisher
-from driftguide.training.classifying import (
+from driftguide.training.classifier.accuracy import hold_out
+from driftguide.training.classifier.kinds.on_latents import as_latents, measure_space
+from driftguide.training.classifier.losses import (
     FeatureClassifying,
     PatchClassifying,
     PixelClassifying,
     balanced_examples,
 )
-from driftguide.training.latents import as_latents, measure_space
+from driftguide.training.classifier.publisher import Publisher
+from driftguide.training.classifier.teaching import TeacherLabels
+from driftguide.training.denoiser import presets
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.run import check_flip, fit, signal_bands
+from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import ClassifierRecipe
-from driftguide.training.run import check_flip, fit, signal_bands
-from driftguide.training.run_folder import RunFolder
-from driftguide.training.task import Task
-from driftguide.training.teaching import TeacherLabels
 from driftguide.tuning.directions import class_directions
 from driftguide.tuning.strength import fit_strength
 

@@ -21,11 +21,11 @@ from driftguide.sampling.defaults import Recommendations
 from driftguide.support.console import log
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
-from driftguide.training.accuracy import accuracy_by_noise, attribute_scores, reported_levels
-from driftguide.training.learner import Learner
+from driftguide.training.classifier.accuracy import accuracy_by_noise, attribute_scores, reported_levels
+from driftguide.training.loop.learner import Learner
+from driftguide.training.loop.run import summary
+from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.recipes import ClassifierRecipe
-from driftguide.training.run import summary
-from driftguide.training.run_folder import RunFolder
 from driftguide.tuning import untuned
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.schedule import broadcast
-from driftguide.training.examples import ImageSource
+from driftguide.training.inputs.examples import ImageSource
 
 Teacher = Callable[[Tensor], Tensor]
 """Clean images -> logits."""

@@ -21,14 +21,14 @@ from driftguide.support.errors import InputError, out_of_memory
 from driftguide.support.files import write_bytes
 from driftguide.support.names import listing
 from driftguide.support.tensors import Tensors, parameter_count
-from driftguide.training.budget import Budget
-from driftguide.training.held_out import standing
-from driftguide.training.learner import Learner, seeded_training
-from driftguide.training.log import read_log
-from driftguide.training.loop import Loop
+from driftguide.training.inputs.held_out import standing
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.learner import Learner, seeded_training
+from driftguide.training.loop.log import read_log
+from driftguide.training.loop.loop import Loop
+from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import ImageRecipe, Recipe
-from driftguide.training.run_folder import RunFolder
-from driftguide.training.task import Task
 
 _BAND_SERIES = 2000
 

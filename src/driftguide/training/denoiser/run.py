@@ -22,14 +22,13 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name
 from driftguide.support.tensors import Tensors
-from driftguide.training import presets
-from driftguide.training.budget import Budget
-from driftguide.training.denoising import Denoising
-from driftguide.training.fine_tuning import fine_tuning_defaults
-from driftguide.training.held_out import count_to_set_aside, divide
-from driftguide.training.learner import Learner
-from driftguide.training.recipes import DenoiserRecipe
-from driftguide.training.run import (
+from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.fine_tuning import fine_tuning_defaults
+from driftguide.training.denoiser.task import Denoising
+from driftguide.training.inputs.held_out import count_to_set_aside, divide
+from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.learner import Learner
+from driftguide.training.loop.run import (
     check_flip,
     data_fingerprint,
     fit,
@@ -39,7 +38,8 @@ from driftguide.training.run import (
     with_learnable_classes,
     write_preview,
 )
-from driftguide.training.run_folder import RunFolder
+from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.timesteps import TimestepDensity
 from driftguide.tuning import untuned
 

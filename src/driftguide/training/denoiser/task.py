@@ -13,10 +13,10 @@ from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.unet import UNet
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
-from driftguide.training.examples import Examples, ExampleSource, ImageSource, Order
-from driftguide.training.held_out import probe_count
+from driftguide.training.inputs.examples import Examples, ExampleSource, ImageSource, Order
+from driftguide.training.inputs.held_out import probe_count
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import DenoiserRecipe, Objective
-from driftguide.training.task import Task
 
 
 class Denoising(Task[Examples]):

@@ -16,9 +16,9 @@ from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.tensors import Tensors, prefixed, under
 from driftguide.support.world import World
-from driftguide.training.optimiser import EMA, Optimiser
+from driftguide.training.loop.optimiser import EMA, Optimiser
+from driftguide.training.loop.task import Task
 from driftguide.training.recipes import Recipe
-from driftguide.training.task import Task
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 _MAX_GRADIENT_NORM = 1.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from driftguide import options
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.training.learner import Progress
+from driftguide.training.loop.learner import Progress
 
 _SECONDS_TO_FIND_THE_PACE = 2
 

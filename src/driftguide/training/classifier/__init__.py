@@ -1,0 +1,1 @@
+"""Training a noise-aware classifier, from labels or from a teacher."""

@@ -1,0 +1,1 @@
+"""The kinds of noise-aware classifier, one in each file."""

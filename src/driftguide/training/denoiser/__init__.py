@@ -1,0 +1,1 @@
+"""Training a DDPM, from random weights or from another model."""
