@@ -1,1 +1,1 @@
-"""The U-Net and the two kinds of noise-aware classifier."""
+"""The neural networks: the U-Net, the VAEs and the noise-aware classifiers."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from driftguide.diffusion.bound import decoder_bits, gaussian_kl
 from driftguide.diffusion.process import Gaussian
-from driftguide.networks.layers import Upsample, zeroed
+from driftguide.networks.layers import Upsample, padded_to_multiple, zeroed
 from driftguide.support.records import Record
 
 Family = Literal["vae", "hvae"]
@@ -68,15 +68,12 @@ class Autoencoder(nn.Module, ABC):
             self.encoder.extend([nn.Conv2d(narrow, wide, 4, stride=2, padding=1), _Block(wide)])
         for wide, narrow in pairwise(widths[::-1]):
             self.decoder.extend([nn.Conv2d(wide, narrow, 1), Upsample(narrow), _Block(narrow)])
-        self.decoder.extend([Upsample(widths[0]), nn.GroupNorm(_GROUPS, widths[0]), nn.SiLU()])
+        self.decoder.extend([Upsample(widths[0]), *_norm_and_silu(widths[0])])
         self.out = nn.Conv2d(widths[0], 2 * channels, 3, padding=1)
 
         size = widths[-1] * math.prod(config.map_size)
         self.to_top = nn.Sequential(
-            nn.GroupNorm(_GROUPS, widths[-1]),
-            nn.SiLU(),
-            nn.Flatten(),
-            zeroed(nn.Linear(size, 2 * config.top)),
+            *_norm_and_silu(widths[-1]), nn.Flatten(), zeroed(nn.Linear(size, 2 * config.top))
         )
         self.from_top = nn.Sequential(
             nn.Linear(config.top, size), nn.Unflatten(1, (-1, *config.map_size)), _Block(widths[-1])
@@ -88,7 +85,7 @@ class Autoencoder(nn.Module, ABC):
 
     def encode(self, x: Tensor) -> Tensor:
         multiple = 2 ** len(self.config.widths)
-        padded = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
+        padded = padded_to_multiple(x, multiple, multiple)
         return self.encoder(self.stem(padded).contiguous(memory_format=torch.channels_last))
 
     def decode(self, features: Tensor) -> Gaussian:
@@ -116,8 +113,7 @@ class HierarchicalVAE(Autoencoder):
         width = config.widths[-1]
         channels = config.lower_channels
         self.lower_posterior, self.lower_prior = (
-            nn.Sequential(nn.GroupNorm(_GROUPS, width), nn.SiLU(), nn.Conv2d(width, 2 * channels, 1))
-            for _ in range(2)
+            nn.Sequential(*_norm_and_silu(width), nn.Conv2d(width, 2 * channels, 1)) for _ in range(2)
         )
         self.upward, self.downward = (
             nn.Sequential(nn.Conv2d(channels, width, 3, padding=1), _Block(width)) for _ in range(2)
@@ -148,14 +144,17 @@ def autoencoder_network(config: AutoencoderConfig) -> Autoencoder:
     return VAE(config) if config.family == "vae" else HierarchicalVAE(config)
 
 
+def _norm_and_silu(width: int) -> list[nn.Module]:
+    return [nn.GroupNorm(_GROUPS, width), nn.SiLU()]
+
+
 class _Block(nn.Sequential):
+    """A residual block of two convolutions."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        for last in (False, True):
-            convolution = nn.Conv2d(width, width, 3, padding=1)
-            self.extend(
-                [nn.GroupNorm(_GROUPS, width), nn.SiLU(), zeroed(convolution) if last else convolution]
-            )
+        self.extend([*_norm_and_silu(width), nn.Conv2d(width, width, 3, padding=1)])
+        self.extend([*_norm_and_silu(width), zeroed(nn.Conv2d(width, width, 3, padding=1))])
 
     def forward(self, input: Tensor) -> Tensor:
         return input + super().forward(input)
@@ -167,7 +166,7 @@ def _gaussian(output: Tensor) -> Gaussian:
 
 
 def _draw(gaussian: Gaussian, noise: Tensor) -> Tensor:
-    """z = μ + σ·noise, through which gradients pass."""
+    """The reparameterised draw z = μ + σ·noise, through which gradients pass."""
     return gaussian.mean + (gaussian.log_variance / 2).exp() * noise.reshape(gaussian.mean.shape)
 
 

@@ -10,7 +10,13 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from driftguide.diffusion.schedule import Level
-from driftguide.networks.layers import GroupNorm, NoiseEmbedding, ResidualBlock, convolution
+from driftguide.networks.layers import (
+    GroupNorm,
+    NoiseEmbedding,
+    ResidualBlock,
+    convolution,
+    padded_to_multiple,
+)
 from driftguide.support.records import Record
 
 _GROUPS = 8
@@ -25,19 +31,15 @@ class ConvClassifierConfig(Record):
         tuple[Annotated[int, Field(gt=0, multiple_of=_GROUPS)], ...], Field(min_length=1, max_length=10)
     ]
     length: PositiveInt | None = None
-    """Of the signals that it takes, if not images."""
+    """The length of the series that it takes. None for images."""
 
     @classmethod
     def sized_for(cls, shape: tuple[int, int, int], class_count: int) -> Self:
         """Halve the image until about 4×4 is left. Gray images get a narrower, faster network."""
         if shape[1] == 1:
             count = max(2, round(math.log2(shape[2] / 6)))
-            return cls(
-                channels=shape[0],
-                class_count=class_count,
-                widths=(*[32] * (count - 2), 64, 64),
-                length=shape[2],
-            )
+            widths = (*[32] * (count - 2), 64, 64)
+            return cls(channels=shape[0], class_count=class_count, widths=widths, length=shape[2])
         halvings = max(2, round(math.log2(max(shape[1:]) / 4)))
         base = 32 if shape[0] == 1 else 48
         widths = (*[32] * (halvings - 3), base, 2 * base, 4 * base)[:halvings]
@@ -52,12 +54,12 @@ class ConvClassifier(nn.Module):
         self.config = config
         widths = config.widths
         self.embedding = NoiseEmbedding(_EMBEDDING)
-        # An even kernel covers every pixel equally often, which keeps a checkerboard out of the gradient.
         flat = bool(config.length)
+        # An even kernel covers every pixel equally often, which keeps a checkerboard out of the gradient.
         self.stem = nn.Conv2d(config.channels, widths[0], (1 if flat else 6, 6), 2, (0 if flat else 2, 2))
-        self.places = (
-            nn.Parameter(torch.randn(widths[0], 1, (config.length + 1) // 2) / 4) if config.length else None
-        )
+        self.places = None  # The position embedding of a series.
+        if config.length:
+            self.places = nn.Parameter(torch.randn(widths[0], 1, (config.length + 1) // 2) / 4)
         self.blocks = nn.ModuleList(
             ResidualBlock(w, w, _EMBEDDING, groups=_GROUPS, flat=flat) for w in widths
         )
@@ -67,7 +69,7 @@ class ConvClassifier(nn.Module):
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
         embedding = self.embedding(level, x)
-        h = self.stem(F.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2)))
+        h = self.stem(padded_to_multiple(x, 2, 2))
         h = h if self.places is None else h + self.places
         h = self.blocks[0](h.contiguous(memory_format=torch.channels_last), embedding)
         for number, widen in enumerate(self.widen, start=1):

@@ -20,7 +20,7 @@ class EncoderClassifierConfig(Record):
     schedule: ScheduleSpec
     """The schedule whose timesteps it was trained on."""
     pooled_positions: PositiveInt | None
-    """The size of the map that the attention pool takes. None: the pool is a plain mean."""
+    """The size of the map that the attention pool takes. With None the pool is a plain mean."""
 
 
 class EncoderClassifier(Encoder):
@@ -29,7 +29,7 @@ class EncoderClassifier(Encoder):
     def __init__(self, config: EncoderClassifierConfig) -> None:
         super().__init__(config.encoder)
         encoder = config.encoder
-        width = config.encoder.widths[-1]
+        width = encoder.widths[-1]
         with torch.device("cpu"):
             self.schedule = config.schedule.build()
         self.out_norm = nn.GroupNorm(encoder.groups, width, encoder.norm_eps)
@@ -39,7 +39,8 @@ class EncoderClassifier(Encoder):
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
         timesteps = onto(self.schedule.nearest(level.log_snr), x.device).expand(len(x))
-        tokens = F.silu(self.out_norm(self.descend(x, self.embed(timesteps))[0])).flatten(2).transpose(1, 2)
+        middle, _ = self.descend(x, self.embed(timesteps))
+        tokens = F.silu(self.out_norm(middle)).flatten(2).transpose(1, 2)
         return self.out(self.pool(tokens) if self.pool else tokens.mean(1)).float()
 
 

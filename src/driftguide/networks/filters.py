@@ -1,4 +1,4 @@
-"""What lets a small U-Net remove faint noise.
+"""Learned filters that let a small U-Net remove faint noise.
 
 To take out noise of deviation σ, a network must pass x_t's finest differences on with a gain of 1/σ, up to
 100, and exactly. Narrow layers behind norms learn that slowly, and what they miss is left as grain. Here the
@@ -18,7 +18,7 @@ from driftguide.diffusion.spectrum import cosines
 from driftguide.networks.layers import zeroed
 
 INPUTS_A_CHANNEL = 3
-"""The channel itself, and two bands."""
+"""The stem takes each channel itself, and its two finest bands."""
 _REACH = 2
 _NEIGHBOURS = [
     (distance * down, distance * across)
@@ -32,7 +32,7 @@ _EDGE = 4
 
 
 class NoiseFilters(nn.Module):
-    """Two ways from x_t to v, which the U-Net's last features steer at each pixel."""
+    """A gated linear filter and a predicted kernel (Bako et al. 2017), set by the U-Net's last features."""
 
     log_snrs: Tensor
 
@@ -49,7 +49,7 @@ class NoiseFilters(nn.Module):
         return broadcast((-self.log_snrs[timesteps]).sigmoid().sqrt(), like)
 
     def with_bands(self, x: Tensor, timesteps: Tensor) -> Tensor:
-        """x_t and its two finest octaves. Those are of brightness and colour, as colour is the smoother."""
+        """x_t with its two finest octaves, which keep brightness apart from colour, as colour is smoother."""
         planes = x.split(1, 1)
         components = torch.cat([_weighted_sum(planes, row) for row in _colour_basis(len(planes))], 1)
         blurred = _blurred(components, 1)
@@ -58,10 +58,7 @@ class NoiseFilters(nn.Module):
         return torch.cat([x, _LARGEST_BAND * (bands / limit).tanh()], 1)
 
     def forward(self, x: Tensor, folded: Tensor, features: Tensor, timesteps: Tensor) -> Tensor:
-        """What to add to v. `folded` is `with_bands` as the stem takes it.
-
-        One part is a gated linear filter. The other is a predicted kernel (Bako et al. 2017).
-        """
+        """The term to add to v. `folded` is the result of `with_bands`, folded into patches."""
         height, width = x.shape[2:]
         gated = self.out(self.linear(folded) * self.gate(features))
         both = torch.cat([gated, self.kernel(features)], 1).to(x.dtype)
@@ -89,7 +86,7 @@ class NoiseFilters(nn.Module):
 
 @cache
 def _colour_basis(channels: int) -> list[list[float]]:
-    """As plain numbers, which need no copy to the device."""
+    """The DCT over the channels, as plain numbers that need no copy to the device."""
     with torch.device("cpu"):
         return cosines(channels).tolist()
 

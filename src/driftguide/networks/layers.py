@@ -28,8 +28,13 @@ def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
     return layer
 
 
+def padded_to_multiple(x: Tensor, height: int, width: int) -> Tensor:
+    """Add zeros at the bottom and on the right, until the sides are multiples of `height` and `width`."""
+    return F.pad(x, (0, -x.shape[3] % width, 0, -x.shape[2] % height))
+
+
 def convolution(inputs: int, outputs: int, *, flat: bool) -> nn.Conv2d:
-    """3×3, or for a signal, which is `flat`, 3 steps wide."""
+    """A 3×3 convolution, or a 1×3 one if it is `flat`, as for series."""
     return nn.Conv2d(inputs, outputs, (1 if flat else 3, 3), padding=(0 if flat else 1, 1))
 
 
@@ -40,15 +45,15 @@ def attend(
     heads: int,
     kernel: AttentionKernel = F.scaled_dot_product_attention,
 ) -> Tensor:
-    """Tokens are (batch, positions, channels), with each head's channels together."""
+    """Multi-head attention on (batch, positions, channels) tokens, with each head's channels together."""
     query, key, value = (tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (query, key, value))
     return kernel(query, key, value).transpose(1, 2).flatten(2)
 
 
 class GroupNorm(nn.GroupNorm):
-    """On a CPU, torch's channels-last kernels are several times slower in 16 bits than in 32.
+    """A group norm that computes in float32 where bfloat16 is slower.
 
-    The one exception is the forward pass on a large map.
+    On a CPU, torch's channels-last kernels are slow in 16 bits, except in a forward pass on a large map.
     """
 
     LARGE_MAP = 1024
@@ -155,6 +160,7 @@ class Upsample(nn.Conv2d):
         super().__init__(width, width, 3, padding=1)
 
     def summed_taps(self) -> Tensor:
+        """The 4×4 kernel of the equivalent transposed convolution."""
         padded = F.pad(self.weight, (1, 1, 1, 1))
         rows = padded[:, :, 1:] + padded[:, :, :-1]
         return rows[..., 1:] + rows[..., :-1]

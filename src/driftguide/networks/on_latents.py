@@ -10,11 +10,11 @@ from driftguide.support.records import Record
 
 class LatentSpace(Record):
     digest: str
-    """Of the autoencoder."""
+    """The digest of the autoencoder's weights."""
     means: tuple[float, ...]
-    """Of each channel."""
+    """The mean of each channel."""
     unit: PositiveFloat
-    """(z − mean) / unit varies as much as pixels do."""
+    """The scale at which (z − mean) / unit varies as much as pixels do."""
 
 
 class OnLatents(nn.Module):

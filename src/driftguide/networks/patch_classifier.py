@@ -1,4 +1,4 @@
-"""A classifier of noisy images of any size, which learns from whole images' labels where their cause lies.
+"""A classifier of noisy images of any size, which learns from the labels of whole images where a defect is.
 
 Each patch gives evidence for each class, and an image's logit is the soft maximum over its patches. That is
 multiple-instance learning: one crack makes a cell defective, however large the rest of it is.
@@ -37,11 +37,11 @@ class PatchClassifierConfig(Record):
     class_count: PositiveInt
     width: PositiveInt = 16
     shrinks: tuple[PositiveInt, ...] = (1, 4)
-    """The image is seen at each of these reductions, so that a large, smooth cause fits into a patch too."""
+    """The image is seen at each of these reductions, so that a large, smooth defect fits into a patch too."""
 
 
 class _Patches(nn.Module):
-    """It has no norms, as those would let a patch's evidence depend on the rest of the image."""
+    """Gives each patch its logits. It has no norms, as those would mix in the rest of the image."""
 
     def __init__(self, config: PatchClassifierConfig) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class _Patches(nn.Module):
         return self.out(h.relu_()).float() + _USUAL_EVIDENCE
 
     def by_blocks(self, x: Tensor, embedding: Tensor) -> Tensor:
-        """Its memory does not grow with the image, even for a gradient."""
+        """Run on blocks of the image, so that memory does not grow with its size, even for a gradient."""
         height, width = x.shape[2:]
         if max(height, width) <= _BLOCK:
             return self(x, embedding)
@@ -89,7 +89,7 @@ class _Patches(nn.Module):
 
 
 def _blocks(length: int) -> list[tuple[slice, slice]]:
-    """The pixels of each block with its margins, and the patches that are its own."""
+    """For each block along a side: its pixels with their margins, and the patches to keep of its output."""
     blocks = []
     for start in range(0, length, _BLOCK):
         before = min(start, _MARGIN)
@@ -108,7 +108,7 @@ class PatchClassifier(nn.Module):
         self.scales = nn.ModuleList(_Patches(config) for _ in config.shrinks)
 
     def evidence(self, x: Tensor, level: Level) -> list[Tensor]:
-        """For each reduction, a map of logits."""
+        """A map of the patches' logits for each reduction of the image."""
         embedding = self.embedding(level, x)
         gain = broadcast((_FAINT**2 + level.sigma.square()).rsqrt(), x)
         maps = []
@@ -123,7 +123,7 @@ class PatchClassifier(nn.Module):
         return maps
 
     def forward(self, x: Tensor, level: Level, *, pool: bool = True) -> Any:
-        """Without `pool`, for each reduction the evidence of every patch: N × classes × patches."""
+        """The images' logits. Without `pool`, the patches' logits (N, classes, patches) of each reduction."""
         patches = [one.flatten(2) for one in self.evidence(x, level)]
         return torch.stack(list(map(pooled, patches))).mean(0) if pool else patches
 
@@ -153,4 +153,5 @@ def _local_mean(x: Tensor) -> Tensor:
 
 
 def pooled(patches: Tensor) -> Tensor:
+    """The soft maximum of (N, classes, patches) logits over the patches."""
     return patches.logsumexp(2) - math.log(patches.shape[2])

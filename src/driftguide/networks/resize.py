@@ -16,7 +16,7 @@ def resize(images: Tensor, size: tuple[int, int], resample: Image.Resampling) ->
 
 @lru_cache(maxsize=16)
 def _weights(before: int, after: int, resample: Image.Resampling, device: torch.device) -> Tensor:
-    """A resize is linear, so its matrix is what it makes of the identity."""
+    """The matrix of a resize along one axis, found by resizing the identity matrix."""
     identity = Image.fromarray(np.eye(before, dtype=np.float32))
     with torch.inference_mode(False):
         return torch.tensor(np.array(identity.resize((after, before), resample)), device=device)

@@ -8,7 +8,7 @@ from driftguide.networks.unet import UNet, UNetConfig
 
 
 def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> UNet:
-    """`label_rows` gives, for each class of `config`, that class's index in `base` if it has one."""
+    """A U-Net of `config` with the weights of `base`. `label_rows` holds each class's index in `base`."""
     old = base.config
     weights = dict(base.state_dict())
     folded = config.patch**2
@@ -29,9 +29,8 @@ def transplant(base: UNet, config: UNetConfig, label_rows: list[int | None]) -> 
     weights["stem.weight"] = F.pad(stem, (0, 0, 0, 0, 0, network.stem.in_channels - stem.shape[1]))
     for name in ("out.weight", "out.bias"):
         halves = [recolour(half, 0) for half in weights[name].chunk(2 if old.learned_variance else 1)]
-        weights[name] = torch.cat(
-            [*halves, torch.zeros_like(halves[0])][: 2 if config.learned_variance else 1]
-        )
+        variance = halves[1] if old.learned_variance else torch.zeros_like(halves[0])
+        weights[name] = torch.cat([halves[0], variance]) if config.learned_variance else halves[0]
 
     # A new class starts as "no class", so that the first prediction is the base's own.
     labels = weights.pop("label.weight", torch.zeros(1, config.embedding))

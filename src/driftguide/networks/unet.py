@@ -19,6 +19,7 @@ from driftguide.networks.layers import (
     ResidualBlock,
     Upsample,
     convolution,
+    padded_to_multiple,
     sinusoids,
     zeroed,
 )
@@ -27,7 +28,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.records import Record
 
 Tap = Callable[[str, Tensor], Tensor]
-"""Sees each stage's name and output, such as "middle" or "up.2", and returns the output to go on with."""
+"""A hook that takes a stage's name, such as "middle" or "up.2", and its output, and returns a new output."""
 
 _TIME_A_LOG_SNR = 6
 
@@ -51,14 +52,14 @@ class UNetConfig(Record):
     up_attention: tuple[int, ...] = ()
     middle_attention: bool = True
     middle_attention_groups: PositiveInt | None = 32
-    """None: the middle attention has no norm."""
+    """The norm groups of the middle attention. With None it has no norm."""
     head_width: PositiveInt | None = None
-    """None: one head, unless `heads` fixes their number at every level."""
+    """The channels of an attention head. With None there are `heads` heads at every level, or one."""
     heads: PositiveInt | None = None
     up_heads: PositiveInt | None = None
     resample: Literal["convolution", "residual"] = "convolution"
     time_width: PositiveInt | None = None
-    """The number of sinusoids that code the timestep. None: the first width."""
+    """The number of sinusoids that encode the timestep. With None it is the first width."""
     time_scale: PositiveFloat = 1.0
     cosines_first: bool = True
     frequency_shift: float = 0.0
@@ -71,9 +72,9 @@ class UNetConfig(Record):
     Norms hide the mean colour from a small network. Without this, each sample keeps a cast from its noise.
     """
     filter_levels: Annotated[int, Field(ge=0, le=MAX_TIMESTEPS)] = 0
-    """If it has `NoiseFilters`, the length of its schedule. It must then predict v."""
+    """The length of the schedule, if the network has `NoiseFilters`. It must then predict v."""
     series: SeriesConfig | None = None
-    """For signals of one length, which are one row high. Patches are then runs of steps."""
+    """Set for a network of series, which are one row high. Patches are then runs of steps."""
     learned_variance: bool = False
     class_count: Annotated[int, Field(ge=0)] = 0
     null_label: bool = True
@@ -93,7 +94,9 @@ class UNetConfig(Record):
 
     def attended(self) -> set[tuple[int, bool]]:
         """The widths that have attention, each with whether it is on the way up."""
-        down = {*self.down_attention, *[len(self.widths) - 1] * self.middle_attention}
+        down = set(self.down_attention)
+        if self.middle_attention:
+            down.add(len(self.widths) - 1)
         sides = ((False, down), (True, self.up_attention))
         return {(width, up) for up, levels in sides for at, width in enumerate(self.widths) if at in levels}
 
@@ -102,7 +105,7 @@ class UNetConfig(Record):
 
     @property
     def folded(self) -> int:
-        """How many places a patch holds."""
+        """How many pixels, or steps of a series, a patch holds."""
         return self.patch if self.series else self.patch**2
 
     @property
@@ -112,6 +115,7 @@ class UNetConfig(Record):
 
     @property
     def label_rows(self) -> int:
+        """The size of the label embedding, which is 0 without classes."""
         return self.class_count and self.class_count + self.null_label
 
     @property
@@ -125,7 +129,7 @@ class UNetConfig(Record):
 
     @property
     def fine_stages(self) -> set[str]:
-        """Those at the full resolution."""
+        """The stages at the full resolution."""
         first_up = (len(self.widths) - 1) * (self.blocks + 1)
         ups = {f"up.{first_up + number}" for number in range(self.blocks + 1)}
         downs = {f"down.{number}" for number in range(self.blocks)}
@@ -175,7 +179,7 @@ class Stage(nn.Module):
 
 
 class Encoder(nn.Module):
-    """The embedding, the way down and the middle."""
+    """The first half of a U-Net: the embedding, the way down and the middle."""
 
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
@@ -184,9 +188,10 @@ class Encoder(nn.Module):
         self.time1 = nn.Linear(config.time_width or widths[0], config.embedding)
         self.time2 = nn.Linear(config.embedding, config.embedding)
         self.label = nn.Embedding(config.label_rows, config.embedding) if config.class_count else None
+        # Beside each channel come its two bands, or for a series its whitened copy.
         inputs = config.channels * (INPUTS_A_CHANNEL if config.filter_levels else 2 if config.series else 1)
         self.stem = convolution(inputs * config.folded, widths[0], flat=bool(config.series))
-        self.places = None
+        self.places = None  # The position embedding of a series.
         if config.series:
             steps = config.series.length + -config.series.length % config.multiple
             self.places = nn.Parameter(torch.zeros(widths[0], 1, steps // config.patch))
@@ -195,19 +200,17 @@ class Encoder(nn.Module):
         self.downsample = nn.ModuleList()
         self.skip_widths = [widths[0]]
         for level, width in enumerate(widths):
+            attends = level in config.down_attention
             for _ in range(config.blocks):
-                attention = (
-                    _attention(config, width, config.groups) if level in config.down_attention else None
-                )
+                attention = _attention(config, width, config.groups) if attends else None
                 self.down.append(Stage(config, self.skip_widths[-1], width, attention))
                 self.skip_widths.append(width)
             if level < len(widths) - 1:
                 self.downsample.append(_resampler(config, width, up=False))
                 self.skip_widths.append(width)
 
-        attention = (
-            _attention(config, width, config.middle_attention_groups) if config.middle_attention else None
-        )
+        groups = config.middle_attention_groups
+        attention = _attention(config, width, groups) if config.middle_attention else None
         self.middle = nn.ModuleList(Stage(config, width, width, part) for part in (attention, None))
 
     def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -234,14 +237,14 @@ class Encoder(nn.Module):
         return timesteps * self.config.time_scale
 
     def fold(self, x: Tensor) -> Tensor:
+        """Pad the input, and move the values of each patch into channels."""
         multiple = self.config.multiple
         if self.config.series:
-            runs = F.pad(x, (0, -x.shape[3] % multiple)).unflatten(3, (-1, self.config.patch))
+            runs = padded_to_multiple(x, 1, multiple).unflatten(3, (-1, self.config.patch))
             return runs.movedim(4, 2).flatten(1, 2)
-        x = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple))
-        return F.pixel_unshuffle(x, self.config.patch)
+        return F.pixel_unshuffle(padded_to_multiple(x, multiple, multiple), self.config.patch)
 
-    def enter(self, x: Tensor) -> Tensor:
+    def first_map(self, x: Tensor) -> Tensor:
         h = self.stem(self.fold(x))
         return (h if self.places is None else h + self.places).contiguous(memory_format=torch.channels_last)
 
@@ -251,8 +254,8 @@ class Encoder(nn.Module):
         return F.pixel_shuffle(x, self.config.patch)
 
     def descend(self, x: Tensor, embedding: Tensor, tap: Tap = _untouched) -> tuple[Tensor, list[Tensor]]:
-        """The middle's output, and the maps that skip across."""
-        skips = [self.enter(x)]
+        """Run the way down and the middle. Return the middle's output and the skip connections."""
+        skips = [self.first_map(x)]
         downsamplers = iter(self.downsample)
         for number, stage in enumerate(self.down):
             if number and number % self.config.blocks == 0:
@@ -266,9 +269,9 @@ class Encoder(nn.Module):
 
 @dataclass
 class DeepFeatures:
-    """Keeps what a call fed to its last two stages. With `reuse`, a call runs only the outermost stages.
+    """A cache of the input to a U-Net's last two stages, as in DeepCache (Ma et al. 2024).
 
-    Those see the present noise, while the content comes from the call before (Ma et al. 2024).
+    With `reuse`, a call runs only the outermost stages. They see the present noise, and the cached content.
     """
 
     reuse: bool = False
@@ -285,12 +288,9 @@ class UNet(Encoder):
         self.up = nn.ModuleList()
         self.upsample = nn.ModuleList()
         for level, width in reversed(list(enumerate(config.widths))):
+            attends = level in config.up_attention
             for _ in range(config.blocks + 1):
-                attention = (
-                    _attention(config, width, config.groups, up=True)
-                    if level in config.up_attention
-                    else None
-                )
+                attention = _attention(config, width, config.groups, up=True) if attends else None
                 self.up.append(Stage(config, current + skips.pop(), width, attention))
                 current = width
             if level:
@@ -306,15 +306,15 @@ class UNet(Encoder):
             self.filters = NoiseFilters(config.channels, current, config.patch, config.filter_levels)
 
     def times(self, timesteps: Tensor) -> Tensor:
-        """The first ten timesteps span two octaves of noise, which the log-SNR tells apart better."""
+        """The times to embed: the log-SNR where it is known, as it tells the first timesteps apart better."""
         if self.gaussian:
             return -_TIME_A_LOG_SNR * self.gaussian.alpha_bars[timesteps].logit()
-        return (
-            -_TIME_A_LOG_SNR * self.filters.log_snrs[timesteps] if self.filters else super().times(timesteps)
-        )
+        if self.filters:
+            return -_TIME_A_LOG_SNR * self.filters.log_snrs[timesteps]
+        return super().times(timesteps)
 
     def inputs(self, x: Tensor, timesteps: Tensor) -> Tensor:
-        """What `features` takes."""
+        """x_t with the extra channels that the stem takes, if it takes any."""
         if self.gaussian:
             return torch.cat([x, self.gaussian.whitened(x, timesteps)], 1)
         return self.filters.with_bands(x, timesteps) if self.filters else x
@@ -330,7 +330,7 @@ class UNet(Encoder):
         embedding = self.embed(timesteps, labels)
         inputs = self.inputs(x, timesteps)
         if cache and cache.reuse and cache.features is not None:
-            first = self.enter(inputs)
+            first = self.first_map(inputs)
             skips = [first, self.down[0](first, embedding)]
             *_, last = self._ascend(cache.features, skips, embedding, len(self.up) - 2, tap)
         else:
