@@ -7,9 +7,10 @@ import torch
 
 import driftguide
 from driftguide import GaussianMixture, InputError, Schedule
-from driftguide.training.classifier.accuracy import accuracy_by_noise, hold_out
-from driftguide.training.denoiser import presets
+from driftguide.training.classifier.accuracy import accuracy_by_noise
+from driftguide.training.classifier.kinds.feature_head import FEW_LABELS
 from driftguide.training.inputs.examples import Order
+from driftguide.training.inputs.held_out import hold_out_by_class
 from tests.helpers import TINY, flat, save_image, write_bars
 
 
@@ -43,7 +44,7 @@ def test_unbalanced_classes_are_shown_equally_often(tmp_path):
 
 
 def test_held_out_images_are_never_trained_on(tmp_path):
-    training, held = hold_out(labelled(tmp_path, common=200, rare=3, single=1), 1000)
+    training, held = hold_out_by_class(labelled(tmp_path, common=200, rare=3, single=1), 1000)
     assert held.class_counts == {"common": 20, "rare": 1, "single": 0}
     assert sorted([*training.rows["index"], *held.rows["index"]]) == list(range(204))
 
@@ -76,7 +77,7 @@ def test_a_head_steers_a_denoiser_whose_features_show_the_class():
 
 
 def test_many_labels_train_a_convolutional_network(trained, tmp_path):
-    data = labelled(tmp_path, a=presets.FEW_LABELS, b=presets.FEW_LABELS)
+    data = labelled(tmp_path, a=FEW_LABELS, b=FEW_LABELS)
     assert driftguide.train_classifier(data, trained, "out", steps=1)["kind"] == "convolutional"
 
 

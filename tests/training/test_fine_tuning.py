@@ -12,8 +12,8 @@ from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.sampling.settings import Settings
-from driftguide.training.denoiser import presets
-from driftguide.training.denoiser.fine_tuning import fine_tuning_defaults
+from driftguide.training.denoiser.fine_tuning import fine_tuning_recipe
+from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.loop.optimiser import orthogonalise
 from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, planned, randomised
 
@@ -83,7 +83,7 @@ def test_qualities_are_kept_and_start_higher_for_images_of_stronger_contrast():
         update={"coarse": (4 * torch.tensor(backbone.spectrum.coarse)).tolist()}
     )
     same, higher = (
-        fine_tuning_defaults(base, base.spec.image, spectrum, on_cpu=True)["qualities"]
+        fine_tuning_recipe(base, "fingerprint", base.spec.image, spectrum, on_cpu=True).qualities
         for spectrum in (backbone.spectrum, stronger)
     )
     assert {name: Settings(**values) for name, values in same.items()} == backbone.tuned_presets
@@ -117,8 +117,9 @@ def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(traine
 
 
 def test_a_run_from_nothing_gains_its_snapshot_across_a_resume(bars, trained, monkeypatch):
-    usual = presets.denoiser_defaults
-    monkeypatch.setattr(presets, "denoiser_defaults", lambda *asked: usual(*asked) | {"snapshot_step": 3})
+    tiny = PRESETS["tiny"]
+    early = tiny._replace(defaults=lambda image: tiny.defaults(image).changed(snapshot_step=3))
+    monkeypatch.setitem(PRESETS, "tiny", early)
     weights = {}
     for steps in (2, 3, 5):
         driftguide.train(bars, "run", steps=steps, **TINY)

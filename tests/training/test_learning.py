@@ -13,9 +13,9 @@ from driftguide.diffusion.bound import prior_bits, step_bits
 from driftguide.diffusion.prediction import network_denoiser
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.transplant import transplant
-from driftguide.networks.unet import UNet, UNetConfig
+from driftguide.networks.unet import UNet
 from driftguide.support.world import World
-from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
 from driftguide.training.inputs.examples import Order
 from driftguide.training.loop.learner import Learner
@@ -213,19 +213,14 @@ def test_large_images_are_shrunk_in_proportion(tmp_path):
 
 
 def test_hos_preset_has_the_papers_size():
-    config = presets.denoiser_defaults("ddpm-cifar10", ImageFormat(channels=3, height=32, width=32))[
-        "network"
-    ]
+    config = PRESETS["ddpm-cifar10"].defaults(ImageFormat(channels=3, height=32, width=32)).network
     with torch.device("meta"):
-        assert (
-            round(sum(w.numel() for w in UNet(UNetConfig(channels=3, **config)).parameters()) / 1e6, 1)
-            == 35.7
-        )
+        assert round(sum(w.numel() for w in UNet(config).parameters()) / 1e6, 1) == 35.7
 
 
-@given(st.sampled_from(list(presets.LONGEST_SIDE)), st.integers(1, 1024), st.integers(1, 1024))
+@given(st.sampled_from(list(PRESETS)), st.integers(1, 1024), st.integers(1, 1024))
 def test_every_preset_fits_every_size(preset, height, width):
-    config = presets.denoiser_defaults(preset, ImageFormat(channels=3, height=height, width=width))["network"]
+    config = PRESETS[preset].defaults(ImageFormat(channels=3, height=height, width=width)).network
     with torch.device("meta"):
         x = torch.empty(2, 3, height, width)
-        assert UNet(UNetConfig(channels=3, **config))(x, torch.zeros(2)).shape == x.shape
+        assert UNet(config)(x, torch.zeros(2)).shape == x.shape

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import driftguide
-from driftguide.training.inputs.held_out import count_to_set_aside, divide, standing
+from driftguide.training.inputs.held_out import count_to_set_aside, hold_out_at_random
 from driftguide.training.loop import budget
 from driftguide.training.loop.learner import Progress
+from driftguide.training.loop.standing import standing
 from tests.helpers import TINY, write_bars
 
 
@@ -30,14 +31,14 @@ def test_the_verdict_follows_the_two_curves(held_out, seen, images, verdict):
 
 def test_held_out_images_are_never_learned_from(tmp_path):
     data = driftguide.read_images(write_bars(tmp_path / "flat", 30))
-    training, held_out = divide(data, count_to_set_aside(data))
+    training, held_out = hold_out_at_random(data, count_to_set_aside(data))
     names = [{part.name(index) for index in range(len(part))} for part in (training, held_out)]
     assert (len(names[0]), len(names[1]), len(names[0] | names[1])) == (58, 2, 60)
 
     write_bars(tmp_path / "split/train", 30)
     write_bars(tmp_path / "split/test", 2)
     data = driftguide.read_images(tmp_path / "split")
-    assert [len(part) for part in divide(data, count_to_set_aside(data))] == [60, 4]
+    assert [len(part) for part in hold_out_at_random(data, count_to_set_aside(data))] == [60, 4]
 
 
 def test_a_run_on_a_few_random_images_is_caught_memorising(cli):
@@ -57,7 +58,7 @@ def test_a_short_run_is_called_short(bars):
 
 def test_the_forecast_leaves_out_the_first_step_and_comes_once(caplog):
     caplog.set_level("INFO", "driftguide")
-    forecast = budget.Forecast(budget.Budget({"minutes": 2}), batch_size=10)
+    forecast = budget.Forecast(budget.TrainingBudget(minutes=2), batch_size=10)
     for step in range(1, 20):
         forecast.add(Progress(step, 19.5 + step / 2))
     assert caplog.messages == ["At this pace the run will have seen about 2,000 images, in 1.6 more minutes."]

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 import driftguide
 from driftguide import InputError
-from driftguide.training.denoiser import presets
+from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
 from tests.helpers import TINY, assert_same, checkpoint, flat, save_image
 
@@ -48,12 +48,13 @@ def at_step(monkeypatch, step, action):
 def test_six_steps_equal_three_a_rename_and_three_more(bars, trained, tmp_path, monkeypatch, kind):
     part, train = "denoiser", partial(driftguide.train, bars, flip=True, **TINY)
     if kind == "dropout":
-        real = presets.denoiser_defaults
-        monkeypatch.setattr(
-            presets,
-            "denoiser_defaults",
-            lambda *a: real(*a) | {"network": real(*a)["network"] | {"dropout": 0.3}},
-        )
+        tiny = PRESETS["tiny"]
+
+        def with_dropout(image):
+            usual = tiny.defaults(image)
+            return usual.changed(network=usual.network.model_copy(update={"dropout": 0.3}))
+
+        monkeypatch.setitem(PRESETS, "tiny", tiny._replace(defaults=with_dropout))
     elif kind == "float16":
         train = partial(train, precision="float16")
     elif kind != "denoiser":

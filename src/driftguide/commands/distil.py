@@ -1,8 +1,9 @@
 """`distil`: turn a classifier that never saw noise into a noise-aware one, with no labelled data."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import torch
 
@@ -10,6 +11,7 @@ from driftguide import options
 from driftguide.aims.class_names import find_classes
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.loading import load_classifier, load_denoiser
+from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.commands.inputs import as_images, needs_pixels
 from driftguide.data.image_set import ImageSet
 from driftguide.generation.own_samples import plan_own_samples
@@ -22,11 +24,13 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
-from driftguide.training.classifier.run import fit_classifier, has_features, make_room
+from driftguide.training.classifier.fit import fit_classifier, make_room
+from driftguide.training.classifier.kinds.feature_head import has_features
 from driftguide.training.classifier.teaching import chosen_classes, every_class_found
-from driftguide.training.loop.budget import Budget
+from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder
-from driftguide.tuning.strength import SHARE_OF_BUDGET
+from driftguide.training.overrides import ClassifierOverrides
+from driftguide.training.recipes import KindName
 
 DEFAULT_IMAGES = 1500
 _SAVED_TOGETHER = 100
@@ -42,7 +46,7 @@ def distil(
     **asked: Unpack[options.Distil],
 ) -> TrainedClassifier:
     """Train a noise-aware classifier on what `classifier` says of the model's own samples, or resume it."""
-    budget = Budget(asked, SHARE_OF_BUDGET)
+    budget = TrainingBudget(**only(options.Budget, asked))
     if "data" in asked and "n" in asked:
         raise InputError("`n` counts the model's own samples, which `data` replaces. Drop one of the two.")
     device = choose_device(asked.get("device"))
@@ -52,31 +56,26 @@ def distil(
     teacher = ordinary.clean
     teacher.prepare(device)
     kept = list(dict.fromkeys(find_classes(asked.get("classes") or "all", teacher.classes)))
-    stated: dict[str, Any] = {
-        "teacher": teacher.digest or teacher.name,
-        **only(options.ClassifierChoices, asked),
-    }
+    overrides = ClassifierOverrides(
+        **only(options.ClassifierChoices, asked), teacher=teacher.digest or teacher.name
+    )
 
-    with RunFolder.held(out, "classifier", device) as folder:
+    with RunFolder.locked(out, "classifier", device) as folder:
         denoiser = load_denoiser(model, asked)
         needs_pixels(denoiser.spec.image, "Distilling")
         if earlier := make_room(folder, denoiser):
-            folder.check_unchanged(earlier, stated)
-        stated.setdefault(
-            "kind",
-            earlier.kind
-            if earlier
-            else _kind_of_student(teacher)
-            if has_features(denoiser)
-            else "convolutional",
-        )
+            # Checked here too, so that a refusal comes before the sampling.
+            folder.check_unchanged(earlier, **overrides.given())
+            overrides = replace(overrides, seed=earlier.seed)
+        elif not overrides.kind:
+            overrides = replace(overrides, kind=_kind_of_student(teacher, denoiser))
         if "data" in asked:
             images = as_images(asked["data"], asked, need_labels=False).training_images()
             images = images.as_format(denoiser.spec.image).resized_once()
         else:
             sampler = Model(denoiser, None, device, {"model": os.fspath(model)})
             count = asked.get("n") or DEFAULT_IMAGES
-            seed = stated.get("seed", earlier.seed if earlier else 0)
+            seed = overrides.seed or 0
             images = folder.world.on_leader(
                 lambda: _own_samples(sampler, folder.path / "samples", count, seed)
             )
@@ -84,18 +83,17 @@ def distil(
             teaching = chosen_classes(images, teacher, kept, device)
         else:
             teaching = every_class_found(images, teacher, device)
-        return fit_classifier(teaching.images, denoiser, stated, folder, budget, teaching)
+        return fit_classifier(teaching.images, denoiser, overrides, folder, budget, teaching)
 
 
-def _kind_of_student(teacher: CleanClassifier) -> str:
-    is_large = (
-        isinstance(teacher.network, torch.nn.Module) and parameter_count(teacher.network) >= _SMALL_TEACHER
-    )
-    return "feature-head" if is_large else "convolutional"
+def _kind_of_student(teacher: CleanClassifier, denoiser: AnyDenoiser) -> KindName:
+    network = teacher.network
+    is_large = isinstance(network, torch.nn.Module) and parameter_count(network) >= _SMALL_TEACHER
+    return "feature-head" if is_large and has_features(denoiser) else "convolutional"
 
 
 def _own_samples(model: Model, folder: Path, count: int, seed: int) -> ImageSet:
-    """Saved as they are made, so that a stopped run goes on from there."""
+    """Samples of the model. They are saved as they are made, so that a stopped run goes on from there."""
     plan = plan_own_samples(model.backbone, seed)
     digest = model.identity()["denoiser_digest"]
     parts = []

@@ -1,5 +1,6 @@
 """`explain`: the whole method on points in a plane, where all of it can be seen."""
 
+import math
 import os
 import time
 from dataclasses import dataclass
@@ -33,8 +34,11 @@ SCALES = (0, 1, 3, 10)
 _TIMESTEPS = 200
 _SHOWN_TIMESTEPS = (10, 25, 50, 100, 199)
 _SHOWN_POINTS = 1500
-_MAX_VOTERS = 20_000
+_MAX_NEIGHBOURS = 20_000
 _FILES = ("schedule.png", "forward.png", "reverse.png", "drift.png", "guidance.png", "reverse.gif")
+
+Trajectory = dict[int, Tensor]
+"""The points at each timestep of sampling. The timestep −1 holds the samples."""
 
 
 @takes_options
@@ -46,41 +50,38 @@ def explain(out: Source, data: Source = "swiss-roll", **asked: Unpack[options.Ex
     began = time.perf_counter()
     steps = asked["steps"]
     seed = asked["seed"]
-    rng = generator(seed, 0, Stream.SUBSET)
     points = read_points(os.fspath(data), seed)
     target = _choose_class(points, asked.get("label"))
     folder = report_folder(out, _FILES)
     assert folder is not None
-    order = torch.from_numpy(rng.permutation(len(points.xy)))
-    centre = points.xy.mean(0)
-    spread = points.xy.std(0)
-    xy = ((points.xy - centre) / spread).float()[order]
+    order = torch.from_numpy(generator(seed, 0, Stream.SUBSET).permutation(len(points.xy)))
+    xy = ((points.xy - points.xy.mean(0)) / points.xy.std(0)).float()[order]
     labels = points.labels[order]
 
     schedule = Schedule.cosine(_TIMESTEPS)
-    toy = _Toy(schedule, fit_points(xy, None, schedule, steps, seed), seed)
+    model = _PointModel(schedule, fit_points(xy, None, schedule, steps, seed), seed)
     shown = xy[:_SHOWN_POINTS]
-    unguided = toy.walk(None)
-    _draw_process(folder, toy, Panel("data", shown, labels[:_SHOWN_POINTS]), unguided)
-    walks: list[tuple[str, int | None, dict[int, Tensor]]] = [("unguided", None, unguided)]
+    unguided = model.sample(None)
+    _draw_process(folder, model, Panel("data", shown, labels[:_SHOWN_POINTS]), unguided)
+    animated: list[tuple[str, int | None, Trajectory]] = [("unguided", None, unguided)]
     rates = []
     if target is not None:
         known = labels >= 0
-        guide = class_guide(fit_points(xy[known], labels[known], schedule, -(-steps // 2), seed), target)
-        by_scale = {scale: toy.walk(Guidance(guide, scale)) if scale else unguided for scale in SCALES}
-        panels = [
-            Panel(f"scale {scale}", walk[-1], target if scale else None) for scale, walk in by_scale.items()
-        ]
+        classifier = fit_points(xy[known], labels[known], schedule, math.ceil(steps / 2), seed)
+        guide = class_guide(classifier, target)
+        by_scale = {scale: model.sample(Guidance(guide, scale)) if scale else unguided for scale in SCALES}
+        panels = []
+        for scale, trajectory in by_scale.items():
+            samples = trajectory[-1]
+            panels.append(Panel(f"scale {scale}", samples, target if scale else None))
+            rate = _class_rate(samples, xy[known], labels[known], target)
+            rates.append({"scale": scale, "class_rate": rate})
         truth = "the exact conditional" if points.exact else "the class's own points"
         panels.append(Panel(truth, xy[labels == target][:_SHOWN_POINTS], target))
         plot_panels(folder / "guidance.png", f"Guidance towards '{points.classes[target]}'", panels, shown)
-        walks.append(("guided, scale 1", target, by_scale[1]))
-        rates = [
-            {"scale": scale, "class_rate": _class_rate(walk[-1], xy[known], labels[known], target)}
-            for scale, walk in by_scale.items()
-        ]
+        animated.append(("guided, scale 1", target, by_scale[1]))
     frames = [
-        [Panel(f"{title}: t = {max(t, 0)}", walk[t], colour) for title, colour, walk in walks]
+        [Panel(f"{title}: t = {max(t, 0)}", trajectory[t], colour) for title, colour, trajectory in animated]
         for t in [*range(_TIMESTEPS - 1, 20, -6), *range(19, -2, -2)]
     ]
     animate_panels(folder / "reverse.gif", frames, shown)
@@ -96,7 +97,7 @@ def explain(out: Source, data: Source = "swiss-roll", **asked: Unpack[options.Ex
 
 
 @dataclass(frozen=True)
-class _Toy:
+class _PointModel:
     schedule: Schedule
     network: nn.Module
     seed: int
@@ -108,8 +109,7 @@ class _Toy:
         # One draw for the whole cloud: a generator for each point would take most of the time.
         return Noise(self.seed, [0], (_SHOWN_POINTS, 2))(step)[0]
 
-    def walk(self, guidance: Guidance | None) -> dict[int, Tensor]:
-        """The cloud at each timestep of the ancestral sampler, with −1 for its end."""
+    def sample(self, guidance: Guidance | None) -> Trajectory:
         start = self.noise(-1)
         levels = make_grid(self.schedule, _TIMESTEPS)
         steps = ddpm(guided(self.denoiser, guidance), start, levels, self.noise, form="score")
@@ -120,30 +120,27 @@ class _Toy:
         return reverse_kernel(self.denoiser(x, step.noisier).x0, x, step).mean - x
 
 
-def _draw_process(folder: Path, toy: _Toy, data: Panel, walk: dict[int, Tensor]) -> None:
-    plot_schedule(folder / "schedule.png", toy.schedule)
-    noise = toy.noise(_TIMESTEPS)[: len(data.points)]
+def _draw_process(folder: Path, model: _PointModel, data: Panel, trajectory: Trajectory) -> None:
+    plot_schedule(folder / "schedule.png", model.schedule)
+    noise = model.noise(_TIMESTEPS)[: len(data.points)]
     noised = [
-        Panel(f"t = {t}", diffuse(data.points, toy.schedule.level(t), noise), data.labels)
+        Panel(f"t = {t}", diffuse(data.points, model.schedule.level(t), noise), data.labels)
         for t in _SHOWN_TIMESTEPS
     ]
     plot_panels(folder / "forward.png", "The forward process q(x_t | x_0)", [data, *noised])
-    denoised = [Panel(f"t = {t}", walk[t]) for t in _SHOWN_TIMESTEPS[::-1]]
-    plot_panels(
-        folder / "reverse.png", "The learned reverse process", [*denoised, Panel("samples", walk[-1])]
-    )
+    denoised = [Panel(f"t = {t}", trajectory[t]) for t in _SHOWN_TIMESTEPS[::-1]]
+    denoised.append(Panel("samples", trajectory[-1]))
+    plot_panels(folder / "reverse.png", "The learned reverse process", denoised)
     ticks = torch.linspace(-0.85 * REACH, 0.85 * REACH, 21)
     grid = torch.cartesian_prod(ticks, ticks)
-    fields = [Panel(f"t = {t}", grid, arrows=toy.drift(grid, t)) for t in _SHOWN_TIMESTEPS[-2::-1]]
+    fields = [Panel(f"t = {t}", grid, arrows=model.drift(grid, t)) for t in _SHOWN_TIMESTEPS[-2::-1]]
     plot_panels(folder / "drift.png", "The drift μ − x, scaled to each panel", fields, data.points)
 
 
 def _choose_class(points: Points, label: str | None) -> int | None:
     names = points.classes
     if label is not None and (find_name(label, names) is None or len(names) < 2):
-        raise InputError(
-            f"Cannot guide towards '{label}'. The classes are: {listing(points.classes) or 'none'}."
-        )
+        raise InputError(f"Cannot guide towards '{label}'. The classes are: {listing(names) or 'none'}.")
     if len(names) < 2:
         log.warning("The points have no labels of two classes or more, so guidance is not drawn.")
         return None
@@ -152,5 +149,5 @@ def _choose_class(points: Points, label: str | None) -> int | None:
 
 def _class_rate(samples: Tensor, xy: Tensor, labels: Tensor, target: int) -> float:
     """The share of samples whose nearest real point has the class."""
-    nearest = torch.cdist(samples, xy[:_MAX_VOTERS]).argmin(1)
+    nearest = torch.cdist(samples, xy[:_MAX_NEIGHBOURS]).argmin(1)
     return float((labels[nearest] == target).double().mean())

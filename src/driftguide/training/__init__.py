@@ -1,1 +1,1 @@
-"""One training loop, and the tasks that it serves."""
+"""Training denoisers, classifiers and VAEs, all through one loop."""

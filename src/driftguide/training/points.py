@@ -20,7 +20,7 @@ _BATCH_SIZE = 512
 
 
 class _PointTask(Task[Examples]):
-    """Predict v, or the labels if there are any."""
+    """The task of predicting v, or the labels if there are any."""
 
     activations = 1
 
@@ -48,7 +48,7 @@ class _PointTask(Task[Examples]):
 
 
 def fit_points(xy: Tensor, labels: Tensor | None, schedule: Schedule, steps: int, seed: int) -> nn.Module:
-    """A network that predicts v, or with `labels` a noise-aware classifier."""
+    """Train a network that predicts v or, with `labels`, a noise-aware classifier."""
     recipe = Recipe(seed=seed, batch_size=_BATCH_SIZE, optimiser="adamw", learning_rate=6e-3, decay_after=400)
     cpu = torch.device("cpu")
     title = "Training the " + ("denoiser" if labels is None else "classifier")

@@ -1,6 +1,6 @@
 """A recipe is everything that decides a run's weights. It is stored at the start, and never changes."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -19,10 +19,12 @@ from driftguide.support.records import Versioned
 from driftguide.training.timesteps import TimestepDensity
 
 Objective = Literal["simple", "hybrid", "bound"]
-ClassifierKind = Literal["convolutional", "feature-head", "patches"]
+KindName = Literal["convolutional", "feature-head", "patches"]
 
 
 class Recipe(Versioned):
+    """The settings of the optimiser, which every run has."""
+
     VERSION = 2
     """Version 1 lacks some of the fields that have a default."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
@@ -33,18 +35,23 @@ class Recipe(Versioned):
     """The learning rate of the weights that Muon does not update, as a multiple."""
     warm_up_steps: PositiveInt = 30
     decay_after: PositiveInt | None
+    """The step after which the learning rate falls as 1/√step."""
     weight_decay: NonNegativeFloat = 0.0
     most_ema_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     frozen: tuple[str, ...] = ()
     """The layers that keep their weights."""
     snapshot_step: PositiveInt | None = None
-    """The averaged weights of this step are kept."""
+    """The step whose averaged weights are kept for snapshot guidance."""
     stops_early: bool = False
     """Whether a budget of minutes ends once the network begins to memorise."""
 
     def settings(self) -> dict[str, Any]:
-        """Its values, by the names of the options that set them."""
+        """The recipe's values, by the names of the options that set them."""
         return dict(self)
+
+    def changed(self, **fields: object) -> Self:
+        """A validated copy with other values for those fields."""
+        return self.parse(dict(self) | fields, "Training settings")
 
 
 class ImageRecipe(Recipe):
@@ -66,45 +73,57 @@ class NoisedRecipe(ImageRecipe):
     density: TimestepDensity
 
 
-class DenoiserRecipe(NoisedRecipe):
+class DenoiserDefaults(Recipe):
+    """The part of a denoiser's recipe that a preset sets."""
+
+    network: UNetConfig
+    prediction: Target
+    density: TimestepDensity
+
+
+class DenoiserRecipe(NoisedRecipe, DenoiserDefaults):
     preset: str | None
     start_from: str | None = None
     """The digest of the weights that fine-tuning began with."""
     crop: PositiveInt | None = None
-    """If given, `image` is that of crops of this side."""
+    """The side of the crops that are learned from. `image` is then their format."""
     objective: Objective
-    prediction: Target
     conditional: bool
     label_dropout: Annotated[float, Field(ge=0, le=1)] = 0.15
     """The share of labels that are hidden, so that the network also learns the unconditional model."""
-    network: UNetConfig
     classes: list[str] | None = None
-    """Of a conditional model. Runs of 0.1.0 leave them to the data."""
+    """The classes of a conditional model. Runs of 0.1.0 take them from the data."""
     clip: bool = True
-    """Whether the model that it started from clips its predictions."""
+    """Whether the base model clips its predictions."""
     qualities: Qualities = Field(default_factory=dict)
-    """Those of the model that it started from, fitted to these images."""
+    """The base model's quality presets, fitted to the new images."""
     max_loss_weight: Annotated[float, Field(ge=1)] = 1.0
     """Each squared error counts 1/ᾱ times, but at most this often. That turns ε's error into v's."""
     set_aside: Annotated[int, Field(ge=0)] = 0
-    """How many of the images are only measured on."""
+    """How many training images are held out to measure on."""
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
 
 
-class ClassifierRecipe(NoisedRecipe):
-    kind: ClassifierKind
-    denoiser: str | None
-    """The digest of the weights whose features a head reads."""
-    teacher: str | None = None
-    """The digest of the classifier that is distilled."""
-    attributes: list[Attribute] = Field(default_factory=list)
-    latents: LatentSpace | None = None
-    """If given, it learns on those."""
-    shift: Annotated[int, Field(ge=0)]
-    """Examples are moved by up to this many pixels."""
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+class ClassifierDefaults(Recipe):
+    """The part of a classifier's recipe that its kind sets."""
+
     network: Annotated[
         ConvClassifierConfig | FeatureHeadConfig | PatchClassifierConfig, Field(discriminator="kind")
     ]
+    density: TimestepDensity
+    shift: Annotated[int, Field(ge=0)]
+    """Examples are moved by up to this many pixels."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    denoiser: str | None
+    """The digest of the weights whose features a head reads."""
+    latents: LatentSpace | None = None
+    """Train on these latents, not on pixels."""
+
+
+class ClassifierRecipe(NoisedRecipe, ClassifierDefaults):
+    kind: KindName
+    teacher: str | None = None
+    """The digest of the classifier that is distilled."""
+    attributes: list[Attribute] = Field(default_factory=list)

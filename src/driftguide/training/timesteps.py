@@ -21,7 +21,7 @@ class TimestepDensity(Record):
 
     @classmethod
     def around(cls, centre: float, spread: float, image: ImageFormat) -> "TimestepDensity":
-        """`centre` is for 32×32. Twice the side needs twice the noise to hide the same shapes."""
+        """A logistic density whose `centre` is given for 32×32. Twice the side needs twice the noise."""
         side = math.sqrt(image.height * image.width)
         return cls(kind="logistic", centre=round(centre + math.log(side / 32), 3), spread=spread)
 

@@ -1,4 +1,4 @@
-"""Examples labelled by a teacher that never saw noise."""
+"""Augmented examples for distillation, labelled by a teacher that never saw noise."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Teacher = Callable[[Tensor], Tensor]
 class TaughtSource:
     """Zooms and mixes pairs of images, and asks the teacher about the very image that the student will see.
 
-    A few thousand samples then teach as many more would (Beyer et al. 2022).
+    A few thousand samples then teach as much as many more would (Beyer et al. 2022).
     """
 
     images: ImageSource
@@ -32,26 +32,21 @@ class TaughtSource:
         seed = self.images.recipe.seed
         draws = [generator(seed, position, Stream.TRAINING_CHOICES, 2).random(12) for position in positions]
         first, second = torch.from_numpy(np.stack(draws)).float().chunk(2, dim=1)
-        own = _varied(self.images(positions)[0], first)
-        other = _varied(self.partners(positions)[0], second)
+        own = _augmented(self.images(positions)[0], first)
+        other = _augmented(self.partners(positions)[0], second)
         mixed = own.lerp(other, (first[:, 5] ** 2 / 2)[:, None, None, None])
         return mixed, self.teacher(mixed).softmax(1).cpu()
 
 
-def _varied(images: Tensor, draws: Tensor) -> Tensor:
+def _augmented(images: Tensor, draws: Tensor) -> Tensor:
+    """Zoom, stretch and turn each image a little, and change its contrast and brightness."""
     zoom, stretch, turn, contrast, brightness = (2 * draws[:, :5] - 1).T
     scale = 0.92 + 0.18 * zoom
     angle = 0.2 * turn
     across = scale * (1 + 0.12 * stretch)
     up = scale * (1 - 0.12 * stretch)
-    rows = [
-        across * angle.cos(),
-        -across * angle.sin(),
-        0 * angle,
-        up * angle.sin(),
-        up * angle.cos(),
-        0 * angle,
-    ]
-    grid = F.affine_grid(torch.stack(rows, 1).reshape(-1, 2, 3), list(images.shape), align_corners=False)
+    linear = torch.stack([across * angle.cos(), -across * angle.sin(), up * angle.sin(), up * angle.cos()], 1)
+    affine = F.pad(linear.reshape(-1, 2, 2), (0, 1))
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
     moved = F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
     return (moved * broadcast(1 + 0.25 * contrast, moved) + broadcast(0.15 * brightness, moved)).clamp(-1, 1)

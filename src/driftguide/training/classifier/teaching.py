@@ -1,4 +1,4 @@
-"""What a student learns from its teacher: which classes, and a label for each image."""
+"""Labelling images with a teacher, and choosing the classes that its student will learn."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,23 +23,24 @@ _MIN_IMAGES_A_CLASS = 3
 
 class TeacherLabels(NamedTuple):
     images: ImageSet
-    """The teacher's choices balance the classes in training, and are what accuracy is measured against."""
+    """The images with the teacher's labels, which balance the classes and are the truth for accuracy."""
     teacher: Teacher
-    """It gives a logit for each class of `images`."""
+    """Gives a logit for each class of `images`."""
     clearest: ImageSet
-    """Those to find directions in."""
+    """The images from which class directions are found."""
     believed: bool = True
-    """Whether the teacher takes them to be of their classes, and not just the nearest thing that there is."""
+    """Whether the teacher finds the images' classes likely, and not just likelier than in other images."""
 
 
 def every_class_found(images: ImageSet, classifier: CleanClassifier, device: torch.device) -> TeacherLabels:
-    ask = _asking(classifier, device)
+    """Label the images with all of the teacher's classes but those that hardly occur."""
+    ask = _teacher(classifier, device)
     classes = list(classifier.classes)
     if classifier.uses_sigmoid:
         # An image may show none of its classes, and the student must have a name for that.
-        ask = _pooling(classifier, list(range(len(classes))), device)
+        ask = _pooled_teacher(classifier, list(range(len(classes))), device)
         classes.append(OTHER)
-    choices = torch.cat([logits.argmax(1) for logits in _answers(images, ask)])
+    choices = torch.cat([logits.argmax(1) for logits in _batch_logits(images, ask)])
     images = _labelled(images, choices, classes)
     rare = _rare(images)
     kept = [label for label, name in enumerate(classes) if name not in rare]
@@ -54,9 +55,12 @@ def every_class_found(images: ImageSet, classifier: CleanClassifier, device: tor
 def chosen_classes(
     images: ImageSet, classifier: CleanClassifier, chosen: list[int], device: torch.device
 ) -> TeacherLabels:
-    """The rest become one more class. Without it, any animal would do for "tabby" against "sports car"."""
-    pooled = _pooling(classifier, chosen, device)
-    answers = torch.cat(list(_answers(images, pooled)))
+    """Label the images with the `chosen` classes, and one more class for all the others.
+
+    Without that one, any animal would do for "tabby" against "sports car".
+    """
+    pooled = _pooled_teacher(classifier, chosen, device)
+    answers = torch.cat(list(_batch_logits(images, pooled)))
     # The rest would outweigh a few classes of a thousand on every image, so all get the same prior.
     prior = answers.logsumexp(0)
     certainties, choices = (answers - prior).log_softmax(1).max(1)
@@ -67,7 +71,7 @@ def chosen_classes(
     return TeacherLabels(images, lambda x0: pooled(x0) - prior, _clearest(images, certainties), believed)
 
 
-def _asking(classifier: CleanClassifier, device: torch.device) -> Teacher:
+def _teacher(classifier: CleanClassifier, device: torch.device) -> Teacher:
     @torch.no_grad()
     def logits(x0: Tensor) -> Tensor:
         return torch.cat([classifier(part.to(device)).cpu() for part in x0.split(_TEACHER_BATCH)])
@@ -75,12 +79,12 @@ def _asking(classifier: CleanClassifier, device: torch.device) -> Teacher:
     return logits
 
 
-def _pooling(classifier: CleanClassifier, chosen: list[int], device: torch.device) -> Teacher:
-    ask = _asking(classifier, device)
+def _pooled_teacher(classifier: CleanClassifier, chosen: list[int], device: torch.device) -> Teacher:
+    ask = _teacher(classifier, device)
     return lambda x0: classifier.pooled(ask(x0), chosen)
 
 
-def _answers(images: ImageSet, teacher: Teacher) -> Iterator[Tensor]:
+def _batch_logits(images: ImageSet, teacher: Teacher) -> Iterator[Tensor]:
     with progress_bar("Labelling", len(images)) as advance:
         for indices, batch in images.batches(_LABELLED_TOGETHER):
             yield teacher(batch)
@@ -94,7 +98,7 @@ def _labelled(images: ImageSet, labels: Tensor, classes: list[str]) -> ImageSet:
 
 
 def _clearest(images: ImageSet, certainties: Tensor) -> ImageSet:
-    """The surer half of each class."""
+    """The half of each class of which the teacher is surest."""
     ranked = [
         group[np.argsort(-certainties.numpy()[group], kind="stable")] for group in images.members_by_class()
     ]

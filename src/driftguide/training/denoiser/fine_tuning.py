@@ -1,7 +1,6 @@
-"""The recipe for going on from another model, and what the new one keeps of it."""
+"""The default recipe for fine-tuning a base model."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -13,6 +12,7 @@ from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.unet import UNet
 from driftguide.sampling.defaults import Qualities
 from driftguide.sampling.registry import DEFAULT_SAMPLER
+from driftguide.training.recipes import DenoiserRecipe
 from driftguide.training.timesteps import TimestepDensity
 
 _LARGE_WIDTH = 128
@@ -20,43 +20,44 @@ _LARGE_WIDTH = 128
 _ACTIVATIONS_A_STEP = 2**22
 
 
-def fine_tuning_defaults(
-    base: StoredDenoiser, image: ImageFormat, spectrum: Spectrum, *, on_cpu: bool
-) -> dict[str, Any]:
-    """`spectrum` is that of the new images."""
+def fine_tuning_recipe(
+    base: StoredDenoiser, fingerprint: str, image: ImageFormat, spectrum: Spectrum, *, on_cpu: bool
+) -> DenoiserRecipe:
+    """The default recipe for fine-tuning `base` on images of that fingerprint, format and spectrum."""
     spec = base.spec
-    large = spec.network.widths[0] >= _LARGE_WIDTH
     fitting = _ACTIVATIONS_A_STEP // spec.network.activations(image.height, image.width)
-    return {
-        "preset": None,
-        "image": image,
-        "schedule": spec.schedule,
-        "prediction": spec.prediction,
-        "objective": "hybrid" if spec.network.learned_variance else "simple",
-        "clip": spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
-        "qualities": _refitted_qualities(base, spectrum),
-        "network": spec.network.model_dump(),
-        "frozen": _finest_convolutions(base.network, image) if on_cpu else (),
+    return DenoiserRecipe(
+        data=fingerprint,
+        preset=None,
+        image=image,
+        schedule=spec.schedule,
+        prediction=spec.prediction,
+        objective="hybrid" if spec.network.learned_variance else "simple",
+        conditional=False,
+        clip=spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
+        qualities=_refitted_qualities(base, spectrum),
+        network=spec.network,
+        frozen=_finest_convolutions(base.network, image) if on_cpu else (),
         # What is new in the images shows under medium noise, where ε's own error counts for little.
-        "density": TimestepDensity.around(0.0, 0.75, image),
-        "max_loss_weight": 5 if spec.prediction == "epsilon" else 1,
-        "batch_size": min(max(fitting, 4), 32) if on_cpu else 64,
-        "learning_rate": 5e-4 if large else 2e-3,
-        "warm_up_steps": 10,
-        "decay_after": 100 if on_cpu else 1000,
-    }
+        density=TimestepDensity.around(0.0, 0.75, image),
+        max_loss_weight=5 if spec.prediction == "epsilon" else 1,
+        batch_size=min(max(fitting, 4), 32) if on_cpu else 64,
+        learning_rate=5e-4 if spec.network.widths[0] >= _LARGE_WIDTH else 2e-3,
+        warm_up_steps=10,
+        decay_after=100 if on_cpu else 1000,
+    )
 
 
-def _finest_convolutions(unet: UNet, image: ImageFormat) -> list[str]:
-    """They hold much of the arithmetic and few of the weights. Frozen, they run in 8 bits."""
+def _finest_convolutions(unet: UNet, image: ImageFormat) -> tuple[str, ...]:
+    """The convolutions at full resolution. They cost much and hold few weights, and frozen run in 8 bits."""
     heights = {name: output_size(unet.config, name, image.shape)[0] for name in quantisable_layers(unet)}
     finest = output_size(unet.config, "stem", image.shape)[0]
     coarsest = output_size(unet.config, "middle", image.shape)[0]
-    return [name for name, height in heights.items() if height == finest > coarsest]
+    return tuple(name for name, height in heights.items() if height == finest > coarsest)
 
 
 def _refitted_qualities(base: StoredDenoiser, spectrum: Spectrum) -> Qualities:
-    """Each starts where the noise hides as much of the new images' layout as it did of the old ones'."""
+    """The base's quality presets, each starting where noise hides the new images' layout as well."""
     spec, _, _ = with_measurements(base.spec, base.network)
     if not spec.spectrum:
         return {}

@@ -14,9 +14,12 @@ from driftguide.networks.unet import UNet
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.training.inputs.examples import Examples, ExampleSource, ImageSource, Order
-from driftguide.training.inputs.held_out import probe_count
+from driftguide.training.inputs.held_out import MAX_HELD_OUT
 from driftguide.training.loop.task import Task
 from driftguide.training.recipes import DenoiserRecipe, Objective
+
+_HELD_OUT_ACTIVATIONS = 2**22
+_MIN_HELD_OUT = 8
 
 
 class Denoising(Task[Examples]):
@@ -30,7 +33,8 @@ class Denoising(Task[Examples]):
         self._peaks: Tensors = {}
         self._probes: dict[str, ExampleSource] = {}
         if held_out:
-            self.held_out_count = probe_count(self.activations)
+            fitting = _HELD_OUT_ACTIVATIONS // self.activations
+            self.held_out_count = min(max(fitting, _MIN_HELD_OUT), MAX_HELD_OUT)
             self._probes = {"held_out_loss": self._source(held_out, 0), "seen_loss": self._source(data, 0)}
 
     def _source(self, data: ImageSet, label_dropout: float) -> ExampleSource:
@@ -46,12 +50,11 @@ class Denoising(Task[Examples]):
         shape = self.recipe.image.shape
 
         def peaks() -> Tensors:
-            # They are kept in the checkpoint, so that a resumed run rounds as an unbroken one does.
+            # The checkpoint keeps the peaks, so that a resumed run rounds as an unbroken one does.
             if not self._peaks:
                 unet = sharing_weights(network).eval()
-                self._peaks = Calibration.measure(
-                    unet, shape, self.source.schedule, self.recipe.prediction
-                ).peaks
+                calibration = Calibration.measure(unet, shape, self.source.schedule, self.recipe.prediction)
+                self._peaks = calibration.peaks
             return self._peaks
 
         return for_training(network, shape, peaks)

@@ -20,19 +20,19 @@ class Examples(NamedTuple):
     x0: Tensor
     noise: Tensor
     labels: Tensor
-    """−1 where there is none, or where it is hidden. From a teacher, a probability for each class.
+    """Class indices, with −1 for a missing or hidden label.
 
-    With attributes, a column for each, and NaN where it is missing.
+    A teacher gives a probability for each class. Attributes have a column each, with NaN for a missing value.
     """
     timesteps: Tensor
-    """Always on the CPU, as the schedule is."""
+    """The timesteps stay on the CPU, as the schedule does."""
 
     def to(self, device: torch.device) -> "Examples":
         return Examples(self.x0.to(device), self.noise.to(device), self.labels.to(device), self.timesteps)
 
 
 class Order:
-    """Takes turns between groups of images, and goes through each group in a new order every time."""
+    """Maps a position to an image. Groups of images take turns, and each is shuffled anew in every epoch."""
 
     def __init__(self, groups: Sequence[NDArray[Any]], seed: int) -> None:
         self._groups = groups
@@ -45,20 +45,20 @@ class Order:
 
     @classmethod
     def balanced(cls, data: ImageSet, seed: int) -> "Order":
-        """Every class equally often, however many images it has. Unlabelled images never."""
+        """An order that shows every class equally often, and leaves out unlabelled images."""
         return cls(data.members_by_class(), seed)
 
     def __getitem__(self, position: int) -> int:
         turn, group = divmod(position, len(self._groups))
-        epoch, place = divmod(turn, len(self._groups[group]))
+        epoch, index = divmod(turn, len(self._groups[group]))
         if group not in self._shuffled or self._shuffled[group][0] != epoch:
             rng = generator(self._seed, epoch, Stream.DATA_ORDER, group)
             self._shuffled[group] = epoch, rng.permutation(self._groups[group])
-        return int(self._shuffled[group][1][place])
+        return int(self._shuffled[group][1][index])
 
 
-def standardised(data: ImageSet, indices: Sequence[int]) -> Tensor:
-    """Those images' attributes: a class's place, or a number in deviations from its mean."""
+def _standardised(data: ImageSet, indices: Sequence[int]) -> Tensor:
+    """The attributes of those images: a class as its index, and a number as its z-score."""
     ranges = [attribute.range for attribute in data.attributes]
     means, deviations = np.array([(one.mean, one.deviation) if one else (0, 1) for one in ranges]).T
     return torch.from_numpy((data.attribute_values[list(indices)] - means) / deviations).float()
@@ -74,7 +74,7 @@ class ImageSource:
     shift: int = 0
     label_dropout: float = 0.0
     whole: bool = False
-    """At their stored size. Sizes may differ, so ask for one position at a time."""
+    """Keep the images at their stored size. Sizes may differ, so ask for one position at a time."""
 
     def __call__(self, positions: range) -> tuple[Tensor, Tensor]:
         indices = [self.order[position] for position in positions]
@@ -86,18 +86,18 @@ class ImageSource:
         if self.shift:
             images = self._shifted(self._shifted(images, 2, downs), 3, acrosses)
         if self.data.attributes:
-            return images, standardised(self.data, indices)
+            return images, _standardised(self.data, indices)
         labels = torch.tensor(self.data.labels[indices].tolist())
         return images, labels.masked_fill(hides < self.label_dropout, -1)
 
     def _shifted(self, images: Tensor, axis: int, draws: Tensor) -> Tensor:
-        """Each image moves along one axis, and its edge is repeated."""
+        """Move each image along one axis, and repeat its edge."""
         side = images.shape[axis]
         offsets = (draws * (2 * self.shift + 1)).long() - self.shift
-        places = (torch.arange(side) + offsets[:, None]).clamp(0, side - 1)
+        indices = (torch.arange(side) + offsets[:, None]).clamp(0, side - 1)
         shape = [len(images), 1, 1, 1]
         shape[axis] = side
-        return images.gather(axis, places.view(shape).expand_as(images))
+        return images.gather(axis, indices.view(shape).expand_as(images))
 
 
 class ExampleSource:

@@ -1,76 +1,58 @@
-"""Where a run stands, by its loss on images that it does not learn from."""
+"""Dividing a data set into the images to learn from and the images that are held out to measure on."""
 
-from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftguide.data.image_set import ImageSet
-from driftguide.results import HeldOut
+from driftguide.diffusion.noise import Stream, generator
+from driftguide.training import series
 
-_PROBE_ACTIVATIONS = 2**22
-_PROBE_COUNTS = (8, 256)
-_SHARE_SET_ASIDE = 0.04
+MAX_HELD_OUT = 256
+"""The most images on which a denoiser is measured."""
 _MAX_SET_ASIDE = 128
-# Changes in the held-out loss, as shares of it. The same noise is used each time, so it is steady.
-_CLEAR_FALL = 0.001
-_CLEAR_RISE = 0.005
-# Between the two losses. Training images then do far better than at first, for being known.
-_WIDE_GAP = 1.2
-# A pretrained model's loss settles within minutes, long before its samples resemble the new images.
-_FEW_IMAGES = 10_000
-
-
-def probe_count(activations: int) -> int:
-    return int(np.clip(_PROBE_ACTIVATIONS // activations, *_PROBE_COUNTS))
+_SHARE_OF_A_CLASS = 0.1
 
 
 def count_to_set_aside(data: ImageSet) -> int:
+    """How many training images a denoiser holds out. It needs none if the data has a split to spare."""
     if data.spare_split():
         return 0
-    # Signals are often few, and their run is stopped by these.
-    share = _SHARE_SET_ASIDE * (2.5 if data.format.is_series else 1)
+    share = series.share_to_set_aside(data.format)
     return min(int(share * len(data.training_images())), _MAX_SET_ASIDE)
 
 
-def divide(data: ImageSet, set_aside: int) -> tuple[ImageSet, ImageSet | None]:
-    """The images to learn from, and those to measure on."""
+def hold_out_at_random(data: ImageSet, set_aside: int) -> tuple[ImageSet, ImageSet]:
+    """Hold out `set_aside` training images. With 0, use a validation or test split if there is one."""
     training = data.training_images()
-    if not set_aside:
-        spare = data.spare_split()
-        return training, spare.at_random(_PROBE_COUNTS[1], 0) if spare else None
-    order = training.random_order(0)
-    return training.subset(np.sort(order[set_aside:])), training.subset(order[:set_aside])
+    spare = data.spare_split()
+    if spare and not set_aside:
+        return training, spare.at_random(MAX_HELD_OUT, 0)
+    return _divide(training, training.random_order(0)[:set_aside])
 
 
-def standing(journal: Sequence[Mapping[str, float]], images_seen: int) -> HeldOut | None:
-    """The last measurement in a run's log, beside the best and the one at about half the steps."""
-    measured = [entry for entry in journal if "held_out_loss" in entry]
-    if not measured:
-        return None
-    last = measured[-1]
-    best = min(measured, key=lambda entry: entry["held_out_loss"])
-    halfway = min(measured, key=lambda entry: abs(entry["step"] - last["step"] / 2))
-    found: HeldOut = {
-        "loss": last["held_out_loss"],
-        "seen_loss": last["seen_loss"],
-        "best_step": int(best["step"]),
-        "verdict": "levelled",
-    }
-    rose = last["held_out_loss"] > (1 + _CLEAR_RISE) * best["held_out_loss"]
-    if (rose and last["seen_loss"] < best["seen_loss"]) or _gap(last) > _WIDE_GAP * _gap(measured[0]):
-        found["verdict"] = "memorising"
-    elif halfway is last or images_seen < _FEW_IMAGES:
-        found["verdict"] = "too short"
-    elif not rose and last["held_out_loss"] < (1 - _CLEAR_FALL) * halfway["held_out_loss"]:
-        found["verdict"] = "improving"
-    return found
+def hold_out_by_class(data: ImageSet, limit: int) -> tuple[ImageSet, ImageSet]:
+    """Hold out at most about `limit` images, evenly over the classes, and drop those without a label.
+
+    They come from a validation or test split. Without one, a tenth of each class is set aside.
+    """
+    training = data.training_images()
+    spare_names = [name for name in ("validation", "test") if name in data.splits and data.spare_split()]
+    training = training.subset(np.flatnonzero(training.is_labelled))
+    groups = training.members_by_class()
+    each = max(1, limit // max(1, len(groups)))
+    rng = generator(0, 0, Stream.HELD_OUT)
+    for spare in map(data.split, spare_names):
+        known = [group for group in spare.members_by_class() if spare.labels[group[0]] in training.labels]
+        if known:
+            return training, spare.subset(np.concatenate([rng.permutation(group)[:each] for group in known]))
+    held = np.zeros(len(training), dtype=bool)
+    for group in groups:
+        count = min(each, max(len(group) > 2, round(_SHARE_OF_A_CLASS * len(group))))
+        held[rng.permutation(group)[:count]] = True
+    return _divide(training, np.flatnonzero(held))
 
 
-def has_turned(journal: Sequence[Mapping[str, float]]) -> bool:
-    """Whether the last two held-out losses are both clearly above the best."""
-    losses = [entry["held_out_loss"] for entry in journal if "held_out_loss" in entry]
-    return len(losses) > 2 and min(losses[-2:]) > (1 + _CLEAR_RISE) * min(losses)
-
-
-def _gap(entry: Mapping[str, float]) -> float:
-    return entry["held_out_loss"] / max(entry["seen_loss"], 1e-12)
+def _divide(images: ImageSet, held: NDArray[Any]) -> tuple[ImageSet, ImageSet]:
+    return images.subset(np.delete(np.arange(len(images)), held)), images.subset(held)

@@ -34,6 +34,8 @@ class Progress:
 
 
 class Learner:
+    """A network with its optimiser and its averaged weights."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -41,7 +43,6 @@ class Learner:
         recipe: Recipe,
         device: torch.device,
         world: World,
-        *,
         micro_batch: int | None = None,
         precision: Precision = "auto",
     ) -> None:
@@ -54,9 +55,8 @@ class Learner:
         self.dtype = _choose_dtype(precision, device)
         for name in recipe.frozen:
             self.network.get_submodule(name).requires_grad_(False)
-        self.optimiser = Optimiser(
-            self.network, recipe, self.dtype if self.dtype == torch.bfloat16 else torch.float32
-        )
+        muon_dtype = self.dtype if self.dtype == torch.bfloat16 else torch.float32
+        self.optimiser = Optimiser(self.network, recipe, muon_dtype)
         self.ema = EMA(self.network, recipe.most_ema_decay)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.progress = Progress()
@@ -64,7 +64,7 @@ class Learner:
 
     @cached_property
     def running(self) -> nn.Module:
-        """What the steps call. It is made at the first of them, when a checkpoint has been restored."""
+        """The module that a step calls. It is made late, so that it sees a restored checkpoint."""
         network = self.task.fastest(self.network) if self.dtype == torch.bfloat16 else self.network
         return DistributedDataParallel(network) if self.world.size > 1 else network
 
@@ -72,14 +72,14 @@ class Learner:
         return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
 
     def held_out_losses(self) -> dict[str, float]:
-        """Those of the averaged weights."""
+        """The task's held-out losses for the averaged weights."""
         with torch.no_grad(), self.autocast():
             return self.task.held_out_losses(self.ema.network)
 
     def step(self) -> dict[str, float]:
         """Learn from the next batch. A step that is not finite raises, and changes no weight."""
         progress = self.progress
-        step = self.progress.step + 1
+        step = progress.step + 1
         (loss,) = self.world.sum([self.backward()])
         for part in self.optimiser.parts:
             self.scaler.unscale_(part)
@@ -89,12 +89,13 @@ class Learner:
         if not (torch.tensor(loss).isfinite() and (norm.isfinite() or overflow_expected)):
             raise DivergedError(f"The loss or its gradient stopped being finite at step {step:,}.")
         rate = self.optimiser.set_rate(step)
-        for part in self.optimiser.parts if norm.isfinite() else []:
-            part.step()
+        if norm.isfinite():
+            for part in self.optimiser.parts:
+                part.step()
         self.scaler.update()
         self.ema.update(self.network, step)
         if step == self.recipe.snapshot_step:
-            self.snapshot = {name: value.clone() for name, value in self.ema.network.state_dict().items()}
+            self.snapshot = _cloned(self.ema.network.state_dict())
         progress.step = step
         progress.loss += (loss - progress.loss) / min(step, _LOSS_WINDOW)
         return {"loss": loss, "learning_rate": rate, "gradient_norm": float(norm.nan_to_num(0, 0))}
@@ -128,30 +129,21 @@ class Learner:
             **prefixed("snapshot", self.snapshot),
             **prefixed("optimiser", self.optimiser.state()),
             **prefixed("task", self.task.state()),
-            **{
-                f"progress.{name}": torch.tensor(
-                    value, dtype=torch.long if isinstance(value, int) else torch.float64
-                )
-                for name, value in numbers.items()
-            },
+            **prefixed("progress", {name: _as_tensor(value) for name, value in numbers.items()}),
         }
 
     def restore(self, tensors: Tensors) -> None:
         try:
             self.network.load_state_dict(under("network", tensors))
             self.ema.network.load_state_dict(under("average", tensors))
-            self.optimiser.restore(
-                {name: value.clone() for name, value in under("optimiser", tensors).items()}
-            )
-            self.snapshot = {name: value.clone() for name, value in under("snapshot", tensors).items()}
+            self.optimiser.restore(_cloned(under("optimiser", tensors)))
+            self.snapshot = _cloned(under("snapshot", tensors))
             self.task.restore(under("task", tensors))
-            numbers: dict[str, Any] = {
-                name: value.item() for name, value in under("progress", tensors).items()
-            }
+            numbers = _as_numbers(under("progress", tensors))
             self.progress = Progress(numbers["step"], numbers["seconds"], numbers["loss"])
         except (KeyError, RuntimeError) as error:
             raise InputError("The checkpoint does not belong to this run. Restore the run's own.") from error
-        if scaler := {name: value.item() for name, value in under("progress.scaler", tensors).items()}:
+        if scaler := _as_numbers(under("progress.scaler", tensors)):
             self.scaler.load_state_dict(scaler)
 
 
@@ -162,7 +154,7 @@ def seed_torch(seed: int, index: int) -> None:
 
 @contextmanager
 def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
-    """Gradients are on whatever the caller's mode, and the caller's random state is left as it was."""
+    """Turn gradients on and seed torch, and afterwards restore the caller's mode and random state."""
     with (
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         torch.inference_mode(False),
@@ -170,6 +162,18 @@ def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
     ):
         seed_torch(seed, 0)
         yield
+
+
+def _cloned(tensors: Tensors) -> Tensors:
+    return {name: value.clone() for name, value in tensors.items()}
+
+
+def _as_tensor(number: float) -> torch.Tensor:
+    return torch.tensor(number, dtype=torch.long if isinstance(number, int) else torch.float64)
+
+
+def _as_numbers(tensors: Tensors) -> dict[str, Any]:
+    return {name: value.item() for name, value in tensors.items()}
 
 
 def _choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:

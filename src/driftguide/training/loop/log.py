@@ -12,6 +12,7 @@ _STEPS_A_LINE = 10
 
 
 def read_log(folder: Path) -> list[dict[str, float]]:
+    """The entries of the log in a run's folder."""
     entries = []
     with suppress(FileNotFoundError), (folder / "log.jsonl").open("rb") as file:
         for line in file:
@@ -21,12 +22,12 @@ def read_log(folder: Path) -> list[dict[str, float]]:
 
 
 class TrainingLog:
-    """Each line holds the means over the steps since the line before."""
+    """Writes the log. Each line holds the means over the steps since the line before."""
 
     def __init__(self, folder: Path, resumed_at: int) -> None:
         self._path = folder / "log.jsonl"
         self._pending: list[dict[str, float]] = []
-        self._place: dict[str, float] = {}
+        self._latest: dict[str, float] = {}
         # Steps after the checkpoint will be taken again.
         kept = (json.dumps(entry) + "\n" for entry in read_log(folder) if entry["step"] <= resumed_at)
         write_bytes(self._path, "".join(kept).encode())
@@ -38,9 +39,9 @@ class TrainingLog:
                 self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_at + 1)
 
     def add(self, step: int, seconds: float, values: dict[str, float], measured: dict[str, float]) -> None:
-        """`measured` holds for this step alone, and ends a line."""
+        """Add a step. Its `values` are averaged, while `measured` losses are written at once."""
         self._pending.append(values)
-        self._place = {"step": step, "seconds": round(seconds, 2)}
+        self._latest = {"step": step, "seconds": round(seconds, 2)}
         if measured or step < _STEPS_A_LINE or step % _STEPS_A_LINE == 0:
             self.flush(measured)
 
@@ -52,9 +53,10 @@ class TrainingLog:
         self._pending.clear()
         with writing_to(self._path):
             with self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(self._place | means) + "\n")
-            for name, value in means.items() if self._board else ():
-                self._board.add_scalar(name, value, self._place["step"])  # type: ignore[union-attr]
+                file.write(json.dumps(self._latest | means) + "\n")
+            if self._board:
+                for name, value in means.items():
+                    self._board.add_scalar(name, value, self._latest["step"])
 
     def close(self) -> None:
         if self._board:

@@ -4,7 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +58,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weights in self._alike(group["params"]):
+            for weights in self._by_shape(group["params"]):
                 updates = weights[0].new_empty(len(weights), *weights[0].shape)
                 for weight, update in zip(weights, updates, strict=True):
                     if not (state := self.state[weight]):
@@ -72,7 +72,7 @@ class Muon(torch.optim.Optimizer):
                         weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.sub_(direction.reshape(weight.shape), alpha=rate)
 
-    def _alike(self, weights: Iterable[Any]) -> Iterator[list[Any]]:
+    def _by_shape(self, weights: Iterable[Any]) -> Iterator[list[Any]]:
         by_shape = defaultdict(list)
         for weight in weights:
             by_shape[weight.shape].append(weight)
@@ -82,26 +82,25 @@ class Muon(torch.optim.Optimizer):
 
 
 class Optimiser:
-    """The recipe's optimisers and learning rate, with a state that is only named tensors."""
+    """The recipe's optimisers and learning rate, whose state is saved as named tensors."""
 
     def __init__(self, network: nn.Module, recipe: Recipe, dtype: torch.dtype = torch.float32) -> None:
         self.recipe = recipe
         self._names: dict[Tensor, str] = {
             weight: name for name, weight in network.named_parameters() if weight.requires_grad
         }
-        hidden = {
-            w: None for w, name in self._names.items() if recipe.optimiser == "muon" and _is_hidden(name, w)
-        }
-        rest = [weight for weight in self._names if weight not in hidden]
+        weights = defaultdict(list)
+        for weight, name in self._names.items():
+            weights[_role(name, weight, recipe)].append(weight)
         groups = [
-            {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": recipe.weight_decay},
-            {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
+            {"params": weights["matrix"], "weight_decay": recipe.weight_decay},
+            {"params": weights["vector"], "weight_decay": 0.0},
         ]
-        betas = (0.9, 0.99 if hidden else 0.999)
-        fused = all(weight.is_cpu or weight.is_cuda for weight in rest)
+        betas = (0.9, 0.99 if weights["muon"] else 0.999)
+        fused = all(weight.is_cpu or weight.is_cuda for weight in self._names)
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=fused)]
-        if hidden:
-            self.parts.append(Muon(list(hidden), recipe.weight_decay, dtype))
+        if weights["muon"]:
+            self.parts.append(Muon(weights["muon"], recipe.weight_decay, dtype))
 
     def set_rate(self, step: int) -> float:
         """Warm up, then fall as 1/√step. No budget enters, so a run can be extended and stay the same run."""
@@ -128,10 +127,14 @@ class Optimiser:
             part.load_state_dict(part.state_dict() | {"state": state})
 
 
-def _is_hidden(name: str, weight: Tensor) -> bool:
+def _role(name: str, weight: Tensor, recipe: Recipe) -> Literal["muon", "matrix", "vector"]:
+    """Muon updates inner convolutions and attention. AdamW updates the rest, and decays no vector."""
     *_, layer, _ = ["", *name.split(".")]
-    inner_convolution = weight.ndim == 4 and layer not in ("stem", "out", "kernel")
-    return inner_convolution or (weight.ndim == 2 and ".attention." in name)
+    is_inner_convolution = weight.ndim == 4 and layer not in ("stem", "out", "kernel")
+    is_attention = weight.ndim == 2 and ".attention." in name
+    if recipe.optimiser == "muon" and (is_inner_convolution or is_attention):
+        return "muon"
+    return "matrix" if weight.ndim > 1 else "vector"
 
 
 class EMA:

@@ -1,14 +1,15 @@
-"""Where a run keeps its recipe and its checkpoint, and the one way in which a run starts or resumes."""
+"""The folder in which a run keeps its recipe and its checkpoint."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
+from driftguide.checkpoints.saving import check_unused
 from driftguide.checkpoints.stored import DIRECTIONS
 from driftguide.options import Source
 from driftguide.support.errors import InputError
@@ -38,8 +39,8 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def held(cls, out: Source, part: str, device: torch.device) -> Iterator["RunFolder"]:
-        """The folder, locked against every other writer."""
+    def locked(cls, out: Source, part: str, device: torch.device) -> Iterator["RunFolder"]:
+        """Open the folder, and lock it against every other writer."""
         folder = cls(user_path(out), part, device, World.join(device))
         with ExitStack() as stack:
             folder.world.on_leader(lambda: stack.enter_context(locked(folder.out)))
@@ -62,7 +63,7 @@ class RunFolder:
         return [self.out / f"{self.part}.json", self.out / f"{self.part}.safetensors"]
 
     def earlier_recipe(self, kind: type[R]) -> R | None:
-        """That of the run to resume. A run that ended before its first checkpoint has left none to keep."""
+        """The recipe of the run to resume. A run that ended before its first checkpoint starts anew."""
 
         def read() -> R | None:
             if exists(self._checkpoint) and not exists(self._recipe):
@@ -76,47 +77,41 @@ class RunFolder:
         return self.world.on_leader(read)
 
     def holds_its_model(self) -> bool:
+        """Whether `out` has files of this run's part."""
         return self.world.on_leader(lambda: any(map(exists, self._model_files)))
 
-    def check_unchanged(self, earlier: Recipe, stated: Mapping[str, Any]) -> None:
-        """A setting that is left out keeps its stored value. One that is stated must equal it."""
+    def check_holds_no_model(self) -> None:
+        self.world.on_leader(lambda: check_unused(self.out))
+
+    def check_unchanged(self, earlier: Recipe, **settings: object) -> None:
+        """Refuse to resume a run whose recipe differs in any of these settings."""
         stored = earlier.settings()
-        for name, value in stated.items():
+        for name, value in settings.items():
             if value != stored[name]:
                 change = _CHANGES.get(name, f"`{name}` was {stored[name]} and is now {value}")
                 raise InputError(
                     f"Cannot resume the run in {self.out}: {change}. Put that back, or choose another `out`."
                 )
 
-    def resume_or_start(
-        self, kind: type[R], stated: Mapping[str, Any], new: Callable[[], R], check_free: Callable[[], None]
-    ) -> R:
-        """The stored recipe, or else a new one. `check_free` raises if a new run would replace something."""
-        earlier = self.earlier_recipe(kind)
-        if earlier:
-            self.check_unchanged(earlier, stated)
-        else:
-            self.world.on_leader(check_free)
-        recipe = earlier or new()
+    def begin(self, recipe: Recipe) -> None:
+        """Check that the processes can share the run. Then store its recipe, or tidy up if it resumes."""
         if self.world.size > recipe.batch_size:
             raise InputError(f"{self.world.size} processes cannot share a batch of {recipe.batch_size}.")
         if any(other != recipe for other in self.world.gather(recipe)):
             raise InputError("The processes differ in their data or settings. Give every machine the same.")
         self.world.on_leader(
-            lambda: remove_partial_files(self.out) if earlier else recipe.write(self._recipe)
+            lambda: remove_partial_files(self.out) if exists(self._checkpoint) else recipe.write(self._recipe)
         )
-        return recipe
 
     def retire(self, name: str) -> None:
-        """Make room for a new run. The model's files move into `replaced/NAME` of the run's folder."""
+        """Make room for a new run, by moving the model's files into `replaced/NAME` of the run's folder."""
+        files = [*self._model_files, self.out / DIRECTIONS, self._checkpoint, self._recipe]
+        kept = self.path / "replaced" / name
 
         def move() -> None:
             with writing_to(self.out):
-                kept = self.path / "replaced" / name
                 kept.mkdir(parents=True, exist_ok=True)
-                for path in filter(
-                    exists, [*self._model_files, self.out / DIRECTIONS, self._checkpoint, self._recipe]
-                ):
+                for path in filter(exists, files):
                     shutil.move(path, kept / path.name)
 
         self.world.on_leader(move)
@@ -135,14 +130,14 @@ class RunFolder:
         write_tensors(self._checkpoint, tensors)
 
     def _check_model_is_its_own(self, checkpoint: Tensors) -> None:
-        """A model is written just after its checkpoint, so it is of that step or of an earlier one."""
+        """Refuse a checkpoint unless the saved model has its weights, or comes from an earlier step."""
         step = int(checkpoint.get("progress.step", 0))
         description, weights = self._model_files
         # A description that does not parse is an error, as it may hold the user's own defaults.
         trained = read_json(description).get("training") if exists(description) else None
         is_behind = isinstance(trained, dict) and trained.get("step", step) < step
         is_same = True
-        with suppress(InputError):  # Weights that are missing or damaged are only mended.
+        with suppress(InputError):  # Weights that are missing or damaged are simply written again.
             is_same = digest(read_tensors(weights)) == digest(under("average", checkpoint))
         if not (is_behind or is_same):
             raise self._would_lose_the_model(f"is of step {step:,}, and is not that of the model")

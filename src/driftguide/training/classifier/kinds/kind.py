@@ -1,0 +1,124 @@
+"""What a kind of classifier must supply to be trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from statistics import median_low
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from driftguide.backbones.backbone import Backbone
+from driftguide.checkpoints.sources import AnyDenoiser
+from driftguide.data.image_set import ImageSet
+from driftguide.guidance.guides import Classifier
+from driftguide.sampling.defaults import Recommendations
+from driftguide.support.devices import images_at_once
+from driftguide.support.errors import InputError
+from driftguide.training import series
+from driftguide.training.classifier.distilling import TaughtSource
+from driftguide.training.classifier.teaching import TeacherLabels
+from driftguide.training.inputs.examples import ExampleSource, ImageSource, Order
+from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.loop.task import Task
+from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe, KindName
+from driftguide.tuning import untuned
+
+
+@dataclass(frozen=True)
+class ClassifierKind(ABC):
+    """One kind of classifier, for one denoiser. The methods' defaults are for images of the model's size."""
+
+    NAME: ClassVar[KindName]
+    DESCRIPTION: ClassVar[str]
+    MINUTES: ClassVar[float]
+    """The default length of a run."""
+    MAX_HELD_OUT: ClassVar[int]
+    FOR_CROPS: ClassVar[bool] = False
+    """Whether it goes with a denoiser that was trained on crops."""
+
+    denoiser: AnyDenoiser
+    backbone: Backbone
+    folder: RunFolder
+    teaching: TeacherLabels | None
+
+    @abstractmethod
+    def suits(self, training: ImageSet) -> bool:
+        """Whether it is a good choice for this denoiser and these labelled images."""
+
+    def made(self, recipe: ClassifierRecipe) -> bool:
+        """Whether a stored recipe is one of this kind."""
+        return recipe.kind == self.NAME
+
+    def check(self) -> None:
+        """Refuse a denoiser that it cannot go with."""
+        if self.backbone.crops and self.teaching:
+            raise InputError(
+                "A model of crops learns its classifier from labels. Use `driftguide train-classifier`."
+            )
+        if self.backbone.crops != self.FOR_CROPS:
+            raise InputError(
+                "The `kind` patches is the one for a model that was trained with `crop`. Drop `kind`."
+            )
+
+    @abstractmethod
+    def defaults(self, training: ImageSet, outputs: int) -> ClassifierDefaults:
+        """A network with that many outputs, and the settings that suit it."""
+
+    @abstractmethod
+    def task(self, training: ImageSet, recipe: ClassifierRecipe) -> Task[Any]: ...
+
+    def prepared(self, images: ImageSet) -> ImageSet:
+        """The images in a form that is fast to read many times."""
+        return images.resized_once()
+
+    def held_out_inputs(self, held_out: ImageSet, recipe: ClassifierRecipe) -> ImageSet:
+        """The held-out images as `classifier` takes them."""
+        return held_out
+
+    def batches(self, data: ImageSet) -> Iterator[tuple[range, Tensor]]:
+        """The indices and images of batches to measure on."""
+        return data.batches(images_at_once(self.backbone.activations, self.folder.device, training=False))
+
+    def classifier(self, network: nn.Module) -> Classifier:
+        """The function from (x_t, level) to logits that the trained network gives."""
+        return network
+
+    def recommended(self, *, has_directions: bool) -> Recommendations:
+        """The sampling settings that a new classifier starts with."""
+        if self.teaching and self.backbone.takes_shifts:
+            return untuned.student_recommendations()
+        return series.classifier_recommendations(self.denoiser.spec.image)
+
+    def why_strength_is_not_fitted(self, training: ImageSet) -> str | None:
+        """The reason why samples cannot be compared with the training images, if there is one."""
+        if reason := series.why_strength_is_not_fitted(training.format):
+            return reason
+        if self.backbone.takes_prompts:
+            return "its samples depend on a prompt, and cannot be compared without one"
+        if not training.classes:
+            return "it has no classes to compare samples with"
+        if self.teaching and not self.teaching.believed:
+            return "the teacher is sure of too few images to compare samples with"
+        return None
+
+    def examples(self, training: ImageSet, recipe: ClassifierRecipe) -> ExampleSource:
+        """Noised examples with every class equally often, labelled by the teacher if there is one."""
+        images = balanced_images(training, recipe)
+        if not self.teaching:
+            return ExampleSource(images, recipe)
+        partners = replace(images, order=Order.shuffled(training, recipe.seed))
+        return ExampleSource(TaughtSource(images, partners, self.teaching.teacher), recipe)
+
+
+def balanced_images(data: ImageSet, recipe: ClassifierRecipe, *, whole: bool = False) -> ImageSource:
+    return ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift, whole=whole)
+
+
+def typical_class_size(training: ImageSet) -> int:
+    return median_low(list(training.class_counts.values()) or [int(training.is_labelled.sum())])
+
+
+def default_shift(shape: tuple[int, int, int]) -> int:
+    """How many pixels examples are moved by: a sixteenth of the shorter side."""
+    return round(min(shape[1:]) / 16)

@@ -1,0 +1,109 @@
+"""The recipe of a new denoiser: that of a preset or a base model, with the user's overrides."""
+
+from dataclasses import replace
+
+import torch
+
+from driftguide.checkpoints.stored import StoredDenoiser
+from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import ImageFormat
+from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.diffusion.spectrum import Spectrum
+from driftguide.support.errors import InputError
+from driftguide.training import series
+from driftguide.training.denoiser.fine_tuning import fine_tuning_recipe
+from driftguide.training.denoiser.presets import PRESETS
+from driftguide.training.inputs.held_out import count_to_set_aside
+from driftguide.training.inputs.preparation import random_images, training_format
+from driftguide.training.overrides import DenoiserOverrides
+from driftguide.training.recipes import DenoiserRecipe
+from driftguide.training.timesteps import TimestepDensity
+
+_VALUES_FOR_A_SPECTRUM = 2**20
+_PIXELS_A_CPU_STEP = 2**15
+
+
+def new_recipe(
+    data: ImageSet,
+    fingerprint: str,
+    base: StoredDenoiser | None,
+    overrides: DenoiserOverrides,
+    device: torch.device,
+) -> DenoiserRecipe:
+    series.check_denoiser_overrides(data.format, overrides)
+    images = data.training_images()
+    if overrides.crop:
+        images = images.at_size(overrides.crop, overrides.crop)
+        overrides = replace(overrides, image=images.format)
+    if base:
+        recipe = _from_base(images, fingerprint, base, overrides, device)
+    else:
+        recipe = _from_preset(images.format, fingerprint, overrides, device)
+    if overrides.crop:
+        recipe = _for_crops(recipe, device)
+    # The recipe holds these two as its `ScheduleSpec` already.
+    recipe = recipe.changed(**replace(overrides, schedule=None, timesteps=None).given())
+
+    if recipe.objective == "bound":
+        recipe = recipe.changed(density=TimestepDensity(kind="harmonic"))
+    classes = images.classes if recipe.conditional else None
+    ends = {
+        "channels": recipe.image.channels,
+        "learned_variance": recipe.objective != "simple",
+        "class_count": len(classes or []),
+        "null_label": True,
+    }
+    network = recipe.network.model_copy(update=ends)
+    return recipe.changed(network=network, classes=classes, set_aside=count_to_set_aside(data))
+
+
+def _from_preset(
+    own: ImageFormat, fingerprint: str, overrides: DenoiserOverrides, device: torch.device
+) -> DenoiserRecipe:
+    name = overrides.preset or ("gpu" if device.type == "cuda" else "cpu")
+    preset = PRESETS[name]
+    image = training_format(own, overrides.image, preset.longest_side)
+    timesteps = 1000 if overrides.timesteps is None else overrides.timesteps
+    schedule = ScheduleSpec(kind=overrides.schedule or "linear", timesteps=timesteps)
+    schedule.build()  # Refuses one that is too short or too long.
+    defaults = series.denoiser_defaults(image, timesteps)
+    if defaults is None:
+        defaults = preset.defaults(image)
+        # The filters' clip would hide from the bound how far a pixel overshoots, and it then diverges.
+        if preset.has_filters and overrides.prediction in (None, "v") and overrides.objective != "bound":
+            filtered = defaults.network.model_copy(update={"filter_levels": timesteps})
+            defaults = defaults.changed(network=filtered)
+    return DenoiserRecipe(
+        **dict(defaults),
+        data=fingerprint,
+        preset=name,
+        image=image,
+        schedule=schedule,
+        objective="simple",
+        conditional=False,
+    )
+
+
+def _from_base(
+    images: ImageSet,
+    fingerprint: str,
+    base: StoredDenoiser,
+    overrides: DenoiserOverrides,
+    device: torch.device,
+) -> DenoiserRecipe:
+    if name := overrides.first_given("preset", "prediction", "schedule", "timesteps"):
+        raise InputError(f"`start_from` brings its own network, schedule and prediction. Drop `{name}`.")
+    images = series.in_units_of(base.spec.image, images)
+    size = base.spec.image.shape[1:]
+    image = training_format(images.format, overrides.image or images.at_size(*size).format, max(size))
+    spectrum = Spectrum.fit(random_images(images.as_format(image), _VALUES_FOR_A_SPECTRUM))
+    return fine_tuning_recipe(base, fingerprint, image, spectrum, on_cpu=device.type == "cpu")
+
+
+def _for_crops(recipe: DenoiserRecipe, device: torch.device) -> DenoiserRecipe:
+    """A model of crops edits and restores, so it trains on fainter noise, and on a CPU in smaller steps."""
+    batch_size = recipe.batch_size
+    if device.type == "cpu":
+        batch_size = min(batch_size, max(4, _PIXELS_A_CPU_STEP // recipe.image.height**2))
+    density = TimestepDensity(kind="logistic", centre=-0.9, spread=0.85)
+    return recipe.changed(batch_size=batch_size, density=density)
