@@ -12,6 +12,7 @@ from driftguide.training.classifier.kinds.feature_head import FEW_LABELS
 from driftguide.training.inputs.examples import Order
 from driftguide.training.inputs.held_out import hold_out_by_class
 from tests.helpers import TINY, flat, save_image, write_bars
+from tests.models import latent_pipelines
 
 
 def labelled(tmp_path, **counts):
@@ -102,3 +103,13 @@ def test_another_model_in_the_folder_is_never_replaced(bars, trained, tmp_path):
         driftguide.train_classifier(bars, "copy", "copy", steps=1)
     with pytest.raises(InputError, match="already holds a model"):
         driftguide.train(bars, "copy", steps=1, **TINY)
+
+
+def test_a_run_on_latents_is_not_resumed_with_a_model_of_pixels(tmp_path):
+    data = write_bars(tmp_path / "data", 3, (16, 16), colour=True)
+    _, pipeline = latent_pipelines.saved(latent_pipelines.unconditional, tmp_path, quantised=False)
+    driftguide.train_classifier(data, pipeline, "out", steps=1, batch_size=2, device="cpu")
+    driftguide.train(data, "pixels", steps=1, **TINY)
+    with pytest.raises(InputError, match="autoencoder has changed"):
+        driftguide.train_classifier(data, "pixels", "out", steps=2, device="cpu")
+    assert not (tmp_path / "out/denoiser.json").exists()

@@ -24,8 +24,9 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import parameter_count, read_tensors, write_tensors
-from driftguide.training.classifier.fit import fit_classifier, make_room
 from driftguide.training.classifier.kinds.feature_head import has_features
+from driftguide.training.classifier.run import fit_classifier
+from driftguide.training.classifier.start import make_room
 from driftguide.training.classifier.teaching import chosen_classes, every_class_found
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder

@@ -9,7 +9,8 @@ from driftguide.options import Source
 from driftguide.results import TrainedClassifier
 from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
-from driftguide.training.classifier.fit import fit_classifier, make_room
+from driftguide.training.classifier.run import fit_classifier
+from driftguide.training.classifier.start import make_room
 from driftguide.training.inputs.preparation import with_learnable_classes
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder

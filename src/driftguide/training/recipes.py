@@ -127,3 +127,6 @@ class ClassifierRecipe(NoisedRecipe, ClassifierDefaults):
     teacher: str | None = None
     """The digest of the classifier that is distilled."""
     attributes: list[Attribute] = Field(default_factory=list)
+
+    def settings(self) -> dict[str, Any]:
+        return dict(self) | {"latents": self.latents and self.latents.digest}

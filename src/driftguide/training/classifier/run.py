@@ -1,28 +1,99 @@
-"""Saving a classifier during its training, and measuring it on held-out images."""
+"""Training a noise-aware classifier into a model folder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from driftguide.checkpoints.sources import AnyDenoiser, holds_denoiser
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import StoredClassifier, classifier_network
 from driftguide.data.image_set import ImageSet
 from driftguide.plots.curves import plot_accuracy
-from driftguide.results import Accuracy
+from driftguide.results import Accuracy, TrainedClassifier
 from driftguide.support.console import log
 from driftguide.support.tensors import Tensors
+from driftguide.training import series
 from driftguide.training.classifier.accuracy import accuracy_by_noise, attribute_scores, reported_levels
 from driftguide.training.classifier.kinds.kind import ClassifierKind
+from driftguide.training.classifier.start import kind_and_recipe
+from driftguide.training.classifier.teaching import TeacherLabels
+from driftguide.training.inputs.held_out import hold_out_by_class
+from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
+from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.overrides import ClassifierOverrides
 from driftguide.training.recipes import ClassifierRecipe
+from driftguide.tuning.directions import class_directions
+from driftguide.tuning.strength import SHARE_OF_BUDGET, fit_strength
+
+
+def fit_classifier(
+    images: ImageSet,
+    denoiser: AnyDenoiser,
+    overrides: ClassifierOverrides,
+    folder: RunFolder,
+    budget: TrainingBudget,
+    teaching: TeacherLabels | None = None,
+    column: str | None = None,
+) -> TrainedClassifier:
+    """Train a classifier for the denoiser, or resume its run, and fit its strength. Call `make_room` first.
+
+    With `teaching`, each example takes its label from that teacher. `column` is what the labels are called.
+    """
+    images = images.as_format(denoiser.spec.image)
+    series.check_flip(images.format, overrides)
+    kind, recipe = kind_and_recipe(images, denoiser, overrides, folder, teaching)
+    folder.begin(recipe)
+    training, held_out = hold_out_by_class(images, kind.MAX_HELD_OUT)
+    log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")
+    on_leader = folder.world.on_leader
+    on_leader(lambda: holds_denoiser(folder.out) or denoiser.place(folder.out))
+
+    training = kind.prepared(training)
+    held_out = kind.prepared(held_out)
+    clearest = teaching.clearest if teaching else training.without_attributes()
+    directions = on_leader(lambda: class_directions(kind.backbone, clearest))
+    profiles = directions.profiles if directions else None
+    recommended = kind.recommended(has_directions=bool(profiles))
+    spec = ClassifierSpec(
+        image=recipe.image,
+        classes=images.classes or [],
+        column=column or "label",
+        attributes=recipe.attributes,
+        bands=series.bands(training),
+        network=recipe.network,
+        latents=recipe.latents,
+        denoiser_digest=recipe.denoiser,
+        directions_for=denoiser.digest if directions else None,
+        spectrum=directions.spectrum if directions else None,
+        recommended=recommended,
+        **denoiser.references(folder.out),
+    )
+    task = kind.task(training, recipe)
+    run = ClassifierRun(folder, recipe, kind, kind.held_out_inputs(held_out, recipe), spec, profiles)
+
+    reason = kind.why_strength_is_not_fitted(training)
+    reserved = 0 if reason and not teaching else SHARE_OF_BUDGET
+    result = run.fit(task, replace(budget, default_minutes=kind.MINUTES, reserved_share=reserved))
+    accuracies, scores = on_leader(lambda: (run.accuracies, run.scores))
+    real = reason or training.without_attributes()
+    return {
+        **result,
+        "kind": recipe.kind,
+        "accuracy_by_noise": accuracies,
+        "attributes": [one.facts(scores.get(one.name)) for one in recipe.attributes],
+        "strength": on_leader(lambda: fit_strength(folder.path, kind.backbone, recommended, real)),
+    }
 
 
 @dataclass
 class ClassifierRun(TrainingRun[ClassifierRecipe]):
+    """Saves the classifier, and measures it on the held-out images."""
+
     kind: ClassifierKind
     held_out: ImageSet
     spec: ClassifierSpec

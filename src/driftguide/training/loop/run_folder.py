@@ -23,6 +23,7 @@ _CHANGES = {
     "data": "the images or their labels have changed",
     "schedule": "the schedule has changed",
     "denoiser": "the model's weights have changed",
+    "latents": "the model's autoencoder has changed",
     "teacher": "the classifier to distil has changed",
     "start_from": "the model to start from has changed",
 }

@@ -46,10 +46,6 @@ class ClassifierKind(ABC):
     def suits(self, training: ImageSet) -> bool:
         """Whether it is a good choice for this denoiser and these labelled images."""
 
-    def made(self, recipe: ClassifierRecipe) -> bool:
-        """Whether a stored recipe is one of this kind."""
-        return recipe.kind == self.NAME
-
     def check(self) -> None:
         """Refuse a denoiser that it cannot go with."""
         if self.backbone.crops and self.teaching:

@@ -16,7 +16,6 @@ from driftguide.data.units import Axes, Units
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.support.cache import cached
 from driftguide.support.console import progress_bar
-from driftguide.support.errors import InputError
 from driftguide.support.tensors import digest
 from driftguide.training.classifier.kinds.convolutional import (
     ConvolutionalKind,
@@ -37,9 +36,6 @@ class LatentKind(ConvolutionalKind):
     def suits(self, training: ImageSet) -> bool:
         return isinstance(self.backbone.codec, Latents)
 
-    def made(self, recipe: ClassifierRecipe) -> bool:
-        return recipe.latents is not None
-
     def defaults(self, training: ImageSet, outputs: int) -> ClassifierDefaults:
         shape = self._codec.shape
         # Latents are less redundant than pixels, so small ones keep their class in as much noise as 32×32.
@@ -49,7 +45,8 @@ class LatentKind(ConvolutionalKind):
         return convolutional_defaults(shape, outputs, density).changed(latents=space)
 
     def task(self, training: ImageSet, recipe: ClassifierRecipe) -> PixelClassifying:
-        latents = _as_latents(training, self._codec, self._space(recipe), flip=recipe.flip)
+        assert recipe.latents
+        latents = _as_latents(training, self._codec, recipe.latents, flip=recipe.flip)
         # Mirrored images are among the latents already, and a teacher takes no latents.
         recipe = recipe.changed(flip=False, image=latents.format)
         source = ExampleSource(balanced_images(latents, recipe), recipe)
@@ -59,23 +56,13 @@ class LatentKind(ConvolutionalKind):
         return images
 
     def held_out_inputs(self, held_out: ImageSet, recipe: ClassifierRecipe) -> ImageSet:
-        return _as_latents(held_out, self._codec, self._space(recipe))
+        assert recipe.latents
+        return _as_latents(held_out, self._codec, recipe.latents)
 
     @property
     def _codec(self) -> Latents:
-        if not isinstance(self.backbone.codec, Latents):
-            raise InputError(
-                f"The classifier in {self.folder.out} reads latents, and `model` has none. "
-                "Give its own model, or choose another `out`."
-            )
+        assert isinstance(self.backbone.codec, Latents)
         return self.backbone.codec
-
-    def _space(self, recipe: ClassifierRecipe) -> LatentSpace:
-        """The recipe's latent space, which must be that of the model's autoencoder."""
-        assert recipe.latents
-        space = recipe.latents.model_copy(update={"digest": self._codec.digest})
-        self.folder.check_unchanged(recipe, latents=space)
-        return space
 
 
 def _measure_space(images: ImageSet, codec: Latents) -> LatentSpace:
