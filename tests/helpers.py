@@ -82,4 +82,4 @@ def assert_same(first, second, atol=0.0):
 
 def planned(model, classes, n, options):
     """A checked run of samples that is not carried out, to look at its plan or its manifest."""
-    return model.run(SampleRequest.of(classes=classes, n=n, **options))
+    return model.run(SampleRequest.of(**options | {"classes": classes, "n": n}))

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,12 @@ def test_help_has_sections_and_imports_nothing_heavy():
     assert "typer" in result.stderr
     assert "torch" not in result.stderr
     assert "rich" not in result.stderr
-    assert "--scale" in result.stdout.partition("\nGuidance:\n")[2].partition("\n\n")[0]
+    everyday = re.findall(
+        r"^  (-[\w-]+)", result.stdout.partition("\nOptions:\n")[2].partition("\n\n")[0], re.M
+    )
+    assert {"--class", "--target", "--like", "--prompt", "--guidance", "--quality", "-n"} < set(everyday)
+    assert len(set(everyday) - {"--help"}) <= 12
+    assert "--scale" in result.stdout.partition("\nFor experts")[2]
 
 
 def test_every_public_name_imports():

@@ -184,7 +184,7 @@ def test_a_run_that_is_stopped_twice_never_has_less_than_before(trained, bars):
             len(np.load("out/samples.npz")["arr_0"]),
         }
 
-    assert [edit(2, npz=True), edit(1), edit(3), edit(9)] == [{16}, {16}, {24}, {40}]
+    assert [edit(2, npz=True), edit(0), edit(1), edit(9)] == [{16}, {16}, {24}, {40}]
 
 
 def test_a_killed_run_leaves_no_archive_and_is_finished(cli, trained):

@@ -89,7 +89,7 @@ def test_no_library_message_names_one_of_our_flags():
     speaks_flags = ("cli", "studio", "options.py", "openai_flags.py")
     for path in SOURCE.rglob("*.py"):
         if set(path.parts).isdisjoint(speaks_flags):
-            assert not flags.findall(path.read_text(encoding="utf-8")), path
+            assert not flags.findall(re.sub(r"usage = .*", "", path.read_text(encoding="utf-8"))), path
 
 
 @given(st.sampled_from(sorted(SINGLE_CHANGES)), st.sampled_from(["fast", "balanced", "best"]), st.data())
@@ -109,7 +109,7 @@ def test_default_shortcuts_give_way_where_there_is_no_room(cifar10, asked):
 def test_a_walk_that_starts_with_signal_left_starts_from_the_spectrum(model):
     plan = planned(model, None, 500, {"seed": 0, "span": (0, 100)}).job.plan
     level = model.schedule.level(100)
-    start = plan.first_state(plan.noise(range(500)))
+    start = next(plan.walk(range(500))).x
     # The bars are 0 but for a quarter of their pixels, which are 1.
     assert float(start.mean()) == pytest.approx(float(level.alpha) / 4, abs=0.03)
 

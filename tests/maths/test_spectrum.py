@@ -61,7 +61,7 @@ def test_the_sketch_is_guided(model):
     (gradient,) = torch.autograd.grad(model.classifier(x, level).log_softmax(1).trace(), x)
     push = 3 * level.sigma**2 / level.alpha * gradient
     assert push.abs().max() > 0.1
-    assert_same(next(plan.frames(range(2))).step.x0, gaussian.denoiser(x, level).x0 + push, atol=1e-3)
+    assert_same(next(plan.walk(range(2))).step.x0, gaussian.denoiser(x, level).x0 + push, atol=1e-3)
 
 
 def test_a_quality_without_measurements_scales_the_steps(model):

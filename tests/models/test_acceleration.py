@@ -323,7 +323,7 @@ def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, m
     monkeypatch.setattr("driftguide.backbones.network.network_digest", lambda _: "on meta")
     model.backbone.device = torch.device("meta")
     plan = planned(model, "down", 1, {"seed": 0, "avoid": "across"}).job.plan
-    denoiser = plan._denoiser(plan.stages[0], [aim.bind(model.backbone, [0, 1]) for aim in plan.aims])
+    denoiser = plan._denoiser(plan.stages[0], plan._effect([0, 1]))
     x, levels = torch.empty(2, 1, 8, 8, device="meta"), driftguide.make_grid(Schedule.linear(), 3)
     denoiser(x, levels[0])
     with NoCopies():

@@ -170,7 +170,7 @@ def test_a_latent_classifier_steers_with_no_gradient_through_the_large_networks(
     for network in (model.network, model.backbone.codec.autoencoder().decoder):
         network.register_forward_pre_hook(lambda _, inputs: needs_gradient.append(inputs[0].requires_grad))
     plan = planned(model, "all", 8, {"seed": 0, "steps": 8, "scale": 8}).job.plan
-    latents = list(plan.frames(range(8)))[-1].step.x
+    latents = list(plan.walk(range(8)))[-1].step.x
     assert model.classifier(latents, model.schedule.level(0)).argmax(1).tolist() == [0, 1] * 4
     assert needs_gradient == [False] * 8
 

@@ -132,7 +132,7 @@ def test_distilling_needs_no_labels_and_resumes(trained):
     student = driftguide.load("student", device="cpu")
     across, down = (share_down(student.sample(name, 40, cap=0.6)) for name in ("across", "down"))
     assert across < 0.2 < 0.8 < down
-    assert student.resolve({}).origins["directions"] == "the classifier's file"
+    assert driftguide.inspect(student)["origins"]["directions"] == "the classifier's file"
     with pytest.raises(InputError, match="to distil has changed"):
         driftguide.distil(trained, CleanClassifier(bar_logits, ["a", "b"], "other"), "student", **options)
     with pytest.raises(InputError, match="noise-aware already"):

@@ -184,7 +184,7 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     assert (shown(page, "Guided") != unguided).any()
 
     choose(page, "Classes", MARKUP)
-    fill(page, "number input for Strength", 0.5)
+    fill(page, "number input for Guidance", 0.5)
     fill(page, "Seed", 7)
     press(page, "Generate")
     captions = page.get_by_role("region", name="Guided", exact=True).locator("figcaption")
@@ -195,7 +195,7 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     again = repeat(cli, page)
     assert (again["images"]["2"] == download(page, "sneaker-2.png")).all()
     assert (again["batch_size"], again["seed"], again["settings"]["scale"]) == (3, 7, 30)
-    expect(page.locator("samp")).to_contain_text("--cap 0.15 --directions 0.15 --device cpu")
+    expect(page.locator("samp")).to_contain_text("--guidance 0.5 --device cpu")
     fits_a_phone(page)
 
     fill(page, "number input for Images", 0)

@@ -108,7 +108,7 @@ def test_the_base_is_kept_as_the_snapshot_and_sampling_moves_away_from_it(traine
     assert_same(tuned.backbone.snapshot.network.state_dict(), base.network.state_dict())
     level = tuned.schedule.level(300)
     plan = planned(tuned, None, 2, {"seed": 0, **settings}).job.plan
-    x = plan.first_state(plan.noise(range(2)))
+    x = next(plan.walk(range(2))).x
     strong, weak = tuned.denoiser(x, level).x0, base.denoiser(x, level).x0
     assert (strong - weak).abs().max() > 0.01
     samples = tuned.sample(**settings, snapshot_guidance=2)

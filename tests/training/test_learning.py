@@ -14,14 +14,14 @@ from driftguide.diffusion.prediction import network_denoiser
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet
+from driftguide.recipes.recipe import DenoiserRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.support.world import World
 from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
 from driftguide.training.inputs.examples import Order
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.optimiser import EMA, orthogonalise
-from driftguide.training.recipes import DenoiserRecipe
-from driftguide.training.timesteps import TimestepDensity
 from tests.helpers import TINY, assert_same, checkpoint, flat, randomised, save_image, write_bars
 
 CPU = torch.device("cpu")
@@ -177,7 +177,7 @@ def test_classifier_free_guidance_steers_and_combines_with_a_classifier(bars, tr
     assert_same(model.sample("down", 2, cfg_scale=0).images, model.sample(n=2).images)
     assert_same(both.sample("down", 10, steps=10, scale=0).images, images)
     assert not torch.equal(both.sample("down", 10, steps=10).images, images)
-    with pytest.raises(InputError, match="Use `cfg_scale`"):
+    with pytest.raises(InputError, match="Use `guidance`"):
         model.sample("down", scale=3)
 
 

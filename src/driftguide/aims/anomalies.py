@@ -8,9 +8,8 @@ from torch import Tensor
 
 from driftguide.aims.targets import Target
 from driftguide.diffusion.schedule import Level
-from driftguide.networks.patch_classifier import PatchClassifier
+from driftguide.networks.patch_classifier import STRIDE, PatchClassifier
 
-_STRIDE = 8
 _EROSION = 0.5
 _COARSE_HANDICAP = 2
 # Scores are log-odds. A place is wholly painted anew at the first, and is a clear anomaly at the second.
@@ -37,7 +36,7 @@ def anomaly_map(
             scores = target.anomaly_scores(patches, indices)
             # Every patch that touches an anomaly scores high, so the outermost ones are eroded.
             scores = scores.lerp(-F.max_pool2d(-scores, 3, 1, 1), _EROSION)
-            enlarged = F.interpolate(scores - explained, scale_factor=_STRIDE * shrink, mode="bilinear")
+            enlarged = F.interpolate(scores - explained, scale_factor=STRIDE * shrink, mode="bilinear")
             maps.append(enlarged[..., :height, :width])
             # A coarser view counts only for what the finer one has not explained.
             explained = explained + _COARSE_HANDICAP + scores.amax((2, 3), keepdim=True).clamp(min=0)

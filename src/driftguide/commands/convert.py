@@ -6,7 +6,6 @@ from driftguide import options
 from driftguide.checkpoints.diffusers_export import write_pipeline
 from driftguide.checkpoints.saving import check_unused, storable
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
-from driftguide.commands.inputs import needs_pixels
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.results import Converted
 from driftguide.support.console import log
@@ -33,7 +32,7 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
             classifier = classifier and _renamed(classifier, distinct_names(class_names))
         with staged(folder) as stage:
             if asked["to"] == "diffusers":
-                needs_pixels(model.image, "A diffusers pipeline")
+                model.kind.require_pictures("A diffusers pipeline")
                 if model.schedule.is_continuous:
                     raise InputError("Only a DDPM can be written as a diffusers pipeline. Drop `to`.")
                 write_pipeline(denoiser, stage, clip=model.resolve_settings().clip)

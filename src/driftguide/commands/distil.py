@@ -12,12 +12,14 @@ from driftguide.aims.class_names import find_classes
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.loading import load_classifier, load_denoiser
 from driftguide.checkpoints.sources import AnyDenoiser
-from driftguide.commands.inputs import as_images, needs_pixels
+from driftguide.commands.inputs import as_images
 from driftguide.data.image_set import ImageSet
 from driftguide.generation.own_samples import plan_own_samples
 from driftguide.guidance.clean import CleanClassifier
+from driftguide.kinds.registry import kind_of
 from driftguide.model import Model
 from driftguide.options import Source
+from driftguide.recipes.recipe import KindName
 from driftguide.results import TrainedClassifier
 from driftguide.support.console import progress_bar
 from driftguide.support.declarations import only, takes_options
@@ -31,7 +33,6 @@ from driftguide.training.classifier.teaching import chosen_classes, every_class_
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import ClassifierOverrides
-from driftguide.training.recipes import KindName
 
 DEFAULT_IMAGES = 1500
 _SAVED_TOGETHER = 100
@@ -63,7 +64,7 @@ def distil(
 
     with RunFolder.locked(out, "classifier", device) as folder:
         denoiser = load_denoiser(model, asked)
-        needs_pixels(denoiser.spec.image, "Distilling")
+        kind_of(denoiser.spec.image).require_pictures("Distilling")
         if earlier := make_room(folder, denoiser):
             # Checked here too, so that a refusal comes before the sampling.
             folder.check_unchanged(earlier, **overrides.given())

@@ -8,6 +8,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.evaluator import Evaluator
 from driftguide.evaluation.statistics import Statistics
 from driftguide.generation.samples import Samples
+from driftguide.kinds.registry import kind_of
 from driftguide.results import Evaluation
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
@@ -24,7 +25,10 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
     .npz that is given by its path make the FID.
     """
     made = _read_samples(samples, asked)
+    kind = kind_of(made.format)
     evaluator = Evaluator(
+        measures=kind.measures,
+        draw=kind.picture,
         features=asked["features"],
         device=asked.get("device"),
         batch_size=asked.get("batch_size"),

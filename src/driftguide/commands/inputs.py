@@ -35,8 +35,3 @@ def as_images(
         )
     log.info(f"Found {images!r}.")
     return images
-
-
-def needs_pixels(kind: ImageFormat, job: str) -> None:
-    if kind.units:
-        raise InputError(f"{job} works on gray or colour images, and this is {kind}.")

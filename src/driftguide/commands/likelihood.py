@@ -6,7 +6,7 @@ from typing import Unpack, cast
 
 from driftguide import options
 from driftguide.backbones.backbone import BoundRequest
-from driftguide.commands.inputs import Data, as_images, needs_pixels
+from driftguide.commands.inputs import Data, as_images
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.evaluation import likelihood as bound
 from driftguide.model import Model
@@ -25,7 +25,7 @@ def likelihood(model: AnyModel, data: Data, **asked: Unpack[options.Likelihood])
     """The variational bound in bits/dim on random images, as the sum of `prior`, `steps` and `decoder`."""
     model = as_model(model, asked)
     backbone = model.backbone
-    needs_pixels(model.image, "The likelihood")
+    model.kind.require_pictures("The likelihood")
     bound.check_has_bound(backbone)
     terms = _term_count(asked["terms"], model)
     images = as_images(data, asked, need_labels=model.needs_labels)

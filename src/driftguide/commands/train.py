@@ -6,8 +6,10 @@ from typing import Unpack
 from driftguide import options
 from driftguide.checkpoints.loading import load_denoiser
 from driftguide.checkpoints.stored import StoredDenoiser
-from driftguide.commands.inputs import Data, as_images, needs_pixels
+from driftguide.commands.inputs import Data, as_images
+from driftguide.kinds.registry import kind_of
 from driftguide.networks.autoencoder import Family
+from driftguide.recipes.recipe import AutoencoderRecipe, DenoiserRecipe
 from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.declarations import only, takes_options
@@ -19,7 +21,6 @@ from driftguide.training.inputs.preparation import format_at
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import DenoiserOverrides, Overrides
-from driftguide.training.recipes import AutoencoderRecipe, DenoiserRecipe
 
 
 @takes_options
@@ -44,7 +45,7 @@ def _train_vae(
         raise InputError(f"`{foreign[0]}` belongs to a DDPM, not to the family {family}. Drop it.")
     size = asked.get("size")
     images = as_images(data, asked, size=size, need_labels=False)
-    needs_pixels(images.format, "A VAE")
+    kind_of(images.format).require_pictures("A VAE")
     overrides = Overrides(**only(options.Optimising, asked), image=format_at(images.format, size))
     return train_autoencoder(images, family, overrides, folder, budget)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from driftguide import options
 from driftguide.checkpoints.pipelines import StoredPipeline
@@ -14,15 +14,13 @@ from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.commands.inputs import Data, as_images
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
-from driftguide.evaluation.features import FeatureNetwork, feature_network
 from driftguide.evaluation.reference import Reference
-from driftguide.evaluation.values import Values
 from driftguide.generation.jobs.job import Job
 from driftguide.generation.request import SampleRequest
 from driftguide.generation.samples import Samples
 from driftguide.model import Model
 from driftguide.plots.curves import plot_sweep
-from driftguide.results import Tuning
+from driftguide.results import Json, Tuning
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
 from driftguide.sampling.settings import Settings
 from driftguide.support.declarations import takes_options
@@ -60,7 +58,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     real, targets = _read_reference(model, reference, runs[scales[-1]].job if runs else None, asked)
     destination = _destination(model, trials, asked)
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
-    features = _features(model, asked)
+    features = model.kind.measures.network(asked["features"], model.device, asked.get("batch_size"))
     judge = SampleJudge(real, features, targets, asked["seed"])
 
     result: Tuning = {
@@ -88,7 +86,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     if destination and result["better_than_chance"]:
         found = _found_defaults(model, trials, judge)
         save_defaults(destination, _savable(model), storable(model.stored_classifier), found)
-        result.update({"saved": str(asked["save"]), "qualities": {**found.presets} or None})
+        result.update({"saved": str(asked["save"]), "qualities": cast(Json, found.presets) or None})
         result["settings"] |= found.presets.get("balanced", {})
     result["seconds"] = round(time.perf_counter() - began, 1)
     if folder:
@@ -112,7 +110,7 @@ def _trials(model: Model, asked: options.Tune) -> Trials:
 
 def _finds_presets(model: Model, trials: Trials) -> bool:
     """Whether the user leaves the presets' settings open, for a model whose pixels have a spectrum."""
-    has_spectrum = model.backbone.codec.is_exact and model.kind.has_spectrum
+    has_spectrum = model.backbone.codec.is_exact and model.kind.is_spatial
     is_open = trials.request.choices.settings.named.isdisjoint(DECIDED)
     return has_spectrum and is_open and trials.settings().sampler == DEFAULT_SAMPLER
 
@@ -144,7 +142,9 @@ def _read_reference(
     targets = list(map(job.targets, indices)) if job and "targets" in asked else []
     wanted = Counter(str(slot.label) for slot in job.slots(indices)) if job and not targets else Counter()
     images = as_images(reference, _columns(model, reference, asked), need_labels=bool(job), like=model.image)
-    real = Reference.read(images, asked.get("split"), None, model.image, wanted, "The model has")
+    real = Reference.read(
+        images, asked.get("split"), None, model.image, model.kind.measures, wanted, "The model has"
+    )
     if job and not (real.judged or targets):
         raise InputError(
             "The reference has no labels of two classes or more, so nothing can judge the class of a sample. "
@@ -167,14 +167,6 @@ def _columns(model: Model, reference: Data, asked: options.Tune) -> Mapping[str,
         return {**asked, "label_column": attributes[0].name} if len(attributes) > 1 else asked
     classes = [one.column or one.name for one in attributes if one.classes]
     return {**asked, "label_column": classes, "numeric": [one.name for one in attributes if one.range]}
-
-
-def _features(model: Model, asked: options.Tune) -> FeatureNetwork:
-    return (
-        Values()
-        if model.image.units
-        else feature_network(asked["features"], model.device, asked.get("batch_size"))
-    )
 
 
 def _savable(model: Model) -> AnyDenoiser:

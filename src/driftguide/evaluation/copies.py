@@ -4,6 +4,7 @@ A plain image lies close to many others, so a distance alone says little. A copy
 training image than to the rest. Real images that the model never saw show how far that goes by chance.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from torch import Tensor
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.nearest import Nearest, TrainingIndex
 from driftguide.plots.grid import png_bytes
-from driftguide.plots.pictures import picture
 from driftguide.plots.sheet import sheet
 from driftguide.results import CopyCheck, Json
 from driftguide.support.files import write_bytes, write_json
@@ -50,7 +50,7 @@ class Copies(NamedTuple):
             "copy_check": self.check,
         }
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, draw: Callable[[Tensor], Image.Image]) -> None:
         """Write a sheet and a list of the nearest training images: copies first, and then by distance."""
         distances, indices = self.nearest
         ratios = _ratios(distances).tolist()
@@ -59,8 +59,8 @@ class Copies(NamedTuple):
         rows = []
         for row in order[:_SHEET_ROWS]:
             label = f"{self.samples.name(row)[-18:]}  {distances[row, 0]:.1%}{'  copy' if found[row] else ''}"
-            neighbours = [_cell(self.training, index) for index in indices[row].tolist()]
-            rows.append((label, [_cell(self.samples, row), *neighbours]))
+            neighbours = [_cell(draw(self.training[index][0])) for index in indices[row].tolist()]
+            rows.append((label, [_cell(draw(self.samples[row][0])), *neighbours]))
         pairs = [
             {
                 "sample": self.samples.name(row),
@@ -100,7 +100,6 @@ def _ratios(distances: Tensor) -> Tensor:
     return distances[:, 0] / distances[:, -1].clamp(min=torch.finfo().eps)
 
 
-def _cell(images: ImageSet, index: int) -> Image.Image:
-    cell = picture(images[index][0], images.format)
+def _cell(cell: Image.Image) -> Image.Image:
     cell.thumbnail((_SHEET_SIDE, _SHEET_SIDE))
     return cell

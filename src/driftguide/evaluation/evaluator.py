@@ -1,15 +1,19 @@
 """The whole report on a set of samples: against real data, or against its stored statistics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import cast
 
+from PIL import Image
+from torch import Tensor
+
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.evaluation import copies, papers
 from driftguide.evaluation.features import FeatureNetwork
-from driftguide.evaluation.measures import Device, measures_for
+from driftguide.evaluation.measures import Device, Measures
 from driftguide.evaluation.reference import Reference
 from driftguide.evaluation.scorer import Embedded, frechet_alone
 from driftguide.evaluation.statistics import Statistics
@@ -26,6 +30,9 @@ RESULT = "eval.json"
 class Evaluator:
     """The options of `evaluate` that remain once its data is read."""
 
+    measures: Measures
+    draw: Callable[[Tensor], Image.Image]
+    """Makes a picture of one item."""
     features: str | FeatureNetwork
     device: Device
     batch_size: int | None
@@ -38,7 +45,7 @@ class Evaluator:
         self, samples: ImageSet, data: ImageSet, judge: ImageSet | None, statistics: Statistics | None
     ) -> Evaluation:
         """Every measure against real `data`. If `judge` is given, the judge of classes is fitted on that."""
-        measures = measures_for(samples.format)
+        measures = self.measures
         samples = measures.conform_samples(samples, data.format)
         real = self._reference(samples, data, judge)
         folder = report_folder(self.out, [RESULT, *copies.FILES])
@@ -63,12 +70,12 @@ class Evaluator:
 
         found = _copies(samples, data, real)
         if folder:
-            found.write(folder)
+            found.write(folder, self.draw)
         return _reported(result | found.summary(), folder)
 
     def against_statistics(self, samples: ImageSet, statistics: Statistics) -> Evaluation:
         """The Fréchet distance and the network's own scores, which need no real images."""
-        network = measures_for(samples.format).network(self.features, self.device, self.batch_size)
+        network = self.measures.network(self.features, self.device, self.batch_size)
         if mismatch := statistics.mismatch(network):
             raise InputError(
                 f"{statistics.path} holds no images, and {mismatch}. Change `features` or `reference`."
@@ -81,7 +88,9 @@ class Evaluator:
 
     def _reference(self, samples: ImageSet, data: ImageSet, judge: ImageSet | None) -> Reference:
         classes = {name: count for name, count in samples.class_counts.items() if count}
-        real = Reference.read(data, self.split, judge, samples.format, classes, "The samples have")
+        real = Reference.read(
+            data, self.split, judge, samples.format, self.measures, classes, "The samples have"
+        )
         if classes and not real.judged:
             log.warning(
                 "The reference has no labels of two classes or more, so there is no class rate. Sort it into "

@@ -45,7 +45,7 @@ class PictureMeasures(Measures):
 
     def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
         # Pictures keep their own channels and depth. `as_format` refuses all other data.
-        if isinstance(measures_for(real.format), PictureMeasures):
+        if real.format.units is None:
             return real.at_size(samples.height, samples.width)
         return real.as_format(samples)
 
@@ -70,7 +70,3 @@ class ValueMeasures(Measures):
             return {"told_apart": told_apart(made, scorer.real), "trained_on": None}
         test = Embedded.of(spare, scorer.network, keep=False)
         return {"told_apart": told_apart(made, test), "trained_on": trained_on(made, scorer.real, test)}
-
-
-def measures_for(kind: ImageFormat) -> Measures:
-    return ValueMeasures() if kind.units else PictureMeasures()

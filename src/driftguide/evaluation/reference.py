@@ -10,7 +10,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.evaluation.features import FeatureNetwork
-from driftguide.evaluation.measures import measures_for
+from driftguide.evaluation.measures import Measures
 from driftguide.evaluation.metrics import Moments
 from driftguide.evaluation.scorer import Embedded, Scorer, Scores, fit_judge
 from driftguide.support.console import log
@@ -36,6 +36,7 @@ class Reference:
         split: str | None,
         judge: ImageSet | None,
         like: ImageFormat,
+        measures: Measures,
         counts: Mapping[str, int],
         owner: str,
     ) -> "Reference":
@@ -47,7 +48,6 @@ class Reference:
         images = images.split(split) if split else images.training_images()
         if images.stored_sizes != {like.shape[1:]}:
             log.warning(f"The reference is resized to the samples' {like.height}×{like.width}.")
-        measures = measures_for(like)
         images = compared = measures.conform_real(images, like)
         if classes and any(images.class_counts.values()):
             _check_classes(classes, owner, images, "the reference")

@@ -25,6 +25,7 @@ from driftguide.support.names import listing
 
 R = TypeVar("R", bound=Request, covariant=True)
 
+_CAN_BE_OFF = ("cap", "directions")
 _GRADIENT = "a class or a target that a classifier steers to"
 _NEEDED_BY = {
     "scale": _GRADIENT,
@@ -141,7 +142,7 @@ class Draft:
         steers = bool(self.plan.aims)
         for name in sorted(user.named & _NEEDED_BY.keys() - self.settings_used):
             # A scale of 0 asks for unguided results, which other aims would not give.
-            is_met = user.is_off(name) and not (steers and name in ("scale", "cfg_scale"))
+            is_met = user.is_off(name) and name in (_CAN_BE_OFF if steers else STRENGTHS)
             is_fixed = name == "cfg_scale" and self.plan.backbone.needs_labels
             if not (is_met or is_fixed):
                 remedy = "Use `guidance`" if steers else "Drop it"

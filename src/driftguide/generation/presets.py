@@ -56,8 +56,10 @@ def resolve(
     for defaults in job:
         resolved = resolved.updated(defaults.origin, defaults.settings(sampler))
     if choices.quality in _SHARE_OF_STEPS:
+        # Other defaults are made for the balanced quality, so these two keep their own timesteps.
+        fixed = (*GRID, *SHORTCUTS) if owner and owner.is_tuned(backbone.schedule) else ("steps",)
         usual = _fitted(resolved.settings, Settings(), backbone.schedule)
-        timesteps = preset.only(*GRID, *SHORTCUTS) if preset else _share_of_steps(usual, choices.quality)
+        timesteps = preset.only(*fixed) if preset else _share_of_steps(usual, choices.quality)
         resolved = resolved.updated(f"the quality {choices.quality}", timesteps)
     user = _options_of(sampler).only(*sampler.model_fields_set).updated(choices.settings)
     settings, _, origins = resolved.updated("you", user)
@@ -179,6 +181,8 @@ def _fitted(settings: Settings, user: Settings, schedule: Schedule) -> Settings:
 
 def _strengthened(settings: Settings, guidance: float, backbone: Backbone) -> Settings:
     """Multiply every strength by `guidance`. While the cap binds, the scale alone would change nothing."""
+    if guidance == 1:
+        return settings
     # A network that never learned to do without a label has no classifier-free guidance.
     names = [name for name in STRENGTHS if name != "cfg_scale" or not backbone.needs_labels]
     return settings.changed(**{name: round(guidance * getattr(settings, name), 12) for name in names})

@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -16,10 +16,13 @@ from driftguide import options
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size
+from driftguide.evaluation.measures import Measures
 from driftguide.plots.grid import Grid, png_bytes
 from driftguide.plots.maps import overlay
 from driftguide.plots.series import Bands
+from driftguide.recipes.recipe import ClassifierDefaults, DenoiserDefaults
 from driftguide.results import Manifest
+from driftguide.sampling.settings import Settings
 from driftguide.support.errors import InputError
 
 
@@ -85,12 +88,23 @@ class Kind(ABC):
     """A small format of this kind, in which the tests check the laws of every job."""
     suffix: ClassVar[str]
     """The suffix of a file that holds one item."""
+    measures: ClassVar[Measures]
+    """The measures by which samples are compared with real items."""
     has_picture_files: ClassVar[bool] = False
     """Whether an item is a picture file, which a browser can show and a PNG can hold."""
-    has_spectrum: ClassVar[bool] = True
-    """Whether a Gaussian with a spectrum of images fits the data, which the shortcuts of sampling need."""
+    is_spatial: ClassVar[bool] = True
+    """Whether an item has two sides, so that it can be resized, and has the spectrum of an image."""
     is_tiny: ClassVar[bool] = False
     """Whether a network's call costs more than its arithmetic on one item, so that batches are larger."""
+
+    held_out_share: ClassVar[float] = 0.04
+    """The share of the training items that is held out, if the data has no split for that."""
+    refused_options: ClassVar[Mapping[str, str]] = {}
+    """The options of training that do not apply, each with the reason."""
+    sampling: ClassVar[Settings] = Settings(steps=12, autoguidance=0.25)
+    """The balanced preset's settings for a newly trained denoiser."""
+    guidance: ClassVar[Settings | None] = None
+    """The strength of every new classifier. None has it fitted to the data."""
 
     @classmethod
     @abstractmethod
@@ -127,6 +141,10 @@ class Kind(ABC):
 
     def clipped(self, planes: Tensor) -> Tensor:
         """Planes within the range that a file can hold."""
+        return planes
+
+    def as_saved(self, planes: Tensor) -> Tensor:
+        """Planes as `read` gives them back from a file."""
         return planes
 
     @abstractmethod
@@ -166,6 +184,29 @@ class Kind(ABC):
         """The files that hold an edit's map, by their paths in the run's folder."""
         picture = png_bytes(overlay(original, change))
         return {f"maps/{stem}.npy": npy_bytes(change), f"maps/{stem}.png": picture}
+
+    # Learning
+
+    def check_training(self, given: Iterable[str]) -> None:
+        """Refuse the first of the `given` options of training that does not apply."""
+        if refused := [name for name in given if name in self.refused_options]:
+            raise InputError(f"{self.refused_options[refused[0]]} Drop `{refused[0]}`.")
+
+    def for_fine_tuning(self, data: ImageSet) -> ImageSet:
+        """The data as a model of this format goes on to learn from it. Data of another kind is refused."""
+        return data.as_format(self.format)
+
+    def denoiser_defaults(self, timesteps: int) -> DenoiserDefaults | None:
+        """The network and the settings of a new denoiser, if they are not those of a preset."""
+        return None
+
+    def classifier_defaults(self, usual: ClassifierDefaults) -> ClassifierDefaults:
+        """The settings of a new convolutional classifier, from the `usual` ones for images."""
+        return usual
+
+    def bands(self, data: ImageSet) -> Bands | None:
+        """A summary of real data that a model stores, for `grid` to draw beside its samples."""
+        return None
 
 
 def npy_bytes(values: Tensor) -> bytes:

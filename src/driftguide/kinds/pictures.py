@@ -14,6 +14,7 @@ from driftguide import options
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat, to_pil
 from driftguide.data.reading import Size, read_each_alone, read_images, sides
+from driftguide.evaluation.measures import PictureMeasures
 from driftguide.kinds.kind import Generated, Input, Kind, Original, Store, input_name
 from driftguide.kinds.stores import FileStore
 from driftguide.plots.grid import png_bytes
@@ -26,6 +27,7 @@ _MAX_VALUE = 5.0
 class Pictures(Kind):
     example = ImageFormat(channels=1, height=8, width=8, intensity=(0, 4095))
     suffix = ".png"
+    measures = PictureMeasures()
     has_picture_files = True
 
     @classmethod
@@ -64,7 +66,13 @@ class Pictures(Kind):
 
     def read(self, path: Path) -> Tensor:
         with Image.open(path) as file:
-            pixels = np.atleast_3d(np.asarray(file))
+            return self._from_file(file)
+
+    def as_saved(self, planes: Tensor) -> Tensor:
+        return self._from_file(self.to_pil(planes))
+
+    def _from_file(self, file: Image.Image) -> Tensor:
+        pixels = np.atleast_3d(np.asarray(file))
         white = 255 if pixels.dtype == np.uint8 else self.format.peak
         return torch.from_numpy(pixels / (white / 2) - 1).float().permute(2, 0, 1)
 
@@ -85,6 +93,10 @@ class Pictures(Kind):
 
     def to_pil(self, planes: Tensor) -> Image.Image:
         return to_pil(planes, self.format.peak)
+
+    def for_fine_tuning(self, data: ImageSet) -> ImageSet:
+        """Pictures keep their own colour and depth."""
+        return data if self.holds(data.format) else super().for_fine_tuning(data)
 
 
 def as_image_set(given: Input, peak: int) -> ImageSet:

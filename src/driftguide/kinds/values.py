@@ -16,6 +16,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size, read_images, reading_as, sides
 from driftguide.data.units import Axes
+from driftguide.evaluation.measures import ValueMeasures
 from driftguide.kinds.kind import Input, Kind, Original, Store, npy_bytes
 from driftguide.kinds.pictures import as_image_set
 from driftguide.kinds.stores import ArrayStore, FileStore
@@ -25,6 +26,7 @@ from driftguide.support.errors import InputError
 
 class ValueKind(Kind):
     suffix = ".npy"
+    measures = ValueMeasures()
 
     @property
     def axes(self) -> Axes:

@@ -5,7 +5,6 @@ multiple-instance learning: one crack makes a cell defective, however large the 
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -19,13 +18,11 @@ from driftguide.networks.layers import NoiseEmbedding
 from driftguide.support.records import Record
 
 _EMBEDDING = 32
-_STRIDE = 8
+STRIDE = 8
 _USUAL_EVIDENCE = -4
 # The contrast that the network sees as 1, until the noise is stronger.
 _FAINT = 1 / 8
 _LEAST_CONTRAST = 0.02
-_DRAWN_BACK = 0.5
-_COARSE_HANDICAP = 2
 # A larger image runs in blocks. The margin is wider than a patch reaches, so blocks change nothing.
 _BLOCK = 512
 _MARGIN = 32
@@ -65,7 +62,7 @@ class _Patches(nn.Module):
         self.out.weight.data /= 10
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        x = F.pad(x, (2, 2 + -x.shape[3] % _STRIDE, 2, 2 + -x.shape[2] % _STRIDE), mode="replicate")
+        x = F.pad(x, (2, 2 + -x.shape[3] % STRIDE, 2, 2 + -x.shape[2] % STRIDE), mode="replicate")
         h = self.stem(x.contiguous(memory_format=torch.channels_last))
         for layer in self.layers:
             h = layer(h.relu_())
@@ -93,7 +90,7 @@ def _blocks(length: int) -> list[tuple[slice, slice]]:
     blocks = []
     for start in range(0, length, _BLOCK):
         before = min(start, _MARGIN)
-        own = slice(before // _STRIDE, (before + _BLOCK) // _STRIDE)
+        own = slice(before // STRIDE, (before + _BLOCK) // STRIDE)
         blocks.append((slice(start - before, start + _BLOCK + _MARGIN), own))
     return blocks
 
@@ -127,29 +124,10 @@ class PatchClassifier(nn.Module):
         patches = [one.flatten(2) for one in self.evidence(x, level)]
         return torch.stack(list(map(pooled, patches))).mean(0) if pool else patches
 
-    def blame(self, x: Tensor, level: Level, labels: Sequence[int], classes: slice) -> Tensor:
-        """N×1×H×W: the log of how much more often other classes than each image's label have such a patch."""
-        own = F.one_hot(torch.tensor(labels, device=x.device), classes.stop - classes.start).bool()[
-            ..., None, None
-        ]
-        maps = []
-        explained = x.new_zeros(len(x), 1, 1, 1)
-        for patches, shrink in zip(self.evidence(x, level), self.config.shrinks, strict=True):
-            patches = patches[:, classes]
-            support = F.softplus(patches).where(own, 0).sum(1, keepdim=True)
-            blame = patches.masked_fill(own, -math.inf).amax(1, keepdim=True) - support
-            # A patch is blamed wherever it reaches a cause, so the outermost are drawn back.
-            blame = blame.lerp(-F.max_pool2d(-blame, 3, 1, 1), _DRAWN_BACK)
-            enlarged = F.interpolate(blame - explained, scale_factor=_STRIDE * shrink, mode="bilinear")
-            maps.append(enlarged[..., : x.shape[2], : x.shape[3]])
-            # A coarser view is asked only about what the finer one has no cause for.
-            explained = explained + _COARSE_HANDICAP + blame.amax((2, 3), keepdim=True).clamp(min=0)
-        return torch.stack(maps).amax(0)
-
 
 def _local_mean(x: Tensor) -> Tensor:
-    cells = F.avg_pool2d(F.pad(F.avg_pool2d(x, _STRIDE, ceil_mode=True), [1] * 4, mode="replicate"), 3, 1)
-    return F.interpolate(cells, scale_factor=_STRIDE, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
+    cells = F.avg_pool2d(F.pad(F.avg_pool2d(x, STRIDE, ceil_mode=True), [1] * 4, mode="replicate"), 3, 1)
+    return F.interpolate(cells, scale_factor=STRIDE, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
 
 
 def pooled(patches: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from driftguide.checkpoints.stored import StoredAutoencoder
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream
 from driftguide.networks.autoencoder import Autoencoder, AutoencoderConfig, Family, autoencoder_network
+from driftguide.recipes.recipe import AutoencoderRecipe
 from driftguide.results import Trained
 from driftguide.training.inputs.examples import ImageSource, Order
 from driftguide.training.inputs.preparation import training_format, unlabelled_fingerprint
@@ -17,7 +18,6 @@ from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
 from driftguide.training.overrides import Overrides
-from driftguide.training.recipes import AutoencoderRecipe
 
 _LONGEST_SIDE = 64
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.prediction import Target
+from driftguide.recipes.recipe import KindName, Objective
 from driftguide.support.declarations import given
-from driftguide.training.recipes import KindName, Objective
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Overrides:
 
     def given(self) -> dict[str, Any]:
         return given(vars(self))
+
+    def options(self) -> list[str]:
+        """The names of the options that the user turned on or set."""
+        return [name.replace("image", "size") for name, value in self.given().items() if value]
 
 
 @dataclass(frozen=True)

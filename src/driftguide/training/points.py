@@ -9,12 +9,12 @@ from driftguide.diffusion.prediction import training_target
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.point_mlp import PointMLP
+from driftguide.recipes.recipe import Recipe
 from driftguide.support.console import progress_bar
 from driftguide.support.world import World
 from driftguide.training.inputs.examples import Examples
 from driftguide.training.loop.learner import Learner, seeded_training
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import Recipe
 
 _BATCH_SIZE = 512
 

@@ -5,6 +5,7 @@ from driftguide.aims.example_sets import ExampleSets
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.image_set import ImageSet
 from driftguide.generation.planning import baseline_of
+from driftguide.kinds.registry import kind_of
 
 # The examples for directions take about ten seconds of a CPU, whatever the network's size.
 _ACTIVATIONS_FOR_DIRECTIONS = 2**28
@@ -13,9 +14,9 @@ _MAX_CLASSES = 100
 
 
 def class_directions(backbone: Backbone, images: ImageSet) -> Directions | None:
-    """None if the network takes none, or if there are too many classes, for its size, to look at each."""
+    """Each class's directions, unless the network takes none or the classes are too many for its size."""
     classes = images.classes
-    if not (classes and backbone.takes_shifts) or backbone.crops or images.format.is_series:
+    if not (classes and backbone.takes_shifts) or backbone.crops or not kind_of(images.format).is_spatial:
         return None
     each = _ACTIVATIONS_FOR_DIRECTIONS // (backbone.activations * len(classes))
     examples = ExampleSets([images], [], min(each, MAX_EXAMPLES))

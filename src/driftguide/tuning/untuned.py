@@ -1,43 +1,50 @@
 """The sampling settings that a newly trained denoiser or classifier starts with."""
 
-from typing import Any
+import torch
+from torch import nn
 
 from driftguide.backbones.backbone import Backbone
-from driftguide.sampling.defaults import Recommendations, for_every_sampler
+from driftguide.backbones.network import NetworkBackbone
+from driftguide.checkpoints.specs import DenoiserSpec
+from driftguide.generation.presets import whole_presets
+from driftguide.kinds.kind import Kind
+from driftguide.sampling.defaults import Defaults, Recommendations
 from driftguide.sampling.few_steps import few_steps, timestep_at
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS
+from driftguide.sampling.settings import Settings
 
 _HEAD_CALLS = 9
 _NEARLY_NOISE = -6.5
-SAMPLING_STEPS = 20
-"""The fewest steps that a model trained here recommends for the other samplers."""
-_WITH_A_SPECTRUM: dict[str, Any] = {"steps": 12, "autoguidance": 0.25}
+_MIN_STEPS_OF_OTHER_SAMPLERS = 20
 
 
-def series_guidance() -> Recommendations:
-    return for_every_sampler(scale=2.0, cap=0.0)
-
-
-def denoiser_recommendations(*, clip: bool, has_qualities: bool, is_series: bool) -> Recommendations:
+def with_presets(spec: DenoiserSpec, kind: Kind, *, clip: bool) -> DenoiserSpec:
+    """A new denoiser's description with three whole presets. It keeps those that it has from a base model."""
     unclipped = {} if clip else {"clip": False}
-    recommended = {
-        name: {"steps": max(kind.defaults["steps"], SAMPLING_STEPS), **unclipped}
-        for name, kind in SAMPLERS.items()
+    recommended: Recommendations = {
+        name: {"steps": max(sampler.defaults["steps"], _MIN_STEPS_OF_OTHER_SAMPLERS), **unclipped}
+        for name, sampler in SAMPLERS.items()
     }
-    # These would override a quality.
-    usual = {} if has_qualities else {"steps": SAMPLING_STEPS} if is_series else _WITH_A_SPECTRUM
-    return recommended | {DEFAULT_SAMPLER: {**usual, **unclipped}}
+    recommended[DEFAULT_SAMPLER] = unclipped
+    usual = Settings() if spec.qualities else kind.sampling
+    backbone = NetworkBackbone(nn.Identity(), spec, torch.device("cpu"), "The model")
+    presets = whole_presets(backbone, Defaults("training", usual.changed(**unclipped)))
+    for preset in presets.values():
+        # It takes effect once the run has a snapshot.
+        preset["snapshot_guidance"] = 1.0
+    return spec.model_copy(update={"recommended": recommended, "qualities": presets})
 
 
 def student_recommendations() -> Recommendations:
-    """A student's directions come from the model's own samples, which are more alike than real images."""
+    """A distilled classifier's settings. Its directions come from samples, which are more alike than data."""
     return {DEFAULT_SAMPLER: {"directions": 0.45}}
 
 
 def feature_head_recommendations(backbone: Backbone, *, has_directions: bool) -> Recommendations:
-    """A gradient through the U-Net is rough, so it needs the cap, and more steps unless directions help.
+    """A feature head's settings.
 
-    It also costs as much as the denoiser, so it stops once the noise is too faint to change the class.
+    A gradient through the U-Net is rough, so it needs the cap, and more steps unless directions help. It also
+    costs as much as the denoiser, so it stops once the noise is too faint to change the class.
     """
     schedule = backbone.schedule
 

@@ -320,7 +320,8 @@ class _EditReport(RealDataReport):
 
     def row(self, result: Result) -> tuple[str, list[Image.Image]]:
         kind = self._job.kind
-        original, change = self._change(result)
+        # A resumed run has only the saved result, and must draw the same sheet.
+        original, change = self._change(replace(result, planes=result.slot.form.as_saved(result.planes)))
         pictures = [kind.picture(self._given(result)), kind.picture(result.planes)]
         pictures.append(kind.change_picture(original, result.planes, change))
         return _remark(cast(EditRecord, result.record)), pictures

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from driftguide.data.labels.attributes import output_slices
 from driftguide.guidance.guides import mean_and_variance
-from driftguide.training.recipes import ClassifierRecipe
+from driftguide.recipes.recipe import ClassifierRecipe
 
 
 def label_losses(outputs: Tensor, labels: Tensor, recipe: ClassifierRecipe) -> Tensor:

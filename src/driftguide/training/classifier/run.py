@@ -11,11 +11,12 @@ from driftguide.checkpoints.sources import AnyDenoiser, holds_denoiser
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import StoredClassifier, classifier_network
 from driftguide.data.image_set import ImageSet
+from driftguide.kinds.registry import kind_of
 from driftguide.plots.curves import plot_accuracy
+from driftguide.recipes.recipe import ClassifierRecipe
 from driftguide.results import Accuracy, TrainedClassifier
 from driftguide.support.console import log
 from driftguide.support.tensors import Tensors
-from driftguide.training import series
 from driftguide.training.classifier.accuracy import accuracy_by_noise, attribute_scores, reported_levels
 from driftguide.training.classifier.kinds.kind import ClassifierKind
 from driftguide.training.classifier.start import kind_and_recipe
@@ -26,7 +27,6 @@ from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import ClassifierOverrides
-from driftguide.training.recipes import ClassifierRecipe
 from driftguide.tuning.directions import class_directions
 from driftguide.tuning.strength import SHARE_OF_BUDGET, fit_strength
 
@@ -45,7 +45,7 @@ def fit_classifier(
     With `teaching`, each example takes its label from that teacher. `column` is what the labels are called.
     """
     images = images.as_format(denoiser.spec.image)
-    series.check_flip(images.format, overrides)
+    kind_of(images.format).check_training(overrides.options())
     kind, recipe = kind_and_recipe(images, denoiser, overrides, folder, teaching)
     folder.begin(recipe)
     training, held_out = hold_out_by_class(images, kind.MAX_HELD_OUT)
@@ -64,7 +64,7 @@ def fit_classifier(
         classes=images.classes or [],
         column=column or "label",
         attributes=recipe.attributes,
-        bands=series.bands(training),
+        bands=kind_of(training.format).bands(training),
         network=recipe.network,
         latents=recipe.latents,
         denoiser_digest=recipe.denoiser,

@@ -5,6 +5,7 @@ from driftguide.checkpoints.sources import AnyDenoiser, holds_autoencoder, holds
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.recipes.recipe import ClassifierRecipe
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
@@ -16,7 +17,6 @@ from driftguide.training.classifier.kinds.patches import PatchKind
 from driftguide.training.classifier.teaching import TeacherLabels
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import ClassifierOverrides
-from driftguide.training.recipes import ClassifierRecipe
 
 KINDS: tuple[type[ClassifierKind], ...] = (PatchKind, FeatureHeadKind, LatentKind, ConvolutionalKind)
 """The default is the first kind that suits the denoiser and the data."""

@@ -10,10 +10,10 @@ from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.unet import UNet
+from driftguide.recipes.recipe import DenoiserRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.defaults import Qualities
 from driftguide.sampling.registry import DEFAULT_SAMPLER
-from driftguide.training.recipes import DenoiserRecipe
-from driftguide.training.timesteps import TimestepDensity
 
 _LARGE_WIDTH = 128
 # On a CPU, a step of a large network holds about this many values of its first feature map.

@@ -9,15 +9,15 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
+from driftguide.kinds.registry import kind_of
+from driftguide.recipes.recipe import DenoiserRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.support.errors import InputError
-from driftguide.training import series
 from driftguide.training.denoiser.fine_tuning import fine_tuning_recipe
 from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.inputs.held_out import count_to_set_aside
 from driftguide.training.inputs.preparation import random_images, training_format
 from driftguide.training.overrides import DenoiserOverrides
-from driftguide.training.recipes import DenoiserRecipe
-from driftguide.training.timesteps import TimestepDensity
 
 _VALUES_FOR_A_SPECTRUM = 2**20
 _PIXELS_A_CPU_STEP = 2**15
@@ -30,7 +30,6 @@ def new_recipe(
     overrides: DenoiserOverrides,
     device: torch.device,
 ) -> DenoiserRecipe:
-    series.check_denoiser_overrides(data.format, overrides)
     images = data.training_images()
     if overrides.crop:
         images = images.at_size(overrides.crop, overrides.crop)
@@ -66,7 +65,7 @@ def _from_preset(
     timesteps = 1000 if overrides.timesteps is None else overrides.timesteps
     schedule = ScheduleSpec(kind=overrides.schedule or "linear", timesteps=timesteps)
     schedule.build()  # Refuses one that is too short or too long.
-    defaults = series.denoiser_defaults(image, timesteps)
+    defaults = kind_of(image).denoiser_defaults(timesteps)
     if defaults is None:
         defaults = preset.defaults(image)
         # The filters' clip would hide from the bound how far a pixel overshoots, and it then diverges.
@@ -93,7 +92,7 @@ def _from_base(
 ) -> DenoiserRecipe:
     if name := overrides.first_given("preset", "prediction", "schedule", "timesteps"):
         raise InputError(f"`start_from` brings its own network, schedule and prediction. Drop `{name}`.")
-    images = series.in_units_of(base.spec.image, images)
+    images = kind_of(base.spec.image).for_fine_tuning(images)
     size = base.spec.image.shape[1:]
     image = training_format(images.format, overrides.image or images.at_size(*size).format, max(size))
     spectrum = Spectrum.fit(random_images(images.as_format(image), _VALUES_FOR_A_SPECTRUM))

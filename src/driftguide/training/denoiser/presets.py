@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from driftguide.data.pixels import ImageFormat
 from driftguide.networks.unet import UNetConfig
-from driftguide.training.recipes import DenoiserDefaults
-from driftguide.training.timesteps import TimestepDensity
+from driftguide.recipes.recipe import DenoiserDefaults
+from driftguide.recipes.timesteps import TimestepDensity
 
 
 class Preset(NamedTuple):

@@ -7,13 +7,14 @@ from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.crops import cropped_once
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.spectrum import Spectrum
+from driftguide.kinds.registry import kind_of
 from driftguide.networks.transplant import transplant
 from driftguide.networks.unet import UNet
+from driftguide.recipes.recipe import DenoiserRecipe
 from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.names import find_name
 from driftguide.support.tensors import Tensors
-from driftguide.training import series
 from driftguide.training.denoiser.new_recipe import new_recipe
 from driftguide.training.denoiser.task import Denoising
 from driftguide.training.inputs.held_out import hold_out_at_random
@@ -28,7 +29,6 @@ from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import DenoiserOverrides
-from driftguide.training.recipes import DenoiserRecipe
 from driftguide.tuning import untuned
 
 _VALUES_FOR_STATISTICS = 2**22
@@ -44,7 +44,7 @@ def train_denoiser(
 ) -> Trained:
     """Train a denoiser, from `base` if that is given, or resume the run that is in the folder."""
     recipe = folder.earlier_recipe(DenoiserRecipe)
-    series.check_flip(images.format, overrides)
+    kind_of(images.format).check_training(overrides.options())
     images = images.without_attributes()
     if overrides.conditional:
         inherited = recipe.classes if recipe else base and base.spec.classes
@@ -78,20 +78,19 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
 
     def __post_init__(self) -> None:
         recipe = self.recipe
-        self._spec = DenoiserSpec(
+        kind = kind_of(recipe.image)
+        spec = DenoiserSpec(
             image=recipe.image,
             schedule=recipe.schedule,
             prediction=recipe.prediction,
             network=recipe.network,
             classes=self.training.classes if recipe.conditional else None,
             crops=bool(recipe.crop),
-            spectrum=self._spectrum() if series.has_spectrum(recipe.image) else None,
-            bands=series.bands(self.training),
+            spectrum=self._spectrum() if kind.is_spatial else None,
+            bands=kind.bands(self.training),
             qualities=recipe.qualities,
-            recommended=untuned.denoiser_recommendations(
-                clip=recipe.clip, has_qualities=bool(recipe.qualities), is_series=recipe.image.is_series
-            ),
         )
+        self._spec = untuned.with_presets(spec, kind, clip=recipe.clip)
 
     def initial_network(self) -> UNet:
         if self.base:
@@ -134,7 +133,7 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
 def _suggest_a_faster_way(recipe: DenoiserRecipe) -> None:
     """Tell a user with a CPU when a pretrained model or a smaller size would give better images sooner."""
     image = recipe.image
-    if recipe.crop or not series.can_be_resized(image):
+    if recipe.crop or not kind_of(image).is_spatial:
         return
     side = max(image.height, image.width)
     if recipe.preset == "cpu" and image.channels == 3 and side >= _SMALL_SIDE:

@@ -11,12 +11,12 @@ from driftguide.diffusion.bound import prior_bits, step_bits
 from driftguide.diffusion.prediction import Target, split_output, training_target, x0_from
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.unet import UNet
+from driftguide.recipes.recipe import DenoiserRecipe, Objective
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
 from driftguide.training.inputs.examples import Examples, ExampleSource, ImageSource, Order
 from driftguide.training.inputs.held_out import MAX_HELD_OUT
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import DenoiserRecipe, Objective
 
 _HELD_OUT_ACTIVATIONS = 2**22
 _MIN_HELD_OUT = 8

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream, generator
-from driftguide.training.recipes import ImageRecipe, NoisedRecipe
+from driftguide.recipes.recipe import ImageRecipe, NoisedRecipe
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
-from driftguide.training import series
+from driftguide.kinds.registry import kind_of
 
 MAX_HELD_OUT = 256
 """The most images on which a denoiser is measured."""
@@ -19,7 +19,7 @@ def count_to_set_aside(data: ImageSet) -> int:
     """How many training images a denoiser holds out. It needs none if the data has a split to spare."""
     if data.spare_split():
         return 0
-    share = series.share_to_set_aside(data.format)
+    share = kind_of(data.format).held_out_share
     return min(int(share * len(data.training_images())), _MAX_SET_ASIDE)
 
 

@@ -9,11 +9,11 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.labels.attributes import check_not_continuous
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size, sides
+from driftguide.kinds.registry import kind_of
+from driftguide.recipes.recipe import ImageRecipe
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, listing
-from driftguide.training import series
-from driftguide.training.recipes import ImageRecipe
 
 
 def with_learnable_classes(data: ImageSet, purpose: str, column: str | None = None) -> ImageSet:
@@ -51,14 +51,14 @@ def format_at(image: ImageFormat, size: Size | None) -> ImageFormat | None:
     """The format that the option `size` asks for, if it is given."""
     if size is None:
         return None
-    if not series.can_be_resized(image):
+    if not kind_of(image).is_spatial:
         return image
     return ImageFormat.parse(dict(image.at_size(*sides(size))), "`size`")
 
 
 def training_format(own: ImageFormat, wanted: ImageFormat | None, longest: int) -> ImageFormat:
     """The `wanted` format, or else the data's `own`, shrunk until no side is above `longest`."""
-    if not series.can_be_resized(own):
+    if not kind_of(own).is_spatial:
         return own
     zoom = min(1, longest / max(own.height, own.width))
     image = wanted or own.at_size(max(1, round(own.height * zoom)), max(1, round(own.width * zoom)))

@@ -12,13 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from driftguide.acceleration import processor
 from driftguide.diffusion.noise import Stream, generator
+from driftguide.recipes.recipe import Recipe
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.tensors import Tensors, prefixed, under
 from driftguide.support.world import World
 from driftguide.training.loop.optimiser import EMA, Optimiser
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import Recipe
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 _MAX_GRADIENT_NORM = 1.0

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from driftguide.recipes.recipe import Recipe
 from driftguide.support.tensors import Tensors, under
-from driftguide.training.recipes import Recipe
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -10,6 +10,7 @@ from torch import nn
 from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.checkpoints.stored import Stored, StoredAutoencoder, StoredDenoiser
 from driftguide.generation.own_samples import preview_png
+from driftguide.recipes.recipe import Recipe
 from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.errors import out_of_memory
@@ -22,7 +23,6 @@ from driftguide.training.loop.loop import Loop
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.standing import standing
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import Recipe
 
 R = TypeVar("R", bound=Recipe)
 

@@ -12,11 +12,11 @@ import torch
 from driftguide.checkpoints.saving import check_unused
 from driftguide.checkpoints.stored import DIRECTIONS
 from driftguide.options import Source
+from driftguide.recipes.recipe import Recipe
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, locked, read_json, remove_partial_files, user_path, writing_to
 from driftguide.support.tensors import Tensors, digest, read_tensors, under, write_tensors
 from driftguide.support.world import World
-from driftguide.training.recipes import Recipe
 
 R = TypeVar("R", bound=Recipe)
 _CHANGES = {

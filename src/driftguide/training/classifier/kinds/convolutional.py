@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.process import diffuse
+from driftguide.kinds.registry import kind_of
 from driftguide.networks.classifier import ConvClassifierConfig
-from driftguide.training import series
+from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.training.classifier.kinds.kind import ClassifierKind, default_shift
 from driftguide.training.classifier.losses import label_losses
 from driftguide.training.inputs.examples import Examples, ExampleSource
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe
-from driftguide.training.timesteps import TimestepDensity
 
 
 class ConvolutionalKind(ClassifierKind):
@@ -29,7 +29,7 @@ class ConvolutionalKind(ClassifierKind):
     def defaults(self, training: ImageSet, outputs: int) -> ClassifierDefaults:
         image = training.format
         density = TimestepDensity.around(-0.25, 0.65, image)
-        return series.classifier_defaults(image, convolutional_defaults(image.shape, outputs, density))
+        return kind_of(image).classifier_defaults(convolutional_defaults(image.shape, outputs, density))
 
     def task(self, training: ImageSet, recipe: ClassifierRecipe) -> Task[Examples]:
         return PixelClassifying(self.examples(training, recipe), recipe, self.folder.device)

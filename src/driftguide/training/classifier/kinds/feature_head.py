@@ -13,19 +13,19 @@ from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
 from driftguide.guidance.guides import Classifier
+from driftguide.kinds.registry import kind_of
 from driftguide.networks.feature_head import FeatureHead, FeatureHeadConfig
+from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.defaults import Recommendations
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors
-from driftguide.training import series
 from driftguide.training.classifier.kinds.kind import ClassifierKind, default_shift, typical_class_size
 from driftguide.training.classifier.losses import label_losses
 from driftguide.training.inputs.examples import ExampleSource
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe
-from driftguide.training.timesteps import TimestepDensity
 from driftguide.tuning import untuned
 
 FEW_LABELS = 500
@@ -48,7 +48,7 @@ class FeatureHeadKind(ClassifierKind):
             has_features(self.denoiser)
             and self.denoiser.spec.network.null_label
             and typical_class_size(training) < FEW_LABELS
-            and series.suits_a_feature_head(training.format)
+            and kind_of(training.format).has_picture_files
             # The features hide brightness and size, which is what a number often measures.
             and not any(attribute.range for attribute in training.attributes)
         )

@@ -12,16 +12,16 @@ from driftguide.backbones.backbone import Backbone
 from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.data.image_set import ImageSet
 from driftguide.guidance.guides import Classifier
-from driftguide.sampling.defaults import Recommendations
+from driftguide.kinds.registry import kind_of
+from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe, KindName
+from driftguide.sampling.defaults import Recommendations, for_every_sampler
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
-from driftguide.training import series
 from driftguide.training.classifier.distilling import TaughtSource
 from driftguide.training.classifier.teaching import TeacherLabels
 from driftguide.training.inputs.examples import ExampleSource, ImageSource, Order
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe, KindName
 from driftguide.tuning import untuned
 
 
@@ -84,12 +84,14 @@ class ClassifierKind(ABC):
         """The sampling settings that a new classifier starts with."""
         if self.teaching and self.backbone.takes_shifts:
             return untuned.student_recommendations()
-        return series.classifier_recommendations(self.denoiser.spec.image)
+        fixed = kind_of(self.denoiser.spec.image).guidance
+        return for_every_sampler(**fixed.model_dump(exclude_unset=True)) if fixed else {}
 
     def why_strength_is_not_fitted(self, training: ImageSet) -> str | None:
         """The reason why samples cannot be compared with the training images, if there is one."""
-        if reason := series.why_strength_is_not_fitted(training.format):
-            return reason
+        data_kind = kind_of(training.format)
+        if data_kind.guidance:
+            return f"{data_kind.noun} are guided gently, so that they stay as varied as real ones"
         if self.backbone.takes_prompts:
             return "its samples depend on a prompt, and cannot be compared without one"
         if not training.classes:

@@ -14,6 +14,8 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.units import Axes, Units
 from driftguide.networks.on_latents import LatentSpace
+from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.support.cache import cached
 from driftguide.support.console import progress_bar
 from driftguide.support.tensors import digest
@@ -24,8 +26,6 @@ from driftguide.training.classifier.kinds.convolutional import (
 )
 from driftguide.training.classifier.kinds.kind import balanced_images
 from driftguide.training.inputs.examples import ExampleSource
-from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe
-from driftguide.training.timesteps import TimestepDensity
 
 _PIXELS_A_BATCH = 2**21
 _MEASURED_PIXELS = 2**22

@@ -13,12 +13,12 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.labels.attributes import output_slices
 from driftguide.diffusion.process import diffuse
 from driftguide.networks.patch_classifier import PatchClassifierConfig, pooled
+from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.training.classifier.kinds.kind import ClassifierKind, balanced_images
 from driftguide.training.classifier.losses import label_losses
 from driftguide.training.inputs.examples import Examples, ExampleSource
 from driftguide.training.loop.task import Task
-from driftguide.training.recipes import ClassifierDefaults, ClassifierRecipe
-from driftguide.training.timesteps import TimestepDensity
 
 _MAX_PATCH_WEIGHT = 20
 _MAX_GAIN = 0.03

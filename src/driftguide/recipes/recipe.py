@@ -14,9 +14,9 @@ from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
+from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.defaults import Qualities
 from driftguide.support.records import Versioned
-from driftguide.training.timesteps import TimestepDensity
 
 Objective = Literal["simple", "hybrid", "bound"]
 KindName = Literal["convolutional", "feature-head", "patches"]
