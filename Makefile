@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 LOWEST ?= .venv-lowest
 PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: docs demo test test-lowest install lint
+.PHONY: laws docs demo test test-lowest install lint
 
 demo: install
 	$(BIN)/driftguide sample --class all -n 40
@@ -16,6 +16,9 @@ test: lint
 test-lowest: | $(LOWEST)/bin/uv
 	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade --editable ".[dev]"
 	$(LOWEST)/bin/python -m pytest $(PYTEST_OPTIONS)
+
+laws: .venv/dev.stamp
+	ALL_LAWS=1 $(BIN)/pytest tests/laws
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

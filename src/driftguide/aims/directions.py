@@ -56,8 +56,9 @@ def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tenso
                 singles.setdefault(f"each.{stage}", []).append(maps[: kept - start].half().cpu())
             for name, values in (("mean", maps), ("power", maps.square().flatten(1).mean(1))):
                 totals[f"{name}.{stage}"] = totals.get(f"{name}.{stage}", 0) + values.sum(0).cpu()
-    means = {name: total / len(images) for name, total in totals.items()}
-    return means | {name: torch.cat(parts) for name, parts in singles.items()}
+    # The cache gives tensors back in this layout, and sums over another would round differently.
+    means = {name: (total / len(images)).contiguous() for name, total in totals.items()}
+    return means | {name: torch.cat(parts).contiguous() for name, parts in singles.items()}
 
 
 def profile(examples: Tensor, activations: Tensors, baseline: Tensors, spectrum: Spectrum) -> Tensors:

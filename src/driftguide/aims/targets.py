@@ -1,6 +1,5 @@
 """What is asked of one attribute of a classifier: a class, or a number."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ _KEPT_PROBABILITIES = (0.25, 0.6)
 NUMBER_TOLERANCE = 0.5
 _FULLY_GUIDED_MISS = 0.1
 _ODDS_FOR_EACH_DEVIATION = 20
+_NO_EVIDENCE = -1e4
 # A patch whose evidence equals the wanted number scores as an ordinary sound patch does for a class.
 _SOUND_PATCH = -4
 _SCORE_FOR_EACH_DEVIATION = 2
@@ -96,7 +96,7 @@ class ClassTarget(Target):
         logits = evidence[:, self.outputs]
         acceptable = self._acceptable(indices).to(logits.device)[..., None, None]
         support = F.softplus(logits).where(acceptable, 0).sum(1, keepdim=True)
-        return logits.masked_fill(acceptable, -math.inf).amax(1, keepdim=True) - support
+        return logits.masked_fill(acceptable, _NO_EVIDENCE).amax(1, keepdim=True) - support
 
     def _acceptable(self, indices: Sequence[int]) -> Tensor:
         """The classes that meet each image's target: its own, the blended, or all but the avoided."""

@@ -54,7 +54,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
         if trials.request.goals.classes or "targets" in asked
         else []
     )
-    runs = {scale: trials.run(Settings().changed(**{swept: scale})) for scale in scales}
+    runs = {scale: trials.run(Settings(**{swept: scale})) for scale in scales}
     real, targets = _read_reference(model, reference, runs[scales[-1]].job if runs else None, asked)
     destination = _destination(model, trials, asked)
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
@@ -77,7 +77,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     if runs:
         rows = sweep(runs, judge, folder and folder / _SHEET)
         best = recommend(rows)
-        trials = trials.with_settings(Settings().changed(**{swept: best["scale"]}))
+        trials = trials.with_settings(Settings(**{swept: best["scale"]}))
         result.update({"recommended_scale": best["scale"], "setting": swept, "sweep": rows})
         result["better_than_chance"] = beats_chance(best, rows, judge.chance)
         if folder:

@@ -73,10 +73,10 @@ class Settings(Record):
 
     def only(self, *names: str) -> "Settings":
         """The named settings that are among `names`."""
-        return Settings().changed(**self.model_dump(include=self.named.intersection(names)))
+        return Settings(**self.model_dump(include=self.named.intersection(names)))
 
     def changed(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        return type(self)(**self.model_dump(include=self.named) | changes)
 
     def updated(self, other: "Settings") -> Self:
         """These settings, with those that `other` names. A grid and listed timesteps replace each other."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from driftguide.aims.aim import Aim, Inpainting
 from driftguide.aims.attributes import AttributeAim
 from driftguide.aims.class_names import find_classes
+from driftguide.aims.classifiers import LocatingClassifier
 from driftguide.aims.conditions import Conditioning
 from driftguide.aims.targets import ClassTarget, Verdict
 from driftguide.backbones.backbone import Backbone
@@ -65,6 +66,13 @@ class EditOrder(Order[EditRequest]):
     @property
     def input_count(self) -> int:
         return len(self.originals)
+
+    @property
+    def locates(self) -> bool:
+        """Whether the classifier can tell which places miss the aims. No place misses a blend."""
+        steering = self.steering
+        has_target = steering.classifier_classes or steering.targets or steering.goals.avoid
+        return isinstance(self.classifier, LocatingClassifier) and bool(has_target)
 
     def variant(self, number: int) -> bool:
         return self.is_masked(number)

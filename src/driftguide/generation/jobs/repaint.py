@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from driftguide.aims.classifiers import LocatingClassifier
 from driftguide.diffusion.process import diffuse
 from driftguide.generation.jobs.editing import EditBatch, Editing, EditJob, EditOrder
 from driftguide.generation.jobs.invert import edit_defaults
@@ -24,8 +23,7 @@ class Repaint(EditJob):
     def accepts(cls, order: EditOrder, number: int) -> bool:
         if order.request.method:
             return order.request.method == cls.method
-        locates = isinstance(order.classifier, LocatingClassifier) and order.steering.asks_classifier
-        return order.is_masked(number) or order.request.each > 1 or locates
+        return order.is_masked(number) or order.request.each > 1 or order.locates
 
     @classmethod
     def defaults(cls, order: EditOrder) -> Defaults:

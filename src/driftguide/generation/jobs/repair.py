@@ -23,8 +23,7 @@ class Repair(EditJob):
 
     @classmethod
     def accepts(cls, order: EditOrder, number: int) -> bool:
-        locates = isinstance(order.classifier, LocatingClassifier) and order.steering.asks_classifier
-        return locates and order.keeps(number) and order.request.method in (None, cls.method)
+        return order.locates and order.keeps(number) and order.request.method in (None, cls.method)
 
     @classmethod
     def defaults(cls, order: EditOrder) -> Defaults:
