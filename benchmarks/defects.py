@@ -13,12 +13,14 @@ from benchmarks import painted
 from benchmarks.commands import report
 from driftguide.evaluation import segmentation
 
-WRITERS = {"painted": painted.write_painted, "graded": painted.write_graded, "stained": painted.write_stained}
+WRITERS = {"painted": painted.write_painted, "stained": painted.write_stained, "graded": painted.write_graded}
+MINUTES = {"painted": (7, 2.5), "stained": (3, 0.75), "graded": (6, 10)}
+"""The minutes of one core for each part's denoiser and classifier."""
 MEDIAN_SIDES = (7, 15, 31)
 
 
 def median_residuals(folder: Path, sources: list[str]) -> dict[str, float]:
-    """The best of three sizes, of the whole residual or its dark part, at the threshold that suits best."""
+    """The best scores of a median filter's residual or its dark part, over three sizes and all thresholds."""
     found = []
     for side in MEDIAN_SIDES:
         whole = dark = 0
@@ -39,18 +41,19 @@ def median_residuals(folder: Path, sources: list[str]) -> dict[str, float]:
 
 
 def main(
-    work: Path = Path("runs/defects"), parts: str = ",".join(WRITERS), minutes: float = 20, seed: int = 1
+    work: Path = Path("runs/defects"), parts: str = ",".join(WRITERS), budget: float = 1, seed: int = 1
 ) -> None:
-    """The classifier trains for a quarter of MINUTES. What is finished in WORK is not done again."""
+    """BUDGET multiplies the minutes of training. What is finished in WORK is not done again."""
     for part in parts.split(","):
         folder = work / part
         model = folder / "model"
+        denoiser_minutes, classifier_minutes = MINUTES[part]
         if not (folder / "data").exists():
             WRITERS[part](folder, seed)
         if not (model / "denoiser.json").exists():
-            dg.train(folder / "data", model, crop=64, flip=True, minutes=minutes)
+            dg.train(folder / "data", model, crop=64, flip=True, minutes=budget * denoiser_minutes)
         if not (model / "classifier.json").exists():
-            dg.train_classifier(folder / "data", model, model, flip=True, minutes=minutes / 4)
+            dg.train_classifier(folder / "data", model, model, flip=True, minutes=budget * classifier_minutes)
         run = dg.edit(folder / "data/test", model, folder / "edits", "healthy")
         defective = np.array([edit["source"].startswith("defective") for edit in run["edits"]])
         changes = np.array([edit["change"] for edit in run["edits"]])

@@ -22,15 +22,13 @@ def closest_to_own_source(edited: torch.Tensor, originals: torch.Tensor) -> floa
     return float((nearest == torch.arange(len(edited))).double().mean())
 
 
-def main(cifar: Path, lossless: Path, n: int = 100, seed: int = 2026) -> None:
+def main(cifar: Path, lossless: Path, n: int = 100, seed: int = 2031) -> None:
     """The images to edit are drawn from LOSSLESS. CIFAR's test split fits the judge."""
     real = dg.read_images(lossless)
     originals = real.at_random(n, seed)
     edits = dg.load("cifar10").edit(originals, other_classes(originals, seed))
     scores = Judge(dg.read_images(cifar).split("test"), real).score(edits.as_data())
-    figures = {key: edits.manifest[key] for key in ("reconstruction_psnr", "network_calls", "seconds")}
-    decibels = -20 * np.log10([row["reconstruction_error"] for row in edits.manifest["edits"]])
-    figures |= {"worst_psnr": decibels.min(), "under_30_db": int((decibels < 30).sum())}
+    figures = {key: edits.manifest[key] for key in ("network_calls", "seconds")}
     figures["mean_change"] = np.mean([row["change"] for row in edits.manifest["edits"]])
     figures["closest_to_own_source"] = closest_to_own_source(edits.images, originals.images(range(n)))
     report("edits", {"class_rate": scores["class_rate"]} | figures)

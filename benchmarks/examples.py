@@ -21,7 +21,7 @@ def nearest(images: torch.Tensor, examples: torch.Tensor) -> list[float]:
     return [round(float(value), 3) for value in (distances.min(), distances.median())]
 
 
-def main(data: Path, reference: Path, model: str = "cifar10", n: int = 500, seed: int = 2029) -> None:
+def main(data: Path, reference: Path, model: str = "cifar10", n: int = 500, seed: int = 2031) -> None:
     """DATA has the splits train and test. KID and recall are against 200 training images of REFERENCE."""
     loaded = dg.load(model)
     whole = dg.read_images(data, class_names=loaded.classes if model == "fashion" else None)

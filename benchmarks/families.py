@@ -1,4 +1,4 @@
-"""A VAE, a hierarchical VAE and a DDPM on Fashion-MNIST, each trained for the same time."""
+"""A VAE and a hierarchical VAE on Fashion-MNIST, each trained for the same time."""
 
 import math
 from pathlib import Path
@@ -7,24 +7,17 @@ import typer
 
 import driftguide as dg
 from benchmarks.commands import report
-from benchmarks.training import CLASSES, fashion_judge
-
-RUNS = {
-    "vae": {"family": "vae"},
-    "hvae": {"family": "hvae"},
-    "ddpm": {},
-    "ddpm-bound": {"objective": "bound"},
-}
+from benchmarks.judge import fashion_judge, read_fashion
 
 
 def main(
     fashion: Path, work: Path = Path("runs/families"), minutes: float = 4, n: int = 200, seed: int = 2026
 ) -> None:
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
-    data = dg.read_images(fashion, class_names=CLASSES.split(","))
+    data = read_fashion(fashion)
     judge = fashion_judge(data)
-    for name, options in RUNS.items():
-        trained = dg.train(data, work / name, minutes=minutes, preview_every=0, **options)
+    for name in ("vae", "hvae"):
+        trained = dg.train(data, work / name, family=name, minutes=minutes, preview_every=0)
         model = dg.load(work / name)
         bound, samples = dg.likelihood(model, data, n=n, seed=seed), model.sample(n=n, seed=seed)
         figures = {key: trained[key] for key in ("parameters", "step")}

@@ -11,7 +11,7 @@ from benchmarks.judge import Judge
 
 
 def few_labels(data: dg.ImageSet, each: int) -> dg.ImageSet:
-    """The first images of each class. The held-out ones come out of these too."""
+    """The first images of each class. Training holds some of them out."""
     firsts = [np.flatnonzero(data.labels == label)[:each] for label in range(len(data.classes))]
     return data.subset(np.concatenate(firsts))
 
@@ -22,7 +22,7 @@ def main(
     work: Path = Path("runs/few-labels"),
     each: int = 100,
     n: int = 500,
-    seed: int = 2029,
+    seed: int = 2031,
 ) -> None:
     """CIFAR is CIFAR-10 with both splits. LOSSLESS is the real images for KID and recall."""
     data = dg.read_images(cifar)

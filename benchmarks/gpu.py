@@ -1,6 +1,7 @@
 """A guided step beside diffusers' eager one. It has random weights, so it needs no data and no network."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -12,6 +13,8 @@ from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 import driftguide as dg
 from benchmarks.commands import report
 from benchmarks.peers import class_gradient
+from driftguide.generation.plan import Plan
+from driftguide.generation.request import SampleRequest
 from driftguide.support.devices import without_tf32
 
 STEPS = 10
@@ -27,8 +30,13 @@ def cifar_sized_unet() -> UNet2DModel:
     ).eval()
 
 
+def last_state(plan: Plan, count: int) -> torch.Tensor:
+    (last,) = deque(plan.walk(range(count)), maxlen=1)
+    return last.step.x
+
+
 def seconds_a_step(batch: Callable[[], torch.Tensor], batches: int) -> float:
-    """Two batches come first, untimed: one warms up, and in the other graphs are recorded."""
+    """The mean time of a step, after one batch to warm up and one to record CUDA graphs."""
     for _ in range(2):
         batch().cpu()
     began = time.perf_counter()
@@ -59,9 +67,10 @@ def main(
         return x
 
     for precision in precisions.split(","):
-        run = model.run(model.classes[0], batch_size, {"seed": 0, "steps": STEPS, "precision": precision})
+        request = SampleRequest.of(classes=model.classes[0], n=batch_size, steps=STEPS, precision=precision)
+        run = model.run(request)
         ran = run.manifest()["precision"]
-        own = seconds_a_step(partial(run.generate, range(batch_size), lambda: None), batches)
+        own = seconds_a_step(partial(last_state, run.job.plan, batch_size), batches)
         peer = seconds_a_step(partial(by_hand, ran == "bfloat16"), batches)
         figures = {
             "ms": round(1000 * own, 2),

@@ -72,7 +72,7 @@ def main(
     peer_n: int = 200,
     rounds: int = 3,
     qualities: str = "fast,balanced,best",
-    seed: int = 2030,
+    seed: int = 2031,
     search: bool = False,
 ) -> None:
     """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""
@@ -90,7 +90,8 @@ def main(
     report("seconds an image", pace)
     made = {f"--quality {quality}": ours(quality, n, seed) for quality in qualities.split(",")}
     # An engine changes only the rounding, so one of them is judged.
-    made["DPM-Solver++ on OpenVINO"] = sample_by_hand(model, engines["OpenVINO"], PEER, peer_n, seed)[0], {}
+    by_peer, _ = sample_by_hand(model, engines["OpenVINO"], PEER, peer_n, seed)
+    made["DPM-Solver++ on OpenVINO"] = by_peer, {"network_calls": PEER.steps}
     rows = {}
     for name, (images, cost) in made.items():
         rows[name] = judge.score(images) | cost | {"seconds_an_image": pace[name]}

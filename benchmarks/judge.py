@@ -1,5 +1,6 @@
-"""The benchmarks' one way of calling `driftguide.evaluation`. No guide learns from this judge."""
+"""The judge that scores the benchmarks' samples. No guide learns from it."""
 
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModel
 
-from driftguide import ImageSet
+from driftguide import ImageSet, load, read_images
 from driftguide.acceleration.choice import autocast_like
 from driftguide.evaluation import metrics
 from driftguide.evaluation.features import FeatureNetwork, feature_network
@@ -35,7 +36,7 @@ class ResNet(FeatureNetwork):
 
 
 class Judge:
-    """Fitted on the first 2,000 images of `fitted`. KID and recall are against all of `reference`."""
+    """A classifier fitted on the first 2,000 images of `fitted`, with KID and recall against `reference`."""
 
     def __init__(self, fitted: ImageSet, reference: ImageSet, network: FeatureNetwork | None = None) -> None:
         network = network or feature_network("dinov2-small", choose_device())
@@ -44,7 +45,7 @@ class Judge:
         self.real_accuracy = self.scorer.overall(self.scorer.real)["class_rate"]
 
     def score(self, samples: ImageSet) -> dict[str, Any]:
-        """Recall depends on the number of samples, so it is the mean over sets of 100, and needs one."""
+        """The samples' measures. Recall depends on their number, so it is the mean over sets of 100."""
         made, real = Embedded.of(samples, self.scorer.network, keep=True), self.scorer.real.features
         overall = self.scorer.overall(made)
         sets = [part for part in made.features.split(RECALL_SAMPLES) if len(part) == RECALL_SAMPLES]
@@ -55,3 +56,19 @@ class Judge:
             by_class = self.scorer.per_class(made)
             scores["by_class"] = {name: round(own["class_rate"], 2) for name, own in by_class.items()}
         return scores
+
+
+def read_fashion(folder: Path) -> ImageSet:
+    """Fashion-MNIST's IDX files, with the class names of the model `fashion`."""
+    return read_images(folder, class_names=load("fashion").classes)
+
+
+def fashion_judge(data: ImageSet) -> Judge:
+    """A judge fitted on the test split, with the first 500 training images as its reference."""
+    return Judge(data.split("test"), data.split("train").subset(range(500)))
+
+
+def training_split_judge(data: ImageSet) -> Judge:
+    """A judge fitted on 1,000 training images, which are also its reference."""
+    real = data.split("train").at_random(1000, 0)
+    return Judge(real, real)

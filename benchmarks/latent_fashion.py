@@ -11,7 +11,7 @@ from diffusers import AutoencoderKL, DDIMScheduler, LDMPipeline, UNet2DModel
 
 import driftguide as dg
 from benchmarks.commands import report
-from benchmarks.training import fashion_judge
+from benchmarks.judge import fashion_judge, read_fashion
 
 KL_WEIGHT = 1e-4
 ENCODED = 10_000
@@ -83,7 +83,7 @@ def main(
     fashion: Path, work: Path = Path("runs/latent"), minutes: float = 12, n: int = 500, seed: int = 2035
 ) -> None:
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
-    data = dg.read_images(fashion, class_names=dg.load("fashion").classes)
+    data = read_fashion(fashion)
     if not (work / "pipeline").exists():
         torch.manual_seed(seed)
         train_pipeline(data.split("train").images(range(ENCODED)), minutes).save_pretrained(work / "pipeline")

@@ -17,6 +17,7 @@ import typer
 import driftguide as dg
 from benchmarks.commands import report
 from driftguide.checkpoints.pipelines import StoredPipeline
+from driftguide.generation.request import SampleRequest
 
 WAYS = ("unguided", "latent classifier", "by hand")
 CFG_SCALE = 7.5
@@ -45,7 +46,7 @@ def write_pipeline(folder: Path, side: int) -> None:
 
 
 def write_classifier(work: Path, side: int) -> None:
-    """Its size is what counts, so two steps on two images do."""
+    """Train a classifier for two steps on two images, as only its size matters here."""
     images = dg.ImageSet.from_tensor(torch.rand(2, 3, side, side) * 2 - 1, ["a", "b"])
     dg.train_classifier(images, work / "pipeline", work / "model", steps=2)
 
@@ -61,14 +62,13 @@ def our_step(work: Path, *, guided: bool) -> Callable[[], object]:
     model = dg.load(work / ("model" if guided else "pipeline"), device="cpu")
     # A run decodes at its end, so both hold the autoencoder.
     model.backbone.codec.autoencoder()
-    frames = model.run(
-        "a" if guided else None, 1, {"seed": 0, "prompt": "a cat", "precision": "bfloat16"}
-    ).plan.frames(range(1))
+    request = SampleRequest.of(classes="a" if guided else None, n=1, prompt="a cat", precision="bfloat16")
+    frames = model.run(request).job.plan.walk(range(1))
     return lambda: next(frames)
 
 
 def hand_wired_step(work: Path) -> Callable[[], object]:
-    """As in diffusers' CLIP-guided example, with one U-Net pass less and a classifier that is free."""
+    """A step as in diffusers' CLIP-guided example, with one U-Net pass less and a free classifier."""
     unet = diffusers.UNet2DConditionModel.from_pretrained(work / "pipeline/unet", torch_dtype=torch.bfloat16)
     autoencoder = diffusers.AutoencoderKL.from_pretrained(work / "pipeline/vae", torch_dtype=torch.bfloat16)
     for network in (unet, autoencoder):
@@ -99,7 +99,7 @@ def measure(work: Path, way: str, repeats: int) -> dict[str, float]:
     return {"seconds": round(min(seconds[1:]), 2), "peak_megabytes": round(peak)}
 
 
-def main(work: Path = Path("runs/latent-step"), side: int = 512, repeats: int = 2, part: str = "") -> None:
+def main(work: Path = Path("runs/latent-step"), side: int = 512, repeats: int = 1, part: str = "") -> None:
     """Each PART runs in a process of its own, so that its peak memory is its own."""
     if part in WAYS:
         report(part, measure(work, part, repeats))

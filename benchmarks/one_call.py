@@ -33,7 +33,7 @@ def milliseconds(engines: dict[str, Engine], batch: int, rounds: int) -> dict[st
     return {name: round(1000 * statistics.median(spent) / batch, 1) for name, spent in times.items()}
 
 
-def main(batches: str = "1,2,3,4,16", peers: str = ",".join(ENGINES), rounds: int = 5) -> None:
+def main(batches: str = "1,2,4,16", peers: str = ",".join(ENGINES), rounds: int = 5) -> None:
     """torch.compile takes a minute or so for each batch size."""
     model = dg.load("cifar10", device="cpu")
     precisions = ["auto", "float32"] + ["bfloat16"] * processor.has_fast_bfloat16()

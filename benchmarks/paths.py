@@ -1,15 +1,13 @@
-"""Everything that users wait for, beside a released commit: commands, Python calls and the studio."""
+"""The paths that users wait for, timed in turns under this checkout and another one."""
 
-import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -17,13 +15,11 @@ from typing import Any, NamedTuple
 import torch
 import typer
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
-from playwright.sync_api import sync_playwright
 
-import driftguide as dg
 from benchmarks.commands import report
 
 _ROOT = Path(__file__).parents[1]
-# It runs under both versions. A model is loaded and used once before it is timed, as in a notebook.
+# It runs under both checkouts. A model is loaded and used once before it is timed, as in a notebook.
 _WORKER = """
 import json, sys, time
 import driftguide as dg
@@ -31,7 +27,7 @@ import driftguide as dg
 models = {}
 for line in sys.stdin:
     function, arguments, options = json.loads(line)
-    if function in ("sample", "edit"):
+    if function in ("sample", "edit", "restore"):
         key = options.pop("model"), options.pop("classifier", None)
         if key not in models:
             models = {key: dg.load(key[0], classifier=key[1])}
@@ -53,8 +49,17 @@ class Job(NamedTuple):
     options: dict[str, Any]
     as_command: bool = True
 
-    def command(self, out: str) -> list[str]:
-        options = self.options | ({"out": out} if self.function in ("sample", "edit") else {})
+    @property
+    def out(self) -> str:
+        """The folder that the job writes."""
+        return self.options.get("out", "results")
+
+    def reads(self, other: "Job") -> bool:
+        """Whether this job uses the model that the other writes."""
+        return other.out in (self.options.get("model"), *self.arguments)
+
+    def command(self) -> list[str]:
+        options = self.options | ({"out": self.out} if self.function in ("sample", "edit", "restore") else {})
         arguments = [options.pop("model")] if self.function == "sample" else self.arguments
         flags = [part for name, value in options.items() for part in (_FLAGS.get(name, f"--{name}"), value)]
         name = {"evaluate": "eval"}.get(self.function, self.function.replace("_", "-"))
@@ -62,7 +67,7 @@ class Job(NamedTuple):
 
 
 def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
-    """Later jobs use the models that earlier ones leave in the working folder."""
+    """Every job. Later ones use the models that earlier ones leave in the working folder."""
 
     def sampling(title: str, counts: list[int], **options: Any) -> Iterator[Job]:
         for count in counts:
@@ -75,8 +80,8 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
             )
 
     yield Job("inspect", "inspect", [images], {})
-    yield Job("train, 30 steps", "train", [images], {"out": "own", "steps": 30})
-    classifier = {"model": "own", "out": "own", "steps": 30, "kind": "convolutional"}
+    yield Job("train, 30 steps", "train", [images], {"out": "denoiser", "steps": 30})
+    classifier = {"model": "denoiser", "out": "own", "steps": 30, "kind": "convolutional"}
     yield Job("train-classifier, 30 steps", "train_classifier", [images], classifier)
     head = {"model": "cifar10", "out": "head", "steps": 40}
     yield Job("train-classifier, a head, 40 steps", "train_classifier", [images], head)
@@ -86,6 +91,9 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     for count in (1, 8):
         edit = {"model": "cifar10", "classes": "dog"}
         yield Job(f"edit {count}", "edit", photos[:count], edit, as_command=count == 1)
+    yield from sampling("examples", [8], model="cifar10", like=f"{images}/horse")
+    yield Job("denoise 8", "restore", photos[:8], {"model": "cifar10", "denoise": True}, as_command=False)
+    yield Job("upscale 1", "restore", photos[:1], {"model": "cifar10", "upscale": 2})
     yield from sampling("a feature head", [1, 8], model="head", classes="horse")
     ordinary = {"model": "cifar10", "classifier": "microsoft/resnet-50", "classes": "tabby"}
     yield from sampling("resnet-50", [1, 4], **ordinary)
@@ -98,33 +106,51 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     yield Job("explain, 200 steps", "explain", [], {"out": "explained", "steps": 200})
 
 
-@dataclass
-class Version:
-    source: Path
-    folder: Path
+class Checkout:
+    """One checkout's source, with a working folder and a cache of its own."""
 
-    def start(self, *arguments: str, where: str = "python", **streams: Any) -> subprocess.Popen[str]:
-        (self.folder / where).mkdir(parents=True, exist_ok=True)
-        settings = {"PYTHONPATH": str(self.source), "DRIFTGUIDE_CACHE": str(self.folder / "cache")}
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL} | streams
-        command = [sys.executable, *arguments]
-        return subprocess.Popen(
-            command, cwd=self.folder / where, env=os.environ | settings, text=True, **streams
-        )
-
-    def __post_init__(self) -> None:
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.source = root.resolve() / "src"
+        if not (self.source / "driftguide").is_dir():
+            raise typer.BadParameter(f"{root} has no folder src/driftguide.")
+        self.folder = folder
+        folder.mkdir()
         self.worker = self.start("-c", _WORKER, stdin=subprocess.PIPE)
 
+    def start(self, *arguments: str, stdin: int | None = None) -> subprocess.Popen[str]:
+        settings = {"PYTHONPATH": str(self.source), "DRIFTGUIDE_CACHE": str(self.folder / "cache")}
+        with (self.folder / "errors.txt").open("a") as errors:
+            return subprocess.Popen(
+                [sys.executable, *arguments],
+                cwd=self.folder,
+                env=os.environ | settings,
+                text=True,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
+
+    def failure(self, job: Job) -> SystemExit:
+        errors = (self.folder / "errors.txt").read_text()
+        return SystemExit(f"{errors[-2000:]}\n'{job.title}' failed under {self.source}.")
+
     def call(self, job: Job) -> float:
-        arguments = [job.arguments] if job.function == "edit" else job.arguments
+        """The seconds that the job takes as a Python call."""
+        shutil.rmtree(self.folder / job.out, ignore_errors=True)
+        arguments = [job.arguments] if job.function in ("edit", "restore") else job.arguments
         print(json.dumps([job.function, arguments, job.options]), file=self.worker.stdin, flush=True)
-        return float(self.worker.stdout.readline())
+        if not (seconds := self.worker.stdout.readline()):
+            raise self.failure(job)
+        return float(seconds)
 
     def command(self, job: Job) -> float:
+        """The seconds that the job takes as a command, with starting Python."""
+        shutil.rmtree(self.folder / job.out, ignore_errors=True)
         began = time.perf_counter()
-        process = self.start("-m", "driftguide", *job.command(job.title), where="commands")
+        process = self.start("-m", "driftguide", *job.command())
         process.communicate()
-        assert process.returncode == 0, job
+        if process.returncode:
+            raise self.failure(job)
         return time.perf_counter() - began
 
     def studio(self) -> dict[str, float]:
@@ -139,6 +165,8 @@ class Version:
 
 
 def _generate_in_a_browser(address: str) -> float:
+    from playwright.sync_api import sync_playwright  # Only the extra `dev` has it.
+
     with sync_playwright() as playwright:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline]).new_page()
@@ -153,7 +181,7 @@ def _generate_in_a_browser(address: str) -> float:
 
 
 def write_large_model(folder: Path) -> None:
-    """The shape of google/ddpm-celebahq-256, with random weights."""
+    """Write a model with the shape of google/ddpm-celebahq-256, and random weights."""
     torch.manual_seed(0)
     unet = UNet2DModel(
         sample_size=256,
@@ -165,34 +193,56 @@ def write_large_model(folder: Path) -> None:
     DDPMPipeline(unet, DDPMScheduler()).save_pretrained(folder)
 
 
-def compare(title: str, released: float, now: float) -> None:
-    report(title, {"released": round(released, 2), "now": round(now, 2), "ratio": round(released / now, 1)})
+def compare(title: str, other: float, this: float) -> None:
+    report(title, {"other": round(other, 3), "this": round(this, 3), "times_as_fast": round(other / this, 2)})
 
 
-def main(lossless: Path, released: str = "4f9054a", only: str = "", commands: bool = True) -> None:
-    """LOSSLESS has a folder for each class of CIFAR-10. ONLY keeps the jobs whose title holds that text."""
+def fastest(
+    way: Callable[[Checkout, Job], float], job: Job, checkouts: Sequence[Checkout], rounds: int
+) -> list[float]:
+    """Each checkout's least seconds for the job, over rounds in which they take turns."""
+    seconds = [[way(checkout, job) for checkout in checkouts] for _ in range(rounds)]
+    return list(map(min, zip(*seconds, strict=True)))
+
+
+def with_what_they_read(chosen: list[Job], all_jobs: list[Job]) -> list[Job]:
+    """The chosen jobs, and those that write their models, in the order in which they must run."""
+    needed: list[Job] = []
+    for job in reversed(all_jobs):
+        if job in chosen or any(later.reads(job) for later in needed):
+            needed.insert(0, job)
+    return needed
+
+
+def main(
+    lossless: Path, other: Path, only: str = "", rounds: int = 3, commands: bool = True, studio: bool = False
+) -> None:
+    """LOSSLESS has a folder for each class of CIFAR-10, and OTHER is the root of another checkout.
+
+    ONLY is a regular expression that picks jobs by their titles. The studio needs Chromium and Playwright.
+    """
     photos = list(map(str, sorted(lossless.resolve().glob("automobile/*.png"))))
     with TemporaryDirectory() as name:
         folder = Path(name)
-        archive = subprocess.check_output(["git", "archive", released, "src"], cwd=_ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-        write_large_model(folder / "large")
-        versions = (
-            Version(folder / "src", folder / "released"),
-            Version(Path(dg.__file__).parents[1], folder / "now"),
-        )
-        for job in jobs(str(lossless.resolve()), photos, str(folder / "large")):
-            if only in job.title:
-                compare(f"Python: {job.title}", *(version.call(job) for version in versions))
-            if only in job.title and job.as_command and commands:
-                compare(f"command: {job.title}", *(version.command(job) for version in versions))
-        for version in versions:
-            version.worker.communicate()
-        if only in "studio":
-            before, now = (version.studio() for version in versions)
-            for title in now:
-                compare(f"studio: {title}", before[title], now[title])
+        checkouts = Checkout(other, folder / "other"), Checkout(_ROOT, folder / "this")
+        large = folder / "large"
+        all_jobs = list(jobs(str(lossless.resolve()), photos, str(large)))
+        chosen = [job for job in all_jobs if re.search(only, job.title)]
+        if any(job.options.get("model") == str(large) for job in chosen):
+            write_large_model(large)
+        for job in with_what_they_read(chosen, all_jobs):
+            if job not in chosen:
+                fastest(Checkout.call, job, checkouts, rounds=1)
+                continue
+            compare(f"Python: {job.title}", *fastest(Checkout.call, job, checkouts, rounds))
+            if commands and job.as_command:
+                compare(f"command: {job.title}", *fastest(Checkout.command, job, checkouts, rounds))
+        for checkout in checkouts:
+            checkout.worker.communicate()
+        if studio:
+            others, own = (checkout.studio() for checkout in checkouts)
+            for title in own:
+                compare(f"studio: {title}", others[title], own[title])
 
 
 if __name__ == "__main__":

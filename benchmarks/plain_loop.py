@@ -2,10 +2,7 @@
 
 import json
 import math
-import statistics
 import time
-from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -17,22 +14,17 @@ BATCH_SIZE = 64
 # Ten times the rate of diffusers' tutorial, which is made for runs of hours.
 LEARNING_RATE = 1e-3
 WARM_UP_STEPS = 50
-_TIMED_STEPS = 20
-
-
-def steps_in(minutes: float, images: torch.Tensor) -> int:
-    """How many steps the loop takes in that time, at the pace that it has now."""
-    moments = [time.perf_counter() for _ in _train(_network(images), images, _TIMED_STEPS)]
-    return round(60 * minutes / statistics.median(later - earlier for earlier, later in pairwise(moments)))
 
 
 def train_plain(images: torch.Tensor, steps: int, out: Path) -> None:
     """Train on NCHW `images` in [-1, 1], and save the pipeline and `progress.json` in `out`."""
     unet = _network(images)
-    for _ in _train(unet, images, steps):
-        pass
+    began = time.perf_counter()
+    _train(unet, images, steps)
+    minutes = round((time.perf_counter() - began) / 60, 2)
     DDPMPipeline(unet.to(memory_format=torch.contiguous_format), DDPMScheduler()).save_pretrained(out)
-    (out / "progress.json").write_text(json.dumps({"steps": steps, "parameters": unet.num_parameters()}))
+    progress = {"minutes": minutes, "step": steps, "parameters": unet.num_parameters()}
+    (out / "progress.json").write_text(json.dumps(progress))
 
 
 def _network(images: torch.Tensor) -> UNet2DModel:
@@ -50,7 +42,7 @@ def _network(images: torch.Tensor) -> UNet2DModel:
     )
 
 
-def _train(unet: UNet2DModel, images: torch.Tensor, steps: int) -> Iterator[None]:
+def _train(unet: UNet2DModel, images: torch.Tensor, steps: int) -> None:
     scheduler = DDPMScheduler()
     optimiser = torch.optim.AdamW(unet.parameters(), LEARNING_RATE)
     for step in range(1, steps + 1):
@@ -65,4 +57,3 @@ def _train(unet: UNet2DModel, images: torch.Tensor, steps: int) -> Iterator[None
         torch.nn.functional.mse_loss(predicted.float(), noise).backward()
         torch.nn.utils.clip_grad_norm_(unet.parameters(), 1.0)
         optimiser.step()
-        yield

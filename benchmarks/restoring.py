@@ -30,6 +30,10 @@ def decibels(images: Tensor, truth: Tensor) -> float:
     return round(float(-10 * ((images - truth) / 2).square().mean((1, 2, 3)).log10().mean()), 2)
 
 
+def unlabelled(images: Tensor) -> dg.ImageSet:
+    return dg.ImageSet.from_tensor(images, [None] * len(images))
+
+
 @torch.inference_mode()
 def peer(unet: UNet2DModel, agree: Callable[[Tensor, Tensor], Tensor], like: Tensor, fresh: float) -> Tensor:
     """`agree` moves x_0 towards the measurement, given σ/α. `fresh` is the share of new noise's variance."""
@@ -81,15 +85,17 @@ def against_peers(truth: Tensor, compared: int) -> None:
     )
 
     small = F.avg_pool2d(truth, 4)
-    enlarged = model.restore(small, upscale=4)
-    bicubic = F.interpolate(small, 32, mode="bicubic")
     features = feature_network("dinov2-small", model.device)
-    real, *made = (
-        features(dg.ImageSet.from_tensor(x, [None] * len(x))) for x in (truth, enlarged.images, bicubic)
-    )
-    kids = [round(metrics.kid(one, real, features.kernel_variance(real)).value, 3) for one in made]
-    figures = {"decibels": decibels(enlarged.images, truth), "error": enlarged.manifest["measurement_error"]}
-    report("8 to 32", figures | {"kid": kids[0], "bicubic_kid": kids[1]})
+    real = features(unlabelled(truth))
+
+    def scores(images: Tensor) -> dict[str, float]:
+        kid = metrics.kid(features(unlabelled(images)), real, features.kernel_variance(real))
+        return {"decibels": decibels(images, truth), "kid": round(kid.value, 3)}
+
+    report("8 to 32, bicubic", scores(F.interpolate(small, 32, mode="bicubic")))
+    for title, steps in (("8 to 32", None), ("8 to 32 in nine steps", 9)):
+        enlarged = model.restore(small, upscale=4, steps=steps)
+        report(title, scores(enlarged.images) | {"error": enlarged.manifest["measurement_error"]})
 
     few = truth[-compared:]
     soft = blurred(few, BLUR) + BLUR_NOISE * torch.randn(few.shape)
@@ -111,7 +117,7 @@ def against_peers(truth: Tensor, compared: int) -> None:
 
 
 def large(truth: Tensor, model: str) -> None:
-    """A mosaic of the images stands in for a photograph."""
+    """Denoise a mosaic of the images, which stands in for a photograph."""
     tiles = truth[torch.randint(len(truth), (63 * 94,))].unflatten(0, (63, 94))
     mosaic = tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
     for height, width in ((500, 750), (2000, 3000)):

@@ -40,7 +40,8 @@ def main(cifar: Path, lossless: Path, n: int = 200, pool: int = 600, seed: int =
         seconds = model.sample("all", 50, quality=quality).manifest["seconds"] / 50
         candidates = round(seconds / (unguided.manifest["seconds"] / pool))
         title = f"the best of {candidates}, in the time of the quality {quality}"
-        report(title, judge.score(best_of(model, unguided.images, candidates, n)))
+        calls = candidates * unguided.manifest["network_calls"]
+        report(title, judge.score(best_of(model, unguided.images, candidates, n)) | {"calls": calls})
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ SETS = {
     "JapaneseVowels": ("JapaneseVowels_eq_TRAIN", "JapaneseVowels_eq_TEST"),
     "GunPoint": ("GunPoint_TEST", "GunPoint_TRAIN"),
 }
-"""The split to train on, and the one to hold out."""
+"""For each data set, the split to train on and the one to hold out."""
 
 
 def rows(data: dg.ImageSet) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +26,7 @@ def rows(data: dg.ImageSet) -> tuple[np.ndarray, np.ndarray]:
 
 
 def told_apart(made: tuple, real: tuple) -> float:
-    """Over five draws of samples with the real classes' counts."""
+    """How often a forest tells samples from real series, over five draws with the real classes' counts."""
     rng = np.random.default_rng(0)
     scores = []
     for draw in range(5):
@@ -70,7 +70,7 @@ def gaussians(training: tuple, classes: np.ndarray) -> tuple:
 
 
 def main(
-    work: Path = Path("runs/signals"), sets: str = ",".join(SETS), minutes: float = 2, seed: int = 2033
+    work: Path = Path("runs/signals"), sets: str = ",".join(SETS), minutes: float = 2, seed: int = 2036
 ) -> None:
     """The classifier trains for half of MINUTES. What is finished in WORK is not trained again."""
     archive = Path(find_spec("aeon").submodule_search_locations[0]) / "datasets" / "data"

@@ -8,14 +8,14 @@ from scipy.stats import spearmanr
 
 import driftguide as dg
 from benchmarks.commands import report
-from benchmarks.training import fashion_judge
+from benchmarks.judge import fashion_judge, read_fashion
 
 
 def main(
-    fashion: Path, work: Path = Path("runs/numbers"), minutes: float = 5, n: int = 200, seed: int = 2033
+    fashion: Path, work: Path = Path("runs/numbers"), minutes: float = 7, n: int = 300, seed: int = 2033
 ) -> None:
     """FASHION is the folder of IDX files. Each value is that of a real image of the class asked for."""
-    data = dg.read_images(fashion, class_names=dg.load("fashion").classes)
+    data = read_fashion(fashion)
     training = data.split("train")
     pixels = ((training.images(range(len(training)))[:, 0] + 1) * 127.5).round().byte().numpy()
     brightness = pixels.mean((1, 2))
@@ -29,6 +29,7 @@ def main(
     rng = np.random.default_rng(seed)
     rows = [rng.choice(np.flatnonzero(names == data.classes[index % 10])) for index in range(n)]
     judge = fashion_judge(data)
+    report("the judge on real images", {"accuracy": judge.real_accuracy})
     for title, classes, values in (
         ("a number", None, brightness[rows]),
         ("a class", names[rows].tolist(), None),

@@ -1,51 +1,47 @@
-"""From nothing to guided samples on Fashion-MNIST, beside a plain diffusers training loop."""
+"""Training from nothing on Fashion-MNIST, beside a plain diffusers training loop."""
 
 import json
-import shutil
 from pathlib import Path
+from typing import Any
 
 import typer
 
 import driftguide as dg
-from benchmarks.commands import report, run
-from benchmarks.judge import Judge
-from benchmarks.plain_loop import steps_in, train_plain
-
-CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle-boot"
-MINUTES = 20
-SHARES = (10, 1)
-REAL_IMAGES = 500
+from benchmarks.commands import report
+from benchmarks.judge import read_fashion, training_split_judge
+from benchmarks.plain_loop import train_plain
 
 
-def fashion_judge(data: dg.ImageSet) -> Judge:
-    return Judge(data.split("test"), data.split("train").subset(range(REAL_IMAGES)))
+def training_cost(model: str | Path) -> dict[str, Any]:
+    denoiser = dg.inspect(model)["denoiser"]
+    return {key: denoiser[key] for key in ("minutes", "step", "parameters")}
 
 
-def main(fashion: Path, work: Path = Path("runs/training-benchmark"), n: int = 200, seed: int = 2026) -> None:
+def main(
+    fashion: Path,
+    work: Path = Path("runs/training-benchmark"),
+    plain_steps: int = 6434,
+    steps: int = 2044,
+    n: int = 200,
+    guided_n: int = 500,
+    seed: int = 2026,
+) -> None:
     """FASHION is the folder of IDX files. What is finished in WORK is not trained again."""
-    data, naming = dg.read_images(fashion, class_names=CLASSES.split(",")), ("--class-names", CLASSES)
+    data = read_fashion(fashion)
     if not (work / "plain/progress.json").exists():
-        images = data.split("train").images(range(data.splits["train"]))
-        train_plain(images, steps_in(MINUTES, images), work / "plain")
-    snapshots = [work / f"ours-1-in-{share}" for share in SHARES]
-    for share, snapshot in zip(SHARES, snapshots, strict=True):
-        if not snapshot.exists():
-            run("train", fashion, "--out", work / "ours", "--minutes", MINUTES / share, *naming)
-            shutil.copytree(work / "ours", snapshot)
-    if not (work / "guided").exists():
-        run("train-classifier", fashion, "--model", snapshots[-1], "--out", work / "guided", *naming)
+        train_plain(data.split("train").images(range(data.splits["train"])), plain_steps, work / "plain")
+    dg.train(data, work / "ours", steps=steps)
 
-    judge = fashion_judge(data)
-    report("judge on the real images", {"accuracy": judge.real_accuracy})
+    judge = training_split_judge(data)
+    progress = json.loads((work / "plain/progress.json").read_text())
     # The peer gets the better of two samplers, and ours only its default.
     for sampler in ("dpmpp-sde", "ddim"):
         samples = dg.load(work / "plain").sample(n=n, seed=seed, sampler=sampler, steps=20)
-        progress = json.loads((work / "plain/progress.json").read_text())
         report(f"plain loop, {sampler}", progress | judge.score(samples.as_data()))
-    for folder, classes in (*((snapshot, None) for snapshot in snapshots), (work / "guided", "all")):
-        samples = dg.load(folder).sample(classes, n, seed=seed)
-        facts = {key: dg.inspect(folder)["denoiser"][key] for key in ("minutes", "step", "parameters")}
-        report(folder.name, facts | judge.score(samples.as_data()))
+    samples = dg.load(work / "ours").sample(n=n, seed=seed, snapshot_guidance=0)
+    report("train, with no snapshot guidance", training_cost(work / "ours") | judge.score(samples.as_data()))
+    samples = dg.load("fashion").sample("all", guided_n, seed=seed)
+    report("the bundled fashion, guided", training_cost("fashion") | judge.score(samples.as_data()))
 
 
 if __name__ == "__main__":

@@ -7,19 +7,18 @@ import typer
 
 import driftguide as dg
 from benchmarks.commands import report
-from benchmarks.judge import Judge
+from benchmarks.judge import read_fashion, training_split_judge
 
 
 def main(fashion: Path, n: int = 200, seed: int = 2031) -> None:
     """FASHION is the folder of IDX files."""
     model = dg.load("fashion")
-    data = dg.read_images(fashion, class_names=model.classes)
+    data = read_fashion(fashion)
     with TemporaryDirectory() as folder:
         result = dg.tune(model, data, save=folder)
         tuned = dg.load(folder)
     report("tune", {key: result[key] for key in ("seconds", "recommended_scale", "qualities")})
-    real = data.split("train").at_random(1000, 0)
-    judge = Judge(real, real)
+    judge = training_split_judge(data)
     for title, sampler, quality in (
         ("before", model, None),
         ("fast", tuned, "fast"),
