@@ -14,6 +14,7 @@ from driftguide.sampling.registry import SAMPLERS
 from tests.helpers import assert_same, bar_logits, needs_cifar10
 
 ROOT = Path(__file__).parents[2]
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 PAGES = {
     page: page.read_text(encoding="utf-8")
     for pattern in ("*.md", "docs/*.md", "src/**/*.md")
@@ -25,10 +26,21 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
-def test_the_python_page_runs():
+def run_page(name):
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/python.md"], re.DOTALL)), names)
-    assert names["samples"].classes == ["fancy"]
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / name], re.DOTALL)), names)
+    return names
+
+
+def test_the_python_page_runs():
+    assert run_page("python.md")["samples"].classes == ["fancy"]
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's package dataset-fashion-mnist")
+def test_the_page_on_counterfactuals_runs():
+    records = run_page("counterfactuals.md")["edits"].manifest["edits"]
+    assert all(record["before"] < 0.5 < record["after"] for record in records[:4])
+    assert Path("signed-0.png").exists()
 
 
 def test_the_example_of_a_guide():
