@@ -37,4 +37,6 @@ def test_no_function_is_too_complex():
 
 @pytest.mark.parametrize("package", ["generation", "aims", "training", "tuning"])
 def test_only_kinds_of_data_know_what_a_series_is(package):
-    assert not [path for path, text in texts(package).items() if re.search(r"is_series|(?<!data)\.units\b", text)]
+    assert not [
+        path for path, text in texts(package).items() if re.search(r"is_series|(?<!data)\.units\b", text)
+    ]

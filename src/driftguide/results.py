@@ -16,7 +16,7 @@ class EditRecord(_WithClass):
     after: float | None
     reached: bool | None
     targets: NotRequired[dict[str, Json]]
-    """For each: what was `wanted`, and its probability or its number `before` and `after`."""
+    """Each target's `wanted` value, and its probability or its number `before` and `after`."""
     change: float
     reconstruction_error: NotRequired[float]
 
@@ -45,13 +45,15 @@ class Manifest(TypedDict, total=False):
     avoid: list[str]
     target_turns: dict[str, list[Any]]
     targets: list[Json]
-    """For each sample."""
+    """The targets of each sample."""
+    noun: str
+    """The word for the results, such as "images" or "signals"."""
     axes: Json
     like: list[str]
     directions_digest: str
     guidance: float
     other_jobs: list[Json]
-    """If some inputs need another job, as rows with gaps do: the keys in which that job differs."""
+    """The keys in which another job differs, if some inputs need one, as rows with gaps do."""
     own_guide: bool
     aims: list[Json]
     n: int
@@ -60,7 +62,7 @@ class Manifest(TypedDict, total=False):
     sampler_options: Json
     timesteps: list[int]
     times: list[float]
-    """In continuous time, what the model calls the timesteps."""
+    """The model's own times of the timesteps, if its time is continuous."""
     prompt: str
     negative_prompt: str
     trajectory: bool
@@ -100,11 +102,11 @@ class Accuracy(TypedDict):
 
 
 class HeldOut(TypedDict):
-    """The losses are of the saved weights."""
+    """How the saved weights do on held-out data."""
 
     loss: float
     seen_loss: float
-    """On training images, with the same noise."""
+    """The loss on training images, with the same noise."""
     best_step: int
     verdict: Literal["too short", "improving", "levelled", "memorising", "stopped early"]
 
@@ -142,7 +144,7 @@ class Converted(TypedDict):
 
 
 class Facts(TypedDict, total=False):
-    """`kind` is "data" or "model", and decides which of the other keys there are."""
+    """The facts about data or a model. `kind` says which, and decides which of the other keys there are."""
 
     kind: str
     channels: int
@@ -167,7 +169,7 @@ class Facts(TypedDict, total=False):
 
 
 class Scores(TypedDict):
-    """A measure that the counts do not allow is None."""
+    """The measures of a set of samples. One that the counts do not allow is None."""
 
     frechet: float | None
     kid: float | None
@@ -180,13 +182,13 @@ class Scores(TypedDict):
 
 
 class CopyCheck(TypedDict):
-    """A ratio is an image's distance to its nearest training image, over that to its fifth nearest."""
+    """The check for copies, by the ratio of an image's distances to its nearest and fifth nearest."""
 
     threshold: float
-    """Below this ratio, an image is a copy."""
+    """The ratio below which an image is a copy."""
     real_images: int
     real_copies: int
-    """Of those real images, which had no part in what they were compared with."""
+    """The copies found among those real images, none of which is really one."""
 
 
 class Evaluation(Scores):
@@ -204,9 +206,9 @@ class Evaluation(Scores):
     copies: NotRequired[int]
     copy_check: NotRequired[CopyCheck]
     told_apart: NotRequired[float | None]
-    """For values: how often a random forest tells samples from real ones. A half is chance."""
+    """How often a random forest tells samples from real ones. A half is chance."""
     trained_on: NotRequired[Json | None]
-    """For values: a classifier's held-out accuracy after learning from `samples`, and from `real` data."""
+    """A classifier's held-out accuracy after learning from `samples`, and from `real` data."""
     out: str | None
 
 
@@ -216,7 +218,7 @@ class MapScores(TypedDict):
     threshold: float
     threshold_method: str
     best_dice: float
-    """At the one threshold that suits these very masks best."""
+    """The Dice at the one threshold that suits these very masks best."""
     image_auroc: float | None
     """How well a map's `change` tells images with a defect from those without."""
     count: int
@@ -246,10 +248,10 @@ class Likelihood(TypedDict):
 
 class Tuning(TypedDict):
     recommended_scale: float | None
-    """None for a model with no classes."""
+    """The scale to use, or None for a model with no classes."""
     setting: str | None
     qualities: Json | None
-    """Those that were stored."""
+    """The presets that were stored."""
     sweep: list[Json]
     better_than_chance: bool
     settings: Json

@@ -9,7 +9,7 @@ import driftguide
 from driftguide import GaussianMixture, InputError, Schedule
 from driftguide.training.classifier.accuracy import accuracy_by_noise
 from driftguide.training.classifier.kinds.feature_head import FEW_LABELS
-from driftguide.training.inputs.examples import Order
+from driftguide.training.inputs.examples import DataOrder
 from driftguide.training.inputs.held_out import hold_out_by_class
 from tests.helpers import TINY, flat, save_image, write_bars
 from tests.models import latent_pipelines
@@ -40,7 +40,7 @@ def test_always_naming_the_largest_class_scores_chance():
 
 def test_unbalanced_classes_are_shown_equally_often(tmp_path):
     data = labelled(tmp_path, common=200, rare=3, **{"": 50})
-    order = Order.balanced(data, 0)
+    order = DataOrder.balanced(data, 0)
     assert Counter(data.labels[[order[position] for position in range(100)]].tolist()) == {0: 50, 1: 50}
 
 

@@ -19,7 +19,7 @@ from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.support.world import World
 from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
-from driftguide.training.inputs.examples import Order
+from driftguide.training.inputs.examples import DataOrder
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.optimiser import EMA, orthogonalise
 from tests.helpers import TINY, assert_same, checkpoint, flat, randomised, save_image, write_bars
@@ -71,7 +71,7 @@ def test_orthogonalising_is_close_to_the_polar_factor(rows, columns, tall):
 
 @given(st.integers(1, 30), st.integers(0, 5), st.integers(0, 1000))
 def test_every_epoch_holds_every_image_once(count, epoch, seed):
-    order = Order([np.arange(count)], seed)
+    order = DataOrder([np.arange(count)], seed)
     assert sorted(order[epoch * count + place] for place in range(count)) == list(range(count))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.noise import Noise, Stream
-from driftguide.diffusion.prediction import Target, noise_from, split_output, x0_from
+from driftguide.diffusion.prediction import PredictionType, noise_from, split_output, x0_from
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import CLEAN, Schedule
 from driftguide.networks.unet import UNet
@@ -36,7 +36,7 @@ class Calibration:
     @classmethod
     @torch.no_grad()
     def measure(
-        cls, unet: UNet, shape: tuple[int, int, int], schedule: Schedule, target: Target
+        cls, unet: UNet, shape: tuple[int, int, int], schedule: Schedule, target: PredictionType
     ) -> "Calibration":
         peaks: Tensors = {}
 
@@ -60,7 +60,7 @@ class Calibration:
                 x = diffuse(x0, lower, noise(number).to(x))
         return cls(peaks, *map(torch.stack, zip(*kept, strict=True)))
 
-    def error_of(self, tuned: TunedUNet, schedule: Schedule, target: Target) -> float:
+    def error_of(self, tuned: TunedUNet, schedule: Schedule, target: PredictionType) -> float:
         """The RMS error of the predicted noise as a share of its RMS, at the level where it is worst.
 
         It is the noise whatever the network predicts, so that one limit means the same for every model.

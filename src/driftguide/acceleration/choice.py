@@ -12,7 +12,7 @@ from driftguide.acceleration import onednn, processor
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.layer_forms import Precision
 from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
-from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.unet import UNet
 from driftguide.support.cache import cached
@@ -63,7 +63,7 @@ class Tuner:
     unet: UNet
     shape: tuple[int, int, int]
     schedule: Schedule
-    target: Target
+    target: PredictionType
     _asked: str | None = None
     _chosen: TunedUNet | None = None
 

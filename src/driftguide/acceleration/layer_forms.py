@@ -17,7 +17,7 @@ from driftguide.acceleration.winograd import POINTS, TILE, GroupedWinogradConv, 
 from driftguide.networks.layers import Upsample
 
 Precision = Literal["float32", "bfloat16", "int8"]
-Size = tuple[int, int]
+MapSize = tuple[int, int]
 # In narrower layers, the passes around Winograd's multiplication cost more than it saves.
 WINOGRAD_WIDTH = 128
 # Winograd's kernels are four times the size, which only a large enough map pays for.
@@ -37,7 +37,7 @@ class LayerForms:
         """Whether the layers that are not in int8 multiply in bfloat16."""
         return self.precision == "bfloat16" or (self.precision == "int8" and processor.has_fast_bfloat16())
 
-    def faster(self, layer: nn.Module, size: Size, peaks: Tensor | None, *, after_silu: bool) -> nn.Module:
+    def faster(self, layer: nn.Module, size: MapSize, peaks: Tensor | None, *, after_silu: bool) -> nn.Module:
         """The fast form of a layer with outputs of that `size`. With its input's `peaks`, it is in int8."""
         fast = self._form(layer, size, peaks, after_silu=after_silu)
         if fast is layer:
@@ -47,7 +47,7 @@ class LayerForms:
         return WithGradient(layer, fast, partial(self._form, size=size, peaks=even), self.products_in_16_bits)
 
     def _form(
-        self, layer: nn.Module, size: Size, peaks: Tensor | None, after_silu: bool = False
+        self, layer: nn.Module, size: MapSize, peaks: Tensor | None, after_silu: bool = False
     ) -> nn.Module:
         if isinstance(layer, nn.Linear):
             return self._linear(layer)
@@ -69,7 +69,7 @@ class LayerForms:
             return Int8Linear(layer.weight[..., None, None], layer.bias, torch.ones(()))
         return PackedLinear(layer) if processor.has_slow_products() else layer
 
-    def _exact(self, layer: nn.Conv2d, size: Size) -> nn.Module:
+    def _exact(self, layer: nn.Conv2d, size: MapSize) -> nn.Module:
         """A convolution in float32: Winograd's where that pays, and else a direct one."""
         weights = layer.in_channels * layer.out_channels
         needed = 4 * weights * POINTS**2
@@ -83,7 +83,7 @@ class LayerForms:
         return form(layer, doubles=isinstance(layer, Upsample), direct=partial(_direct, layer, size))
 
 
-def _direct(layer: nn.Conv2d, size: Size) -> nn.Module:
+def _direct(layer: nn.Conv2d, size: MapSize) -> nn.Module:
     if not processor.has_onednn():
         return layer
     if isinstance(layer, Upsample):

@@ -28,7 +28,7 @@ from driftguide.sampling.registry import DEFAULT_SAMPLER
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors
 
-Scorer = Callable[[Tensor], Tensor]
+ScoreFunction = Callable[[Tensor], Tensor]
 """A function from a classifier's outputs to one log-probability for each sample."""
 
 
@@ -36,7 +36,7 @@ Scorer = Callable[[Tensor], Tensor]
 class RunningClassifier:
     """A classifier in the form and the precision in which one run calls it."""
 
-    guide: Callable[[Scorer], Guide | CleanGuide]
+    guide: Callable[[ScoreFunction], Guide | CleanGuide]
     clean_outputs: Callable[[Tensor], Tensor]
     """The outputs for clean images, with no gradient."""
     noisy_outputs: Classifier | None = None
@@ -90,7 +90,7 @@ class NoiseAwareClassifier(GuidingClassifier):
     def running(self, backbone: Backbone, precision: str, through_denoiser: bool) -> RunningClassifier:
         outputs = self._at_any_size(backbone, self._fastest(backbone, precision))
 
-        def guide(score: Scorer) -> Guide:
+        def guide(score: ScoreFunction) -> Guide:
             return lambda x, level: score(outputs(x, level))
 
         @torch.no_grad()
@@ -149,7 +149,7 @@ class OrdinaryClassifier(GuidingClassifier):
             with autocast_like(precision, x0.device):
                 return self.clean(x0)
 
-        def guide(score: Scorer) -> CleanGuide:
+        def guide(score: ScoreFunction) -> CleanGuide:
             return CleanGuide(lambda x0: score(logits(x0)), through_denoiser)
 
         return RunningClassifier(guide, torch.no_grad()(self.clean.__call__))

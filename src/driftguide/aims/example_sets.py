@@ -24,7 +24,7 @@ from driftguide.aims.directions import (
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.files.decoding import is_image
 from driftguide.data.image_set import ImageSet
-from driftguide.data.reading import read_images, reading_as
+from driftguide.data.reading import read_images, reading_options
 from driftguide.kinds.kind import Input, as_list, input_name
 from driftguide.kinds.pictures import as_image_set
 from driftguide.support.cache import cached
@@ -54,7 +54,7 @@ class ExampleSets:
             raise InputError("`like` holds no image. Give a folder, a data set or some files.")
         image = backbone.codec.image
         if len(parts) == 1 and isinstance(parts[0], str | os.PathLike):
-            layout: dict[str, Any] = {**reading_as(image), **reading}
+            layout: dict[str, Any] = {**reading_options(image), **reading}
             sets = [read_images(parts[0], size=image.shape[1:], **layout)]
         else:
             sets = [as_image_set(part, image.peak) for part in parts]

@@ -22,7 +22,7 @@ class Call(NamedTuple):
     """How the network is to run on one batch."""
 
     labels: Sequence[int] | None = None
-    """One for each row."""
+    """A label for each row."""
     precision: str = "float32"
     differentiable: bool = False
     polish_below: int = 0
@@ -36,7 +36,7 @@ class BoundRequest(NamedTuple):
     levels: int
     """How many values a stored pixel can take."""
     terms: int | None
-    """How many to draw for each image. None sums them all."""
+    """The number of terms to draw for each image. None sums them all."""
     seed: int
     variance: Variance | None
     clip: bool
@@ -54,16 +54,16 @@ class BoundParts(NamedTuple):
 
 class Backbone(ABC):
     name: str
-    """What the user called it, for messages."""
+    """The user's name for the model, for messages."""
     network: nn.Module
     device: torch.device
     shape: tuple[int, ...]
-    """Of one sample's state."""
+    """The shape of one sample's state."""
     codec: Codec
     activations: int
     """The size of one sample's first feature map, from which the batch size follows."""
     diffuses: ClassVar[bool] = True
-    """False if noise is decoded at once, with no steps."""
+    """Whether sampling takes steps. A VAE decodes its noise at once."""
     replayable: ClassVar[bool] = False
     """Whether a call has no effect on the host, so that it can be recorded as a CUDA graph."""
     takes_shifts: ClassVar[bool] = False
@@ -71,14 +71,14 @@ class Backbone(ABC):
     """The labels that the network itself takes. The label after the last stands for "no class"."""
     takes_prompts: bool = False
     needs_labels: bool = False
-    """Whether it never learned to do without one."""
+    """Whether the network never learned to do without a label."""
     crops: bool = False
     """Whether its samples are parts of images, so that it edits those at their own resolution."""
     bands: Bands | None = None
-    """Of real signals, to draw beside its own."""
+    """The percentiles of real signals, to draw beside the model's."""
     spectrum: Spectrum | None = None
     snapshot: "Backbone | None" = None
-    """The same network, less trained."""
+    """An earlier state of the same network's training."""
     mean_maps: Tensors | None = None
     """The mean of `hidden_maps` over the images that it makes, if that is known."""
     defaults: Sequence[Defaults] = ()
@@ -105,7 +105,7 @@ class Backbone(ABC):
         return images
 
     def precision(self, asked: str) -> str:
-        """The precision that runs if that one is asked for."""
+        """The precision that really runs when `asked` is asked for."""
         return "float32"
 
     @abstractmethod

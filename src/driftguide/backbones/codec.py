@@ -1,4 +1,4 @@
-"""Between the user's data and the state that a sampler walks."""
+"""Codecs, which convert between the user's data and the state that a sampler walks."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,7 +12,7 @@ from driftguide.data.units import Axes
 class Codec(Protocol):
     @property
     def image(self) -> ImageFormat:
-        """What decoded data is."""
+        """The format of decoded data."""
 
     @property
     def bounded(self) -> bool:
@@ -29,15 +29,15 @@ class Codec(Protocol):
     def encode(self, data: Tensor) -> Tensor: ...
 
     def decode(self, x: Tensor) -> Tensor:
-        """Differentiable, so that a guide can score the data."""
+        """The data of a state. It is differentiable, so that a guide can score the data."""
 
     def mask(self, painted: Tensor) -> Tensor:
         """The places of the state that a batch of masks over the data touches."""
 
 
 @dataclass(frozen=True)
-class Pixels:
-    """The state is the image itself."""
+class IdentityCodec:
+    """A codec whose state is the image itself."""
 
     image: ImageFormat
     is_exact = True
@@ -59,7 +59,7 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Reshaped:
-    """The state has the shape that a user's network takes."""
+    """A codec whose state has the shape that a user's network takes."""
 
     image: ImageFormat
     axes: Axes

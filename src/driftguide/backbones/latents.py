@@ -26,10 +26,10 @@ _PIXELS_DEVIATION = 0.5
 
 @dataclass(frozen=True)
 class Latents:
-    """The state is (z − `shift`)·`scale`, as the pipeline's denoiser takes it."""
+    """A codec whose state is (z − `shift`)·`scale`, as the pipeline's denoiser takes it."""
 
     autoencoder: Callable[[], Any]
-    """Loads it, the first time."""
+    """A function that returns the autoencoder, and loads it on its first call."""
     image: ImageFormat
     channels: int
     factor: int
@@ -55,14 +55,14 @@ class Latents:
 
     @cached_property
     def digest(self) -> str:
-        """It names the latent space. Two layers are enough, and 16-bit copies of the weights share it."""
+        """A name for the latent space, from two layers' signs, which 16-bit copies of the weights share."""
         weights = self.autoencoder().encoder.state_dict()
         ends = {name: weights[name].sign().char() for name in ("conv_in.weight", "conv_out.weight")}
         return digest(ends | {"scale": torch.tensor([self.scale, self.shift])})
 
     @cached_property
     def unit(self) -> float:
-        """Measured on noise with the spectrum of photographs."""
+        """How much more latents vary than pixels, measured on noise with the spectrum of photographs."""
         if self.native:
             return self.native.unit
         side = max(_PROBE_SIDE, 4 * self.factor)
@@ -105,7 +105,7 @@ class Latents:
         return getattr(autoencoder, f"tiled_{name}")
 
     def _in_slices(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        """For a gradient each slice runs again, so that only one slice's maps are in memory."""
+        """Apply `function` a few images at a time. For a gradient each slice runs again, to save memory."""
         parts = batch.to(self.autoencoder().dtype).split(
             max(1, _PIXELS_AT_ONCE // math.prod(self.image.shape[1:]))
         )

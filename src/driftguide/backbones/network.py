@@ -13,10 +13,16 @@ from torch import Tensor, nn
 from driftguide.acceleration.choice import Tuner
 from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.backbones.backbone import Backbone, BoundParts, BoundRequest, Call
-from driftguide.backbones.codec import Codec, Pixels
+from driftguide.backbones.codec import Codec, IdentityCodec
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.likelihood import Bound
-from driftguide.diffusion.prediction import Denoiser, Prediction, Target, check_target, network_denoiser
+from driftguide.diffusion.prediction import (
+    Denoiser,
+    Prediction,
+    PredictionType,
+    check_target,
+    network_denoiser,
+)
 from driftguide.diffusion.schedule import Level, Schedule, ScheduleSpec, broadcast, onto
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.compose import guided
@@ -38,7 +44,7 @@ class ProcessSpec(Versioned):
 
     image: ImageFormat
     schedule: ScheduleSpec
-    prediction: Target
+    prediction: PredictionType
     classes: list[str] | None = None
     """The labels of a class-conditional network."""
     crops: bool = False
@@ -67,7 +73,7 @@ class ProcessSpec(Versioned):
 
 
 class NetworkBackbone(Backbone):
-    """Runs its network as it is."""
+    """A backbone that runs its network as it is."""
 
     def __init__(self, network: nn.Module, spec: ProcessSpec, device: torch.device, name: str) -> None:
         with torch.inference_mode(False):
@@ -76,7 +82,7 @@ class NetworkBackbone(Backbone):
         self.device = device
         self.name = name
         self.shape = spec.image.shape
-        self.codec: Codec = Pixels(spec.image)
+        self.codec: Codec = IdentityCodec(spec.image)
         self.activations = _ASSUMED_WIDTH * spec.image.height * spec.image.width
         self.classes = spec.classes or []
         self.crops = spec.crops
@@ -121,11 +127,11 @@ class NetworkBackbone(Backbone):
 
 
 class _Seen(Exception):
-    """Ends a pass through the network early."""
+    """Raised to end a pass through the network early."""
 
 
 class UNetBackbone(NetworkBackbone):
-    """Runs a faster copy of its network."""
+    """A backbone that runs a faster copy of our own U-Net."""
 
     network: UNet
     replayable = True
@@ -187,7 +193,7 @@ class UNetBackbone(NetworkBackbone):
         return self.tuned(asked).precision
 
     def tuned(self, precision: str = "auto") -> TunedUNet:
-        """The faster copy. It has weights of its own making, so it is made anew when the real ones change."""
+        """The faster copy of the network. It is made anew whenever the real weights change."""
         digest = network_digest(self.network)
         with _tuning:
             if self._tuner is None or self._tuner[0] != digest:

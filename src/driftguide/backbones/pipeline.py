@@ -22,8 +22,8 @@ _LARGE = 2**18
 _KEPT_PROMPTS = 8
 
 
-class Parts(Protocol):
-    """See `checkpoints.pipelines.StoredPipeline`."""
+class PipelineParts(Protocol):
+    """The parts of a pipeline that its backbone needs. See `checkpoints.pipelines.StoredPipeline`."""
 
     @property
     def spec(self) -> ProcessSpec: ...
@@ -42,9 +42,9 @@ class Parts(Protocol):
 
 
 class PipelineBackbone(Backbone):
-    """Each network is loaded when it is first needed, so that a refusal comes before any download."""
+    """A backbone that loads each network on first use, so that a refusal comes before any download."""
 
-    def __init__(self, parts: Parts, codec: Latents, name: str) -> None:
+    def __init__(self, parts: PipelineParts, codec: Latents, name: str) -> None:
         spec = parts.spec
         self.name = name
         self.device = codec.device

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from driftguide.backbones.backbone import Backbone, BoundRequest, Call
-from driftguide.backbones.codec import Pixels
+from driftguide.backbones.codec import IdentityCodec
 from driftguide.backbones.latents import Latents
 from driftguide.data.crops import mirrored
 from driftguide.diffusion.prediction import Denoiser, Prediction
@@ -25,9 +25,9 @@ _OVERLAP = 0.25
 class _Axis(NamedTuple):
     length: int
     places: Tensor
-    """Tiles × their side. An image that is smaller than a tile is mirrored to fill it."""
+    """The pixel positions of each tile. An image that is smaller than a tile is mirrored to fill it."""
     weights: Tensor
-    """Those of each place add up to 1."""
+    """The blending weight of each position. Those of one pixel add up to 1."""
 
     @classmethod
     def of(cls, length: int, side: int, device: torch.device) -> Self:
@@ -45,7 +45,7 @@ class _Axis(NamedTuple):
 
 
 class Tiles:
-    """For images of `size`, and a `backbone` that takes tiles of its own."""
+    """The overlapping tiles, of the backbone's own size, that cover images of `size`."""
 
     def __init__(self, backbone: Backbone, size: Sequence[int]) -> None:
         self._down = _Axis.of(size[0], backbone.shape[1], backbone.device)
@@ -76,7 +76,7 @@ class Tiles:
         return torch.cat(outputs).unflatten(0, (len(x), self.count))
 
     def blended(self, outputs: Tensor) -> Tensor:
-        """Images, from what `run` gave."""
+        """The images that blend the outputs of `run`."""
         down = self._down
         across = self._across
         grid = outputs.unflatten(1, (len(down.places), -1)).permute(0, 3, 1, 4, 2, 5)
@@ -91,7 +91,7 @@ def _summed(values: Tensor, axis: _Axis, dimension: int) -> Tensor:
 
 
 class TiledBackbone(Backbone):
-    """Every step sees the blend of the one before, so no seam can grow (Bar-Tal et al. 2023)."""
+    """A backbone at another size. Tiles are blended at every step, so no seam grows (Bar-Tal et al. 2023)."""
 
     def __init__(self, base: Backbone, height: int, width: int) -> None:
         self.base = base
@@ -105,7 +105,7 @@ class TiledBackbone(Backbone):
             self.codec = latents = base.codec.at_size(height, width)
             self.shape = latents.shape
         else:
-            self.codec = Pixels(base.codec.image.at_size(height, width))
+            self.codec = IdentityCodec(base.codec.image.at_size(height, width))
             self.shape = self.codec.image.shape
         self._tiles = Tiles(base, self.shape[1:])
         self.activations = base.activations * self._tiles.count

@@ -46,7 +46,7 @@ def with_measurements(
 
 
 def _own_recommendations(spec: DenoiserSpec, measured: _Measured) -> Recommendations:
-    """In 0.1.0, `convert` copied the measurements into the file, where they would now override a quality."""
+    """A file's recommendations, without the measured ones that `convert` of 0.1.0 copied into it."""
     copied = measured.recommended if spec.qualities else {}
     return {
         sampler: {

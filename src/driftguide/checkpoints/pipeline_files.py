@@ -10,7 +10,7 @@ from driftguide.support.files import read_json
 from driftguide.support.names import listing
 
 
-class Family(NamedTuple):
+class PipelineFamily(NamedTuple):
     """A class of diffusers pipeline that is supported."""
 
     components: Mapping[str, tuple[str, ...]]
@@ -23,9 +23,11 @@ _KL = ("AutoencoderKL",)
 _CLIP = {"text_encoder": ("CLIPTextModel",), "tokenizer": ("CLIPTokenizer", "CLIPTokenizerFast")}
 _PROJECTED = ("CLIPTextModelWithProjection",)
 FAMILIES = {
-    "LDMPipeline": Family({"unet": ("UNet2DModel",), "vqvae": ("VQModel", *_KL)}),
-    "DiTPipeline": Family({"transformer": ("DiTTransformer2DModel", "Transformer2DModel"), "vae": _KL}, 4),
-    "StableDiffusionPipeline": Family(
+    "LDMPipeline": PipelineFamily({"unet": ("UNet2DModel",), "vqvae": ("VQModel", *_KL)}),
+    "DiTPipeline": PipelineFamily(
+        {"transformer": ("DiTTransformer2DModel", "Transformer2DModel"), "vae": _KL}, 4
+    ),
+    "StableDiffusionPipeline": PipelineFamily(
         {
             "unet": ("UNet2DConditionModel",),
             "vae": _KL,
@@ -35,7 +37,7 @@ FAMILIES = {
         },
         7.5,
     ),
-    "StableDiffusion3Pipeline": Family(
+    "StableDiffusion3Pipeline": PipelineFamily(
         {
             "transformer": ("SD3Transformer2DModel",),
             "vae": _KL,

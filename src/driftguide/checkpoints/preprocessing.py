@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driftguide.networks.resize import resize
 
-Size = tuple[int, int]
+SizeConfig = tuple[int, int]
 # From this side on, processors with a `crop_pct` stretch the image and do not crop it.
 _UNCROPPED_SIDE = 384
 
@@ -29,7 +29,7 @@ class Preprocessing:
         top, left = (self.margin(whole - part) for whole, part in zip(resized, cropped, strict=True))
         return self.inputs(self.normalised(x[..., top : top + cropped[0], left : left + cropped[1]]))
 
-    def sizes(self, height: int, width: int) -> tuple[Size, Size]:
+    def sizes(self, height: int, width: int) -> tuple[SizeConfig, SizeConfig]:
         """The image's size after the resize, and after the crop."""
         processor = self.processor
         resized = (height, width)
@@ -64,7 +64,7 @@ class Preprocessing:
 
 
 class _Timm(Preprocessing):
-    def sizes(self, height: int, width: int) -> tuple[Size, Size]:
+    def sizes(self, height: int, width: int) -> tuple[SizeConfig, SizeConfig]:
         config = self.processor.data_config
         _, rows, columns = config["input_size"]
         scaled = int(rows / config["crop_pct"]), int(columns / config["crop_pct"])
@@ -90,7 +90,7 @@ class _Timm(Preprocessing):
 class _Siglip2(Preprocessing):
     """SigLIP2's preprocessing, which keeps an image's proportions and gives a padded list of patches."""
 
-    def sizes(self, height: int, width: int) -> tuple[Size, Size]:
+    def sizes(self, height: int, width: int) -> tuple[SizeConfig, SizeConfig]:
         rows, columns = _patch_grid(self.processor, height, width)
         size = rows * self.processor.patch_size, columns * self.processor.patch_size
         return size, size
@@ -123,7 +123,7 @@ def _patch_grid(processor: Any, height: int, width: int) -> list[int]:
     return processor(images=blank, return_tensors="pt")["spatial_shapes"][0].tolist()
 
 
-def _with_shortest_edge(edge: int, height: int, width: int) -> Size:
+def _with_shortest_edge(edge: int, height: int, width: int) -> SizeConfig:
     return edge * height // min(height, width), edge * width // min(height, width)
 
 

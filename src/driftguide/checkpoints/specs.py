@@ -61,19 +61,19 @@ class ClassifierSpec(Versioned):
     image: ImageFormat
     classes: list[str]
     column: str = "label"
-    """What `targets` calls the classes."""
+    """The name by which `targets` refers to the classes."""
     attributes: list[Attribute] = Field(default_factory=list)
-    """If it has more than `classes`: all of them, in the order of the network's outputs."""
+    """All attributes, in the order of the network's outputs. It is empty if there are only `classes`."""
     scores: dict[str, float] = Field(default_factory=dict)
-    """For each attribute, on clean held-out data: a class's accuracy, or a number's RMS error."""
+    """Each attribute's accuracy, or RMS error if it is a number, on clean held-out data."""
     bands: Bands | None = None
     network: Annotated[ClassifierConfig, Field(discriminator="kind")]
     denoiser: HubReference | None = None
-    """Where the denoiser is, if it is not in the same folder."""
+    """The denoiser on the hub, if it is not in the same folder."""
     pipeline: str | None = None
     """The path from this folder to a latent pipeline that is not on the hub."""
     latents: LatentSpace | None = None
-    """If it reads those, and not the pixels of `image`."""
+    """The latent space that the classifier reads, if it does not read the pixels of `image`."""
     denoiser_digest: str | None = None
     """The weights whose features a feature head reads."""
     directions_for: str | None = None

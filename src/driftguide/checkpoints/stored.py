@@ -59,11 +59,11 @@ S = TypeVar("S", bound=Versioned)
 @dataclass(frozen=True)
 class Stored(Generic[S, N]):
     PART: ClassVar[str]
-    """Its files are `PART.json` and `PART.safetensors`, and those of its run are in `PART-training`."""
+    """The stem of the part's files: `PART.json`, `PART.safetensors` and the folder `PART-training`."""
     spec: S
     network: N
     folder: Path | None = field(default=None, kw_only=True)
-    """Where it was read from."""
+    """The folder that the part was read from."""
 
     @property
     def digest(self) -> str:
@@ -137,7 +137,7 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         return self
 
     def place(self, folder: Path) -> None:
-        """Beside its classifier. One from the hub is only referred to."""
+        """Write the denoiser beside its classifier, unless it is on the hub and can be referred to."""
         if not self.hub:
             self.write(folder)
 

@@ -11,7 +11,7 @@ from driftguide.backbones.network import NetworkBackbone, ProcessSpec
 from driftguide.checkpoints.diffusers_schedulers import process_of
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.units import Units
-from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import Schedule
 from driftguide.results import Facts, Manifest
 from driftguide.support.digests import network_digest
@@ -27,7 +27,11 @@ class WrappedDenoiser:
 
     @classmethod
     def of(
-        cls, module: nn.Module, schedule: Any, prediction: Target | None, shape: tuple[int, ...] | None
+        cls,
+        module: nn.Module,
+        schedule: Any,
+        prediction: PredictionType | None,
+        shape: tuple[int, ...] | None,
     ) -> "WrappedDenoiser":
         if isinstance(schedule, Schedule):
             values: dict[str, Any] = {"schedule": schedule.spec()}

@@ -13,14 +13,14 @@ import typer
 from driftguide.cli import commands, summaries
 from driftguide.cli.flags import command
 from driftguide.cli.help import SectionedCommand, SectionedGroup
-from driftguide.cli.output import Result, plain
+from driftguide.cli.output import Outcome, plain
 from driftguide.cli.studio import studio
-from driftguide.support.console import log, speaks
+from driftguide.support.console import is_main_process, log
 from driftguide.support.declarations import in_terms_of, options_of
 from driftguide.support.errors import DriftguideError, out_of_memory
 from driftguide.support.version import __version__
 
-COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Result], None] | None]]] = {
+COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Outcome], None] | None]]] = {
     "Make images": {
         "sample": (commands.sample, summaries.samples),
         "edit": (commands.edit, summaries.edits),
@@ -44,7 +44,7 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Result], None]
 
 
 def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """Making flags takes time, so a command that `arguments` do not name gets only its line of help."""
+    """The Typer application. Making flags takes time, so only the command in `arguments` gets them."""
     app = typer.Typer(
         cls=SectionedGroup,
         no_args_is_help=True,
@@ -99,7 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     notices = _Notices()
     log.addHandler(notices)
-    log.setLevel(logging.INFO if speaks() else logging.ERROR)
+    log.setLevel(logging.INFO if is_main_process() else logging.ERROR)
     try:
         with out_of_memory("this job. Make it smaller, or close other programs"):
             make_app(arguments)(arguments, prog_name="driftguide")

@@ -106,8 +106,8 @@ def evaluate(
                 "Give either `reference`, for samples, or `masks`, for an edit's maps."
             )
         defaults = {name: one.option.default for name, one in options_of(evaluate).items()}
-        for name in (name for name, value in asked.items() if name != "out" and value != defaults[name]):
-            raise driftguide.InputError(f"`{name}` is for a `reference`, not for `masks`. Drop it.")
+        if idle := [name for name, value in asked.items() if name != "out" and value != defaults[name]]:
+            raise driftguide.InputError(f"`{idle[0]}` is for a `reference`, not for `masks`. Drop it.")
         return driftguide.evaluate_maps(samples, masks, out=asked["out"])
 
 
@@ -137,7 +137,7 @@ def explain(
 
 @contextmanager
 def _report_folder(out: options.Source | None, command: str) -> Iterator[options.Source]:
-    """`out`, or else a new folder, which is not left behind empty."""
+    """The folder `out`, or else a new one, which is not left behind empty."""
     from driftguide.support.files import claim_numbered  # `--help` would wait for it.
 
     if out is not None:

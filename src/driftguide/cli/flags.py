@@ -8,13 +8,13 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from driftguide.cli.output import Result, present
+from driftguide.cli.output import Outcome, present
 from driftguide.support.declarations import Declared, given, options_of, takes_options
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def command(call: Callable[..., Any], show: Callable[[Result], None] | None = None) -> Callable[..., None]:
+def command(call: Callable[..., Any], show: Callable[[Outcome], None] | None = None) -> Callable[..., None]:
     """A function for Typer, with a flag for each of the options of `call`, and `--json`.
 
     `show` prints the result for people. Without it, `call` takes `as_json` and prints for itself.

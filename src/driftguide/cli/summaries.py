@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from driftguide.cli.output import Result, say
+from driftguide.cli.output import Outcome, say
 from driftguide.cli.tables import show_pairs, show_table
 from driftguide.support.names import listing
 
@@ -28,12 +28,8 @@ _VERDICTS = {
 }
 
 
-def samples(result: Result) -> None:
-    made = "samples" if "axes" in result else "images"
-    say(
-        f"Made {result['count']:,} {made} in "
-        + "{seconds:.1f} s, with {network_calls} network calls each.".format(**result)
-    )
+def samples(result: Outcome) -> None:
+    say("Made {count:,} {noun} in {seconds:.1f} s, with {network_calls} network calls each.".format(**result))
     if "effective_sample_size" in result:
         size = result["effective_sample_size"]
         particles = result["settings"]["particles"]
@@ -41,8 +37,8 @@ def samples(result: Result) -> None:
     say(f"See {Path(result['out']) / 'grid.png'}")
 
 
-def edits(result: Result) -> None:
-    say("Edited {count:,} images in {seconds:.1f} s.".format(**result))
+def edits(result: Outcome) -> None:
+    say("Edited {count:,} {noun} in {seconds:.1f} s.".format(**result))
     if judged := [edit for edit in result["edits"] if edit["after"] is not None]:
         rows = [
             (
@@ -69,8 +65,8 @@ def edits(result: Result) -> None:
     say(f"See sheet.png in {result['out']}")
 
 
-def restorations(result: Result) -> None:
-    say("Restored {count:,} images in {seconds:.1f} s.".format(**result))
+def restorations(result: Outcome) -> None:
+    say("Restored {count:,} {noun} in {seconds:.1f} s.".format(**result))
     if "denoise" in result["damage"]:
         levels = [row["noise"] for row in result["restorations"]]
         say(f"The noise had a deviation of {sum(levels) / len(levels):.1%} of the range, on average.")
@@ -79,7 +75,7 @@ def restorations(result: Result) -> None:
     say(f"See {Path(result['out']) / 'sheet.png'}")
 
 
-def training(result: Result) -> None:
+def training(result: Outcome) -> None:
     _accuracy(result)
     if strength := result.get("strength"):
         flags = [
@@ -95,17 +91,18 @@ def training(result: Result) -> None:
         say(_VERDICTS[held_out["verdict"]].format(**held_out))
     say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
     classes = " --class all" if result["classes"] else ""
-    for attribute in result.get("attributes", [])[bool(classes) :][:1]:
+    if others := result.get("attributes", [])[bool(classes) :]:
+        attribute = others[0]
         value = f"{attribute['range']['mean']:.3g}" if "range" in attribute else attribute["classes"][-1]
         classes += " --target " + shlex.quote(f"{attribute['name']}={value}")
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
 
 
-def conversion(result: Result) -> None:
+def conversion(result: Outcome) -> None:
     say("Saved in {format}'s format in {out}".format(**result))
 
 
-def facts(result: Result) -> None:
+def facts(result: Outcome) -> None:
     apart = {
         "attributes",
         "units",
@@ -126,7 +123,7 @@ def facts(result: Result) -> None:
     _accuracy(result)
 
 
-def _map_scores(result: Result) -> None:
+def _map_scores(result: Outcome) -> None:
     say(
         "Pixel AUROC {pixel_auroc:.3f} and Dice {dice:.3f}, over all pixels of {count:,} maps.".format(
             **result
@@ -140,7 +137,7 @@ def _map_scores(result: Result) -> None:
         )
 
 
-def evaluation(result: Result) -> None:
+def evaluation(result: Outcome) -> None:
     if "pixel_auroc" in result:
         _map_scores(result)
         return
@@ -168,7 +165,7 @@ def evaluation(result: Result) -> None:
         say(f"See {Path(result['out']) / 'nearest.png'}")
 
 
-def bound(result: Result) -> None:
+def bound(result: Outcome) -> None:
     if "per_image" in result:
         rows = [(row["name"], f"{row['bits_per_dim']:.3f}") for row in result["per_image"]]
         show_table(("image", "bits/dim"), rows)
@@ -179,7 +176,7 @@ def bound(result: Result) -> None:
     say(f"See {Path(result['out']) / 'likelihood.png'}")
 
 
-def sweep(result: Result) -> None:
+def sweep(result: Outcome) -> None:
     if result["sweep"]:
         _scores("scale", [(f"{row['scale']:g}", row) for row in result["sweep"]])
         say(f"See sheet.png and curve.png in {result['out']}")
@@ -194,13 +191,13 @@ def sweep(result: Result) -> None:
         )
 
 
-def explanation(result: Result) -> None:
+def explanation(result: Outcome) -> None:
     for row in result["guidance"]:
         say(f"Scale {row['scale']}: {row['class_rate']:.0%} of the samples are '{result['class']}'.")
     say(f"See {', '.join(result['files'])} in {result['out']}")
 
 
-def _attribute(one: Result) -> tuple[str, str, str]:
+def _attribute(one: Outcome) -> tuple[str, str, str]:
     values = "{low:g} to {high:g}".format(**one["range"]) if "range" in one else listing(one["classes"], 6)
     score = (
         f"±{one['error']:.3g}" if "error" in one else f"{one['accuracy']:.0%}" if "accuracy" in one else ""
@@ -208,7 +205,7 @@ def _attribute(one: Result) -> tuple[str, str, str]:
     return one["name"], values, score
 
 
-def _accuracy(result: Result) -> None:
+def _accuracy(result: Outcome) -> None:
     if attributes := result.get("attributes"):
         show_table(("attribute", "values", "held out"), list(map(_attribute, attributes)))
     if rows := result.get("accuracy_by_noise"):
@@ -221,8 +218,8 @@ def _accuracy(result: Result) -> None:
         )
 
 
-def _scores(heading: str, rows: list[tuple[str, Result]]) -> None:
-    def cell(scores: Result, name: str) -> str:
+def _scores(heading: str, rows: list[tuple[str, Outcome]]) -> None:
+    def cell(scores: Outcome, name: str) -> str:
         style = _MEASURES[name][1]
         value = "" if scores[name] is None else format(scores[name], style)
         error = scores["errors"].get(name)

@@ -14,7 +14,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.files import locked, staged, user_path
 from driftguide.support.names import distinct_names
 
-Part = TypeVar("Part", StoredDenoiser, StoredClassifier)
+Network = TypeVar("Network", StoredDenoiser, StoredClassifier)
 
 
 @takes_options
@@ -46,7 +46,7 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
     return {"out": str(folder), "format": "driftguide", "classes": (classifier or denoiser).spec.classes}
 
 
-def _renamed(part: Part, names: list[str]) -> Part:
+def _renamed(part: Network, names: list[str]) -> Network:
     if not part.spec.classes:
         return part
     if len(names) != len(part.spec.classes):

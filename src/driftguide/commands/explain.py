@@ -19,7 +19,7 @@ from driftguide.diffusion.schedule import Level, Schedule
 from driftguide.guidance.compose import Guidance, guided
 from driftguide.guidance.guides import class_guide
 from driftguide.options import Source
-from driftguide.plots.plane import REACH, Panel, animate_panels, plot_panels, plot_schedule
+from driftguide.plots.plane import REACH, Scatter, animate_panels, plot_panels, plot_schedule
 from driftguide.results import Explanation
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.samplers import ddpm
@@ -37,7 +37,7 @@ _SHOWN_POINTS = 1500
 _MAX_NEIGHBOURS = 20_000
 _FILES = ("schedule.png", "forward.png", "reverse.png", "drift.png", "guidance.png", "reverse.gif")
 
-Trajectory = dict[int, Tensor]
+Clouds = dict[int, Tensor]
 """The points at each timestep of sampling. The timestep −1 holds the samples."""
 
 
@@ -62,8 +62,8 @@ def explain(out: Source, data: Source = "swiss-roll", **asked: Unpack[options.Ex
     model = _PointModel(schedule, fit_points(xy, None, schedule, steps, seed), seed)
     shown = xy[:_SHOWN_POINTS]
     unguided = model.sample(None)
-    _draw_process(folder, model, Panel("data", shown, labels[:_SHOWN_POINTS]), unguided)
-    animated: list[tuple[str, int | None, Trajectory]] = [("unguided", None, unguided)]
+    _draw_process(folder, model, Scatter("data", shown, labels[:_SHOWN_POINTS]), unguided)
+    animated: list[tuple[str, int | None, Clouds]] = [("unguided", None, unguided)]
     rates = []
     if target is not None:
         known = labels >= 0
@@ -73,15 +73,18 @@ def explain(out: Source, data: Source = "swiss-roll", **asked: Unpack[options.Ex
         panels = []
         for scale, trajectory in by_scale.items():
             samples = trajectory[-1]
-            panels.append(Panel(f"scale {scale}", samples, target if scale else None))
+            panels.append(Scatter(f"scale {scale}", samples, target if scale else None))
             rate = _class_rate(samples, xy[known], labels[known], target)
             rates.append({"scale": scale, "class_rate": rate})
         truth = "the exact conditional" if points.exact else "the class's own points"
-        panels.append(Panel(truth, xy[labels == target][:_SHOWN_POINTS], target))
+        panels.append(Scatter(truth, xy[labels == target][:_SHOWN_POINTS], target))
         plot_panels(folder / "guidance.png", f"Guidance towards '{points.classes[target]}'", panels, shown)
         animated.append(("guided, scale 1", target, by_scale[1]))
     frames = [
-        [Panel(f"{title}: t = {max(t, 0)}", trajectory[t], colour) for title, colour, trajectory in animated]
+        [
+            Scatter(f"{title}: t = {max(t, 0)}", trajectory[t], colour)
+            for title, colour, trajectory in animated
+        ]
         for t in [*range(_TIMESTEPS - 1, 20, -6), *range(19, -2, -2)]
     ]
     animate_panels(folder / "reverse.gif", frames, shown)
@@ -109,7 +112,7 @@ class _PointModel:
         # One draw for the whole cloud: a generator for each point would take most of the time.
         return Noise(self.seed, [0], (_SHOWN_POINTS, 2))(step)[0]
 
-    def sample(self, guidance: Guidance | None) -> Trajectory:
+    def sample(self, guidance: Guidance | None) -> Clouds:
         start = self.noise(-1)
         levels = make_grid(self.schedule, _TIMESTEPS)
         steps = ddpm(guided(self.denoiser, guidance), start, levels, self.noise, form="score")
@@ -120,20 +123,20 @@ class _PointModel:
         return reverse_kernel(self.denoiser(x, step.noisier).x0, x, step).mean - x
 
 
-def _draw_process(folder: Path, model: _PointModel, data: Panel, trajectory: Trajectory) -> None:
+def _draw_process(folder: Path, model: _PointModel, data: Scatter, trajectory: Clouds) -> None:
     plot_schedule(folder / "schedule.png", model.schedule)
     noise = model.noise(_TIMESTEPS)[: len(data.points)]
     noised = [
-        Panel(f"t = {t}", diffuse(data.points, model.schedule.level(t), noise), data.labels)
+        Scatter(f"t = {t}", diffuse(data.points, model.schedule.level(t), noise), data.labels)
         for t in _SHOWN_TIMESTEPS
     ]
     plot_panels(folder / "forward.png", "The forward process q(x_t | x_0)", [data, *noised])
-    denoised = [Panel(f"t = {t}", trajectory[t]) for t in _SHOWN_TIMESTEPS[::-1]]
-    denoised.append(Panel("samples", trajectory[-1]))
+    denoised = [Scatter(f"t = {t}", trajectory[t]) for t in _SHOWN_TIMESTEPS[::-1]]
+    denoised.append(Scatter("samples", trajectory[-1]))
     plot_panels(folder / "reverse.png", "The learned reverse process", denoised)
     ticks = torch.linspace(-0.85 * REACH, 0.85 * REACH, 21)
     grid = torch.cartesian_prod(ticks, ticks)
-    fields = [Panel(f"t = {t}", grid, arrows=model.drift(grid, t)) for t in _SHOWN_TIMESTEPS[-2::-1]]
+    fields = [Scatter(f"t = {t}", grid, arrows=model.drift(grid, t)) for t in _SHOWN_TIMESTEPS[-2::-1]]
     plot_panels(folder / "drift.png", "The drift μ − x, scaled to each panel", fields, data.points)
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from driftguide import options
 from driftguide.checkpoints.loading import load_classifier, load_parts
 from driftguide.checkpoints.wrapped import WrappedDenoiser
-from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.prediction import PredictionType
 from driftguide.guidance.clean import CleanClassifier
 from driftguide.model import Model
 from driftguide.options import Source
@@ -34,7 +34,7 @@ def wrap(
     network: nn.Module,
     schedule: Any,
     *,
-    prediction: Target | None = None,
+    prediction: PredictionType | None = None,
     shape: tuple[int, ...] | None = None,
     classifier: Source | CleanClassifier | None = None,
     device: str | None = None,
@@ -53,13 +53,13 @@ def wrap(
 
 
 def as_model(model: AnyModel, asked: Mapping[str, Any], default_device: str | None = None) -> Model:
-    """Of `asked`, only the options for loading count."""
+    """A loaded model, or the one that a name gives with the loading options of `asked`."""
     loading = only(options.Loading, asked)
     if not isinstance(model, Model):
         loading.setdefault("device", default_device)
         return load(model, **loading)
-    for name in loading:
-        raise InputError(f"`{name}` belongs in the call of `load` that made the model.")
+    if loading:
+        raise InputError(f"`{min(loading)}` belongs in the call of `load` that made the model.")
     return model
 
 

@@ -54,7 +54,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
         if trials.request.goals.classes or "targets" in asked
         else []
     )
-    runs = {scale: trials.run(Settings(**{swept: scale})) for scale in scales}
+    runs = {scale: trials.run(Settings.read({swept: scale}, "`scales`")) for scale in scales}
     real, targets = _read_reference(model, reference, runs[scales[-1]].job if runs else None, asked)
     destination = _destination(model, trials, asked)
     folder = report_folder(asked.get("out"), [_RESULT, _SHEET, _CURVE])
@@ -77,7 +77,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     if runs:
         rows = sweep(runs, judge, folder and folder / _SHEET)
         best = recommend(rows)
-        trials = trials.with_settings(Settings(**{swept: best["scale"]}))
+        trials = trials.with_settings(Settings().changed(**{swept: best["scale"]}))
         result.update({"recommended_scale": best["scale"], "setting": swept, "sweep": rows})
         result["better_than_chance"] = beats_chance(best, rows, judge.chance)
         if folder:
@@ -131,7 +131,7 @@ def _scales(trials: Trials, swept: str, asked: Sequence[float] | None) -> list[f
     scales = sorted(set(_CLASSIFIER_FREE_SCALES if asked is None else asked))
     if not any(scales):
         raise InputError("A sweep needs one of its `scales` above 0.")
-    return [getattr(Settings.read({swept: scale}, "`scales`"), swept) for scale in scales]
+    return scales
 
 
 def _read_reference(

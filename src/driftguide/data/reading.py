@@ -110,7 +110,7 @@ def read_each_alone(path: str | os.PathLike[str], size: Size) -> list[ImageSet]:
     return [sets[file_of(source, index)].subset([row]) for row, (source, index) in enumerate(stored)]
 
 
-def reading_as(kind: ImageFormat) -> dict[str, Any]:
+def reading_options(kind: ImageFormat) -> dict[str, Any]:
     """The arguments with which `read_images` reads data for a model of that format."""
     return {"signals": kind.is_series, "channels": kind.channels} if kind.units else {}
 

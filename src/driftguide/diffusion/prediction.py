@@ -10,7 +10,7 @@ from driftguide.diffusion.process import Variance
 from driftguide.diffusion.schedule import EDMSchedule, FlowSchedule, Level, Schedule, broadcast, onto
 from driftguide.support.errors import InputError, check_choice
 
-Target = Literal["epsilon", "x0", "v", "velocity", "edm"]
+PredictionType = Literal["epsilon", "x0", "v", "velocity", "edm"]
 """What a network predicts. The last two are flow matching's ε − x_0, and the F of EDM's preconditioning."""
 _DISCRETE = ("epsilon", "x0", "v")
 
@@ -63,7 +63,7 @@ def score_from(x0: Tensor, x: Tensor, level: Level) -> Tensor:
     return -noise_from(x0, x, level) / broadcast(level.sigma, x)
 
 
-def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
+def x0_from(output: Tensor, target: PredictionType, x: Tensor, level: Level) -> Tensor:
     """The clean data that a network's `output` stands for."""
     check_choice("target", target, _DISCRETE)
     alpha = broadcast(level.alpha, x)
@@ -73,7 +73,7 @@ def x0_from(output: Tensor, target: Target, x: Tensor, level: Level) -> Tensor:
     return alpha * x - sigma * output if target == "v" else output
 
 
-def training_target(target: Target, x0: Tensor, noise: Tensor, level: Level) -> Tensor:
+def training_target(target: PredictionType, x0: Tensor, noise: Tensor, level: Level) -> Tensor:
     """What a network should output: ε, x_0, or v = α·ε − σ·x_0 (Salimans and Ho 2022)."""
     check_choice("target", target, _DISCRETE)
     if target == "v":
@@ -91,14 +91,14 @@ def split_output(output: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
     return predicted, (variance + 1) / 2
 
 
-def check_target(target: Target, schedule: Schedule | None, name: str = "target") -> None:
+def check_target(target: PredictionType, schedule: Schedule | None, name: str = "target") -> None:
     """Refuse a target that the schedule cannot have. A flow reaches pure noise, where ε cannot give x_0."""
     own = {FlowSchedule: ("velocity", "x0"), EDMSchedule: ("edm", "x0", "epsilon")}
     check_choice(name, target, next((own[kind] for kind in own if isinstance(schedule, kind)), _DISCRETE))
 
 
 def network_denoiser(
-    network: Network, target: Target, labels: Tensor | None = None, schedule: Schedule | None = None
+    network: Network, target: PredictionType, labels: Tensor | None = None, schedule: Schedule | None = None
 ) -> Denoiser:
     """The denoiser of a network that predicts `target`. Continuous time needs its `schedule`."""
     check_target(target, schedule)
@@ -120,7 +120,9 @@ def network_denoiser(
     return denoise
 
 
-def _inputs(x: Tensor, level: Level, target: Target, schedule: Schedule | None) -> tuple[Tensor, Tensor]:
+def _inputs(
+    x: Tensor, level: Level, target: PredictionType, schedule: Schedule | None
+) -> tuple[Tensor, Tensor]:
     """x_t and its level, as the network learned to take them."""
     if isinstance(schedule, FlowSchedule):
         return x / broadcast(level.alpha + level.sigma, x), schedule.time(level).float()

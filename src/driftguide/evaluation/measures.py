@@ -14,7 +14,7 @@ from driftguide.results import Json
 from driftguide.support.devices import choose_device
 
 Device = str | torch.device | None
-HeldOut = Callable[[], ImageSet | None]
+DrawHeldOut = Callable[[], ImageSet | None]
 """Draws real data that the model was not trained on, if there is any."""
 
 
@@ -30,7 +30,7 @@ class Measures(Protocol):
     def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
         """The real data, at the size of the samples. Data of another kind is refused."""
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
         """The scores that only this kind of data has."""
 
 
@@ -49,7 +49,7 @@ class PictureMeasures(Measures):
             return real.at_size(samples.height, samples.width)
         return real.as_format(samples)
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
         return {}
 
 
@@ -65,7 +65,7 @@ class ValueMeasures(Measures):
     def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
         return real.as_format(samples)
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: HeldOut) -> Json:
+    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
         if not (spare := held_out()):
             return {"told_apart": told_apart(made, scorer.real), "trained_on": None}
         test = Embedded.of(spare, scorer.network, keep=False)

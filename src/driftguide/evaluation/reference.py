@@ -12,7 +12,7 @@ from driftguide.diffusion.noise import Stream, generator
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.measures import Measures
 from driftguide.evaluation.metrics import Moments
-from driftguide.evaluation.scorer import Embedded, Scorer, Scores, fit_judge
+from driftguide.evaluation.scorer import Embedded, Scorer, ScoreRow, fit_judge
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import find_name, listing
@@ -81,7 +81,7 @@ class Reference:
         judge = None if self.judged is None else fit_judge(self.judged, network, max_judged, seed)
         return Scorer(network, real, judge, stored)
 
-    def floor(self, scorer: Scorer, made: Embedded, seed: int) -> Scores | None:
+    def floor(self, scorer: Scorer, made: Embedded, seed: int) -> ScoreRow | None:
         """The scores of real images in the samples' place, which are the best that samples can hope for.
 
         If there are too few spare images, a part of the reference is scored against the rest. That changes

@@ -15,7 +15,7 @@ from driftguide.evaluation.judge import Judge
 from driftguide.evaluation.metrics import NEIGHBOURS, Estimate, Moments
 from driftguide.support.errors import InputError
 
-Scores = dict[str, Any]
+ScoreRow = dict[str, Any]
 MEASURES = ("frechet", "kid", "precision", "recall", "class_rate")
 _JUDGE_IMAGES_A_CLASS = 20
 
@@ -66,7 +66,7 @@ class Scorer:
         if not self.variance > 0:
             raise InputError("The reference's features do not vary at all. Give other images.")
 
-    def overall(self, made: Embedded, real: Embedded | None = None) -> Scores:
+    def overall(self, made: Embedded, real: Embedded | None = None) -> ScoreRow:
         """Every measure with its standard error. One that the counts do not allow is None."""
         stored = self.stored if real is None else None
         real = self.real if real is None else real
@@ -82,13 +82,13 @@ class Scorer:
             found["class_rate"] = metrics.share(self.judge.agrees(labelled.features, labelled.names))
         return _flatten(found) | {"count": len(made), "reference_count": len(real)}
 
-    def per_class(self, made: Embedded) -> dict[str, Scores]:
+    def per_class(self, made: Embedded) -> dict[str, ScoreRow]:
         real = self.real.by_class()
         nothing = self.real.rows([])
         return {name: self.overall(own, real.get(name, nothing)) for name, own in made.by_class().items()}
 
 
-def frechet_alone(made: Tensor, stored: Moments) -> Scores:
+def frechet_alone(made: Tensor, stored: Moments) -> ScoreRow:
     """The scores without real images, of which only the Fréchet distance can be measured."""
     scores = _flatten({"frechet": metrics.frechet_with_error(made, stored)})
     return scores | {"count": len(made), "reference_count": None}
@@ -108,6 +108,6 @@ def fit_judge(labelled: ImageSet, network: FeatureNetwork, limit: int, seed: int
     return Judge(fitted.features, fitted.names, network.judge())
 
 
-def _flatten(found: dict[str, Estimate]) -> Scores:
+def _flatten(found: dict[str, Estimate]) -> ScoreRow:
     values = {name: found[name].value if name in found else None for name in MEASURES}
     return values | {"errors": {name: estimate.error for name, estimate in found.items()}}

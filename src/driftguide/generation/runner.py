@@ -1,7 +1,8 @@
 """The runner, which carries out every job: its batches, its progress, its records and its resuming."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,7 @@ from driftguide.generation.jobs.registry import jobs_for
 from driftguide.generation.jobs.sample import Sample
 from driftguide.generation.plan import Frame
 from driftguide.generation.planning import Order
+from driftguide.generation.progress import BatchProgress
 from driftguide.generation.samples import Edits, Samples, stacked
 from driftguide.generation.writer import Header
 from driftguide.kinds.kind import Slot
@@ -93,9 +95,9 @@ class Run:
             return
         began = time.perf_counter()
         indices = range(job.count)
-        progress = _Progress(job.step_count(indices), self._on_progress)
+        progress = BatchProgress(job.step_count(indices), self._on_progress)
         with out_of_memory(f"{job.count} {job.kind.noun} at once. Lower `n`"):
-            for frame in self._steps(job, indices, progress):
+            for frame in self._steps(job, indices, progress, []):
                 self._seconds = time.perf_counter() - began
                 yield self._as_samples(list(job.preview(frame)))
 
@@ -145,17 +147,17 @@ class Run:
         for index in indices:
             by_job.setdefault(self._jobs[index // each], []).append(index)
         steps = sum(job.step_count(own) for job, own in by_job.items())
-        progress = _Progress(steps, self._on_progress, lambda share: advance(share * len(indices)))
-        results = [
-            result for job, own in by_job.items() for result in _returned(self._steps(job, own, progress))
-        ]
+        progress = BatchProgress(steps, self._on_progress, lambda share: advance(share * len(indices)))
+        results: list[Result] = []
+        for job, own in by_job.items():
+            deque(self._steps(job, own, progress, results), maxlen=0)
         progress.finish()
         return sorted(results, key=lambda result: result.slot.position)
 
     def _steps(
-        self, job: Job, indices: Sequence[int], progress: "_Progress"
-    ) -> Generator[Frame, None, list[Result]]:
-        """A job's work on one batch, with each step counted, observed and reported."""
+        self, job: Job, indices: Sequence[int], progress: BatchProgress, results: list[Result]
+    ) -> Iterator[Frame]:
+        """Each step of a job on one batch, counted and reported. Its results are then added to `results`."""
         work = job.run(indices)
         self._network_calls = 0
         for number in count():
@@ -163,64 +165,14 @@ class Run:
                 with ticks.listening(progress.tick):
                     frame = next(work)
             except StopIteration as end:
-                return end.value
+                results += end.value
+                return
             self._network_calls += frame.network_calls
             self._report.observe(number, indices, frame)
             progress.step()
             yield frame
-        raise AssertionError
 
     def _as_samples(self, planes: Sequence[torch.Tensor]) -> Samples:
         slots = self.slots(range(len(planes)))
         images = stacked([slot.form.in_units(one) for slot, one in zip(slots, planes, strict=True)])
         return Samples(images, slots, self.manifest(), self.pictures(), self.header)
-
-
-def _returned(steps: Generator[Frame, None, list[Result]]) -> list[Result]:
-    """What a generator returns, once all its steps are taken."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        return end.value
-
-
-class _Progress:
-    """Counts a batch's steps for the user's `progress`. A step that runs in parts counts once for each."""
-
-    def __init__(
-        self,
-        steps: int,
-        on_progress: Callable[[int, int], None] | None,
-        advance: Callable[[float], None] = lambda share: None,
-    ) -> None:
-        self._steps = steps
-        self._on_progress = on_progress
-        self._advance = advance
-        self._parts = 1
-        self._steps_done = 0
-        self._parts_done = 0
-        self._share_shown = 0.0
-
-    def tick(self, parts: int) -> None:
-        self._parts = max(self._parts, parts)
-        if self._parts > 1:
-            # Guidance may call the network more than once, but only the step's end completes it.
-            self._parts_done = min(self._parts_done + 1, self._parts - 1)
-            self._report()
-
-    def step(self) -> None:
-        self._steps_done += 1
-        self._parts_done = 0
-        self._report()
-
-    def finish(self) -> None:
-        self._advance(1 - self._share_shown)
-
-    def _report(self) -> None:
-        total = self._steps * self._parts
-        done = min(self._steps_done * self._parts + self._parts_done, total)
-        self._advance(done / total - self._share_shown)
-        self._share_shown = done / total
-        if self._on_progress:
-            self._on_progress(done, total)

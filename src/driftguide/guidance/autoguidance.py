@@ -10,7 +10,7 @@ from driftguide.diffusion.schedule import Level, broadcast
 
 @dataclass(frozen=True)
 class Autoguidance:
-    """x_0 + w·(x_0 − x_0′), where x_0′ is the weak prediction.
+    """A wrapper that predicts x_0 + w·(x_0 − x_0′), where x_0′ is the weak prediction.
 
     What a network adds to a weaker guess is the shape of things. A long step averages some of that away, and
     short training learns only part of it. This puts it back.
@@ -19,7 +19,7 @@ class Autoguidance:
     weak: Denoiser
     weight: float
     fades: bool = True
-    """Multiply w by σ². Against a Gaussian, the full weight would sharpen grain."""
+    """Whether w is multiplied by σ². Against a Gaussian, the full weight would sharpen grain."""
 
     def __call__(self, denoiser: Denoiser) -> Denoiser:
         def denoise(x: Tensor, level: Level) -> Prediction:

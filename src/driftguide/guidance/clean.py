@@ -14,14 +14,14 @@ from driftguide.support.errors import InputError
 
 @dataclass(frozen=True)
 class CleanGuide:
-    """log p(y | x_t) ≈ score(x̂_0(x_t)) (Chung et al. 2023).
+    """A guide that scores the predicted clean data: log p(y | x_t) ≈ score(x̂_0(x_t)) (Chung et al. 2023).
 
     `score` takes clean data and gives one differentiable number per sample.
     """
 
     score: Callable[[Tensor], Tensor]
     through_denoiser: bool = True
-    """False takes ∂x̂_0/∂x_t to be α, as it is for N(0, I) data, and saves the denoiser's backward pass."""
+    """Whether the gradient passes through the denoiser. If not, ∂x̂_0/∂x_t is α, as for N(0, I) data."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class CleanClassifier:
         return goal.by_sigmoid(self(x0)) if self.uses_sigmoid else goal(self(x0))
 
     def pooled(self, logits: Tensor, chosen: list[int]) -> Tensor:
-        """Log-shares that add up to 1: of each chosen class, and last of being none of them."""
+        """The log-probability of each chosen class, and last of being none of them. They add up to 1."""
         if not self.uses_sigmoid:
             shares = logits.log_softmax(1)
             rest = sorted(set(range(len(self.classes))) - set(chosen))
@@ -71,6 +71,6 @@ class CleanClassifier:
         return network_digest(self.network) if isinstance(self.network, nn.Module) else None
 
     def prepare(self, device: torch.device) -> None:
-        """In training mode, batch norm would tie each image to its batch, and would change its statistics."""
+        """Move the network and put it in eval mode, as batch norm would tie each image to its batch."""
         if isinstance(self.network, nn.Module):
             self.network.to(device).eval()

@@ -84,7 +84,7 @@ class Guidance:
 
 @dataclass(frozen=True)
 class ClassifierFree:
-    """Ho and Salimans 2022: move `scale` times the way from the unconditional prediction to this one."""
+    """Classifier-free guidance (Ho and Salimans 2022): x_0 + scale·(conditional x_0 − x_0)."""
 
     conditional: Denoiser
     scale: float = 1.0

@@ -20,7 +20,7 @@ _DAMPING = 2
 
 @dataclass(frozen=True)
 class Goal:
-    """What is asked of a classifier: logits -> log p(y) + Σ w·log p(blended) + log(1 − Σ p(avoided))."""
+    """A score of logits: log p(y) + Σ w·log p(blended) + log(1 − Σ p(avoided))."""
 
     labels: int | Sequence[int] | None = None
     """One label for all samples, or one for each."""

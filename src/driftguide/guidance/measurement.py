@@ -17,7 +17,7 @@ from driftguide.diffusion.schedule import Level, broadcast
 from driftguide.support.ticks import tick
 
 Operator = Callable[[Tensor], Tensor]
-"""From a batch of images in [−1, 1] to a batch of measurements."""
+"""A function from a batch of images in [−1, 1] to a batch of measurements."""
 
 _ITERATIONS = 12
 _TOLERANCE = 1e-4
@@ -29,20 +29,20 @@ _PROBE = 0.01
 
 
 def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, deviations: Tensor) -> Tensor:
-    """`deviations` holds σ_y for each row."""
+    """The prediction `x0`, conditioned on the measurements. `deviations` holds σ_y for each row."""
     with torch.inference_mode(False), torch.enable_grad():
         point = x0.detach().clone().requires_grad_()
         seen = operator(point)
         variances = _remaining_variances(point, level)
 
         def spread(direction: Tensor) -> Tensor:
-            """C·Jᵀ."""
+            """The product with C·Jᵀ."""
             (pulled,) = torch.autograd.grad(seen, point, direction, retain_graph=True)
             return torch.fft.irfft2(torch.fft.rfft2(pulled) * variances, x0.shape[2:])
 
         @torch.no_grad()
         def pushed(change: Tensor) -> Tensor:
-            """J, as a difference. That is exact for a linear A, and needs no second derivative."""
+            """The product with J, by a finite difference, which is exact for a linear A."""
             step = _PROBE / (_dot(change, change) / change[0].numel()).sqrt().clamp(min=1e-20)
             return (operator(point + broadcast(step, change) * change) - seen) / broadcast(step, seen)
 
@@ -67,7 +67,7 @@ def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, 
 
 
 def _remaining_variances(images: Tensor, level: Level) -> Tensor:
-    """C, at each frequency: what x_t leaves unknown of an image with the usual spectrum."""
+    """The covariance C at each frequency: what x_t leaves unknown of an image with the usual spectrum."""
     down = torch.fft.fftfreq(images.shape[2], device=images.device)[:, None]
     across = torch.fft.rfftfreq(images.shape[3], device=images.device)
     precision = (down.square() + across.square() + _LOWEST_FREQUENCY**2) ** (_SLOPE / 2) / _POWER

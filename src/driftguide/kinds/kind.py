@@ -157,7 +157,7 @@ class Kind(ABC):
 
     def describe(self) -> Manifest:
         """The keys that a manifest needs so that the results can be read back."""
-        return {"intensity": list(self.format.intensity)}
+        return {"noun": self.noun, "intensity": list(self.format.intensity)}
 
     @abstractmethod
     def as_data(self, items: Tensor, classes: list[str | None]) -> ImageSet:

@@ -14,7 +14,7 @@ from torch import Tensor
 from driftguide import options
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
-from driftguide.data.reading import Size, read_images, reading_as, sides
+from driftguide.data.reading import Size, read_images, reading_options, sides
 from driftguide.data.units import Axes
 from driftguide.evaluation.measures import ValueMeasures
 from driftguide.kinds.kind import Input, Kind, Original, Store, npy_bytes
@@ -38,7 +38,7 @@ class ValueKind(Kind):
         if isinstance(given, Tensor | np.ndarray):
             items = self._from_array(np.asarray(torch.as_tensor(given).detach().cpu()))
         elif isinstance(given, str | os.PathLike):
-            layout: dict[str, Any] = {**reading_as(self.format), **reading}
+            layout: dict[str, Any] = {**reading_options(self.format), **reading}
             shown_at = size or self.format.shape[1:]
             items = read_images(given, size=shown_at, need_labels=False, allow_gaps=True, **layout)
         else:

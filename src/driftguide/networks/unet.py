@@ -166,7 +166,7 @@ def _attention(config: UNetConfig, width: int, groups: int | None, *, up: bool =
     return Attention(width, config.head_count(width, up=up), norm)
 
 
-class Stage(nn.Module):
+class UNetStage(nn.Module):
     """A residual block, then attention if `attention` is given."""
 
     def __init__(self, config: UNetConfig, inputs: int, outputs: int, attention: nn.Module | None) -> None:
@@ -203,7 +203,7 @@ class Encoder(nn.Module):
             attends = level in config.down_attention
             for _ in range(config.blocks):
                 attention = _attention(config, width, config.groups) if attends else None
-                self.down.append(Stage(config, self.skip_widths[-1], width, attention))
+                self.down.append(UNetStage(config, self.skip_widths[-1], width, attention))
                 self.skip_widths.append(width)
             if level < len(widths) - 1:
                 self.downsample.append(_resampler(config, width, up=False))
@@ -211,7 +211,7 @@ class Encoder(nn.Module):
 
         groups = config.middle_attention_groups
         attention = _attention(config, width, groups) if config.middle_attention else None
-        self.middle = nn.ModuleList(Stage(config, width, width, part) for part in (attention, None))
+        self.middle = nn.ModuleList(UNetStage(config, width, width, part) for part in (attention, None))
 
     def embed(self, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
         config = self.config
@@ -291,7 +291,7 @@ class UNet(Encoder):
             attends = level in config.up_attention
             for _ in range(config.blocks + 1):
                 attention = _attention(config, width, config.groups, up=True) if attends else None
-                self.up.append(Stage(config, current + skips.pop(), width, attention))
+                self.up.append(UNetStage(config, current + skips.pop(), width, attention))
                 current = width
             if level:
                 self.upsample.append(_resampler(config, width, up=True))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from driftguide.plots.grid import png_bytes
-from driftguide.plots.sheet import Row, sheet, thumbnail
+from driftguide.plots.sheet import SheetRow, sheet, thumbnail
 
 _LONGEST_NAME = 27
 
@@ -13,7 +13,7 @@ _LONGEST_NAME = 27
 class Comparison:
     def __init__(self, headings: Sequence[str]) -> None:
         self._headings = headings
-        self._rows: list[Row] = []
+        self._rows: list[SheetRow] = []
 
     def add(self, name: str, remark: str, pictures: Sequence[Image.Image]) -> None:
         # The end of a path is what tells files apart.

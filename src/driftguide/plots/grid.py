@@ -8,11 +8,11 @@ from PIL import Image
 from torch import Tensor
 
 from driftguide.data.pixels import to_pil
-from driftguide.plots.sheet import Row, sheet, thumbnail
+from driftguide.plots.sheet import SheetRow, sheet, thumbnail
 
 
 class Grid:
-    """Keeps only the images that it will show, so it can watch a run of any length."""
+    """A contact sheet that keeps only the images that it will show, however long a run is."""
 
     COLUMNS = 10
     ROWS = 20
@@ -39,8 +39,8 @@ class Grid:
     def png(self) -> bytes:
         return png_bytes(self.picture())
 
-    def _arranged(self) -> list[Row]:
-        """Several classes get a row each. A single class, or none, fills a block."""
+    def _arranged(self) -> list[SheetRow]:
+        """The rows of the sheet: one for each class, or a block if there is one class or none."""
         if len(self._rows) > 1:
             return [(name, images[: self.COLUMNS]) for name, images in self._rows.items()]
         ((name, images),) = self._rows.items()

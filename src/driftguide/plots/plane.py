@@ -20,7 +20,7 @@ REACH = 2.8
 _SIDE = 2.3
 
 
-class Panel(NamedTuple):
+class Scatter(NamedTuple):
     """One panel of points, or of arrows that start at them."""
 
     title: str
@@ -30,7 +30,7 @@ class Panel(NamedTuple):
     arrows: Tensor | None = None
 
 
-def plot_panels(path: Path, title: str, panels: Sequence[Panel], behind: Tensor | None = None) -> None:
+def plot_panels(path: Path, title: str, panels: Sequence[Scatter], behind: Tensor | None = None) -> None:
     """Draw the panels side by side, over the gray points `behind`."""
     with figure(path, _SIDE * len(panels), _SIDE + 0.6) as page:
         page.suptitle(title, parse_math=False)
@@ -38,7 +38,7 @@ def plot_panels(path: Path, title: str, panels: Sequence[Panel], behind: Tensor 
             _draw(axes, panel, behind)
 
 
-def animate_panels(path: Path, frames: Sequence[Sequence[Panel]], behind: Tensor) -> None:
+def animate_panels(path: Path, frames: Sequence[Sequence[Scatter]], behind: Tensor) -> None:
     """Write a GIF with one row of panels in each frame."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
@@ -75,7 +75,7 @@ def plot_schedule(path: Path, schedule: Schedule) -> None:
             axes.grid(alpha=0.3)
 
 
-def _draw(axes: "Axes", panel: Panel, behind: Tensor | None) -> None:
+def _draw(axes: "Axes", panel: Scatter, behind: Tensor | None) -> None:
     if behind is not None:
         axes.scatter(behind[:, 0], behind[:, 1], s=3, color="0.85", linewidths=0)
     if panel.arrows is not None:

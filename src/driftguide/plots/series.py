@@ -12,7 +12,7 @@ from driftguide.data.pixels import ImageFormat
 from driftguide.plots.grid import Grid
 
 Bands = dict[str, list[list[list[float]]]]
-"""For each class, and for all data under "": channels × percentiles × steps, in the model's scale."""
+"""Percentiles of real series as channels × percentiles × steps, for each class and under "" for all."""
 _PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CHANNELS = 3
 _STEPS = 128
@@ -60,7 +60,8 @@ class SeriesGrid(Grid):
         for series, name in zip(images, classes, strict=True):
             if (name or "") in self._lines or len(self._lines) < _CLASSES:
                 lines = self._lines.setdefault(name or "", [])
-                lines += [series.clone()][: _LINES - len(lines)]
+                if len(lines) < _LINES:
+                    lines.append(series.clone())
         return self
 
     @property

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 Label = str | tuple[str, ...] | None
 """One line of text, or several."""
-Row = tuple[Label, Sequence[Image.Image]]
+SheetRow = tuple[Label, Sequence[Image.Image]]
 _GAP = 4
 _CELL = 96
 _LARGEST_CELL = 512
@@ -20,7 +20,7 @@ def thumbnail(image: Image.Image) -> Image.Image:
     return ImageOps.contain(image, (_LARGEST_CELL,) * 2) if max(image.size) > _LARGEST_CELL else image
 
 
-def sheet(rows: Sequence[Row], headings: Sequence[str] = ()) -> Image.Image:
+def sheet(rows: Sequence[SheetRow], headings: Sequence[str] = ()) -> Image.Image:
     """One page of all the rows, in cells that fit the largest image. Small images are enlarged."""
     images = [image for _, row in rows for image in row]
     width, height = _cell_size(images)

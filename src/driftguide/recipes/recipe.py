@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from driftguide.data.labels.attributes import Attribute
 from driftguide.data.pixels import ImageFormat
-from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
@@ -77,7 +77,7 @@ class DenoiserDefaults(Recipe):
     """The part of a denoiser's recipe that a preset sets."""
 
     network: UNetConfig
-    prediction: Target
+    prediction: PredictionType
     density: TimestepDensity
 
 

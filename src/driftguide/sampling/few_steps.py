@@ -29,13 +29,13 @@ _RECIPES = (
 
 
 def timestep_at(log_snr: float, schedule: Schedule, shape: tuple[int, ...]) -> int:
-    """`log_snr` is for 32×32 pixels. Twice the side needs twice the noise to hide the same shapes."""
+    """The timestep that hides as much as `log_snr` does at 32×32. Twice the side needs twice the noise."""
     side = math.sqrt(math.prod(shape[1:]))
     return int(schedule.nearest(torch.tensor(log_snr - 2 * math.log(side / 32))))
 
 
 def few_steps(calls: int, schedule: Schedule, shape: tuple[int, ...]) -> dict[str, Any]:
-    """They suit photographs. `tune` starts from them."""
+    """Settings for that many calls, which suit photographs. `tune` starts from them."""
     settings = next(recipe for recipe in _RECIPES if calls <= recipe.max_calls)._asdict()
     del settings["max_calls"]
     lowest, highest = settings.pop("log_snrs")

@@ -50,7 +50,7 @@ def make_grid(
 
 
 def grid_at(schedule: Schedule, times: Sequence[float]) -> list[Level]:
-    """At the model's own times, noisiest first."""
+    """The levels at the model's own times, noisiest first, followed by clean data."""
     if not times or any(later >= earlier for earlier, later in pairwise(times)):
         raise InputError("`times` must fall from each to the next, with none repeated.")
     return [*map(schedule.at_time, times), CLEAN]

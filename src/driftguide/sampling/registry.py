@@ -17,7 +17,7 @@ DEFAULT_SAMPLER = "dpmpp-sde"
 
 
 class Sampler(Record):
-    """Walks x down `levels` and yields every step. Its fields are its own options."""
+    """A sampler, which walks x down `levels` and yields every step. Its fields are its own options."""
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {"steps": 20, "scale": 60.0, "cap": 0.4}
@@ -50,7 +50,7 @@ def register_sampler(kind: S) -> S:
 
 
 def as_sampler(asked: str | Callable[..., Iterator[Step]]) -> Sampler:
-    """From a registered name, a `Sampler`, or a function with a sampler's arguments."""
+    """The `Sampler` for a registered name, or for a function with a sampler's arguments."""
     if isinstance(asked, Sampler):
         return asked
     if not callable(asked):

@@ -19,12 +19,12 @@ class Step(NamedTuple):
     level: Level
     x0: Tensor
     effective_size: Tensor | None = None
-    """From the particle sampler: how many of each population's particles counted, before resampling."""
+    """The effective sample size of each population of particles, before resampling."""
 
 
 StepNoise = Callable[[int], Tensor]
 """The standard normal noise for the step of that number."""
-Sampler = Callable[[Denoiser, Tensor, Sequence[Level], StepNoise], Iterator[Step]]
+SamplerFunction = Callable[[Denoiser, Tensor, Sequence[Level], StepNoise], Iterator[Step]]
 Form = Literal["score", "mean-shift"]
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import driftguide
 from driftguide.studio.mask import mask_box, painted_mask, unpainted
-from driftguide.studio.runs import Report
+from driftguide.studio.runs import ShowProgress
 from driftguide.studio.targets import AimControls
 from driftguide.studio.uploads import read_upload
 from driftguide.studio.view import Panel, View, on_screen, step_status
@@ -93,7 +93,7 @@ def _choices(model: driftguide.Model) -> str:
 def _apply(
     workspace: Workspace,
     controls: AimControls,
-    report: Report,
+    report: ShowProgress,
     path: str | None,
     job: str,
     painted: str | None,

@@ -8,7 +8,7 @@ import gradio as gr
 from PIL import Image
 
 import driftguide
-from driftguide.studio.runs import Report
+from driftguide.studio.runs import ShowProgress
 from driftguide.studio.targets import AimControls
 from driftguide.studio.uploads import read_example
 from driftguide.studio.view import Panel, View, on_screen, step_status
@@ -54,7 +54,7 @@ def generate_tab(workspace: Workspace) -> None:
 def _generate(
     workspace: Workspace,
     controls: AimControls,
-    report: Report,
+    report: ShowProgress,
     names: list[str],
     uploads: list[str] | None,
     guidance: float,

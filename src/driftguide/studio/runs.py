@@ -18,7 +18,7 @@ import gradio as gr
 import driftguide
 from driftguide.studio.view import View
 
-Report = Callable[[View], None]
+ShowProgress = Callable[[View], None]
 """Shows a run's progress. It raises once that run has been cancelled or replaced."""
 _LABELS = {
     "classes": "Classes",

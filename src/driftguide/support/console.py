@@ -9,7 +9,7 @@ from typing import Protocol
 log = logging.getLogger("driftguide")
 
 
-def speaks() -> bool:
+def is_main_process() -> bool:
     """Whether this process shows progress and results. Under `torchrun`, only the first does."""
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
@@ -36,7 +36,7 @@ def progress_bar(title: str, total: float) -> Iterator[Advance]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (speaks() and (console.is_terminal or console.is_jupyter)),
+        disable=not (is_main_process() and (console.is_terminal or console.is_jupyter)),
     ) as progress:
         task = progress.add_task("", total=total)
         yield lambda amount, detail="": progress.update(task, advance=amount, description=detail)

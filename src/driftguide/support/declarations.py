@@ -25,19 +25,19 @@ class Option:
     help: str
     _: KW_ONLY
     default: Any = None
-    """None if it depends on the model or the data, which `help` then says."""
+    """The default, or None if that depends on the model or the data, which `help` then says."""
     min: float | None = None
     above: float | None = None
     max: float | None = None
     flag: str | None = None
-    """If it is not the keyword with dashes."""
+    """The flag, if that is not the keyword with dashes."""
     metavar: str | None = None
     section: str | None = None
     """The heading under which `--help` lists it."""
     flag_type: Any = None
-    """What the command line reads, if Python takes more."""
+    """The type that the command line reads, if Python takes more."""
     parse: Callable[[Any], Any] | None = None
-    """From what the command line read to what Python takes."""
+    """A function from the command line's value to Python's."""
     python_only: bool = False
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
@@ -86,7 +86,7 @@ class Declared(NamedTuple):
 
 
 def declarations(annotations: Mapping[str, Any]) -> dict[str, Declared]:
-    """Those of a function's or a TypedDict's annotations that hold an `Option`."""
+    """The options that a function's or a TypedDict's annotations declare."""
     return {
         name: Declared(name, *get_args(annotation))
         for name, annotation in annotations.items()
@@ -95,7 +95,7 @@ def declarations(annotations: Mapping[str, Any]) -> dict[str, Declared]:
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Declared]:
-    """Those of its parameters, then those of its `**options: Unpack[...]`."""
+    """The options of a function's parameters, and then those of its `**options: Unpack[...]`."""
     *_, rest = inspect.signature(function).parameters.values()
     return declarations(function.__annotations__ | get_args(rest.annotation)[0].__annotations__)
 
@@ -154,7 +154,7 @@ def in_terms_of(names: Mapping[str, str], message: object) -> str:
 
 
 def _as_builtin(value: Any) -> Any:
-    """NumPy's and torch's numbers stand for Python's, and any collection of names for a list."""
+    """A value with NumPy's and torch's numbers as Python's, and with a set or an iterator as a list."""
     if isinstance(value, Set | Iterator):
         return list(value)
     return (

@@ -10,7 +10,7 @@ from driftguide.diffusion.noise import Noise, Stream
 from driftguide.networks.autoencoder import Autoencoder, AutoencoderConfig, Family, autoencoder_network
 from driftguide.recipes.recipe import AutoencoderRecipe
 from driftguide.results import Trained
-from driftguide.training.inputs.examples import ImageSource, Order
+from driftguide.training.inputs.examples import DataOrder, ImageSource
 from driftguide.training.inputs.preparation import training_format, unlabelled_fingerprint
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.learner import Learner
@@ -69,7 +69,7 @@ class Autoencoding(Task[tuple[Tensor, Tensor]]):
         self.recipe = recipe
         self.device = device
         self.activations = recipe.network.activations
-        self.images = ImageSource(data, Order.shuffled(data, recipe.seed), recipe)
+        self.images = ImageSource(data, DataOrder.shuffled(data, recipe.seed), recipe)
 
     def batch(self, positions: range) -> tuple[Tensor, Tensor]:
         noise = Noise(self.recipe.seed, positions, [self.recipe.network.latents], Stream.TRAINING_NOISE)

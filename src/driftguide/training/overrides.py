@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from driftguide.data.pixels import ImageFormat
-from driftguide.diffusion.prediction import Target
+from driftguide.diffusion.prediction import PredictionType
 from driftguide.recipes.recipe import KindName, Objective
 from driftguide.support.declarations import given
 
@@ -32,7 +32,7 @@ class DenoiserOverrides(Overrides):
     crop: int | None = None
     preset: str | None = None
     objective: Objective | None = None
-    prediction: Target | None = None
+    prediction: PredictionType | None = None
     schedule: Literal["linear", "cosine"] | None = None
     timesteps: int | None = None
     conditional: bool = False

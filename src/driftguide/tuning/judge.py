@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.metrics import share
 from driftguide.evaluation.reference import Reference
-from driftguide.evaluation.scorer import Embedded, Scores
+from driftguide.evaluation.scorer import Embedded, ScoreRow
 from driftguide.evaluation.targets import TargetJudge
 from driftguide.generation.samples import Samples
 from driftguide.results import Json
@@ -26,7 +26,7 @@ class SampleJudge:
             reference = real.images.at_random(REFERENCE_IMAGES, seed)
             self._target_judge = TargetJudge(reference, features, list(targets[0]))
 
-    def __call__(self, samples: Samples) -> Scores:
+    def __call__(self, samples: Samples) -> ScoreRow:
         made = Embedded.of(self._real.named_alike(samples.as_data()), self._features, keep=False)
         scores = self._scorer.overall(made)
         if self._target_judge:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 
-from driftguide.evaluation.scorer import Scores
+from driftguide.evaluation.scorer import ScoreRow
 from driftguide.generation.planning import baseline_of
 from driftguide.generation.presets import Choices, resolve
 from driftguide.generation.samples import Samples
@@ -25,7 +25,7 @@ _CALLS: dict[Quality, float] = {"fast": 0.25, "balanced": 0.5, "best": 2.4}
 
 
 class PresetSearch:
-    def __init__(self, trials: Trials, score: Callable[[Samples], Scores]) -> None:
+    def __init__(self, trials: Trials, score: Callable[[Samples], ScoreRow]) -> None:
         self.spectrum = baseline_of(trials.backbone).spectrum
         self._backbone = backbone = copy.copy(trials.backbone)
         backbone.spectrum = self.spectrum
@@ -79,7 +79,7 @@ class PresetSearch:
             idle |= {"directions"}
         return trial.only(*(name for name in trial.named - idle if getattr(trial, name) is not None))
 
-    def _measure(self, trial: Settings, noise: int) -> Scores | None:
+    def _measure(self, trial: Settings, noise: int) -> ScoreRow | None:
         try:
             return self._score(self._trials.samples(trial, noise))
         except (InputError, DivergedError) as error:  # As when a span leaves no room for a sketch.

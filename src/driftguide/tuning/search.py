@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from driftguide.diffusion.schedule import Schedule
-from driftguide.evaluation.scorer import Scores
+from driftguide.evaluation.scorer import ScoreRow
 from driftguide.sampling.settings import Settings
 
-Measure = Callable[[Settings, int], Scores | None]
+Measure = Callable[[Settings, int], ScoreRow | None]
 """A function from settings and a number for the noise to their scores, or to None if they cannot run."""
 
 # About the noise in a difference of costs, for 80 images from the same noise.
@@ -19,7 +19,7 @@ _SMALL_KID = 0.1
 _SEARCHING, _CONFIRMING = 0, 1
 
 
-def cost(scores: Scores | None, usual_kid: float) -> float:
+def cost(scores: ScoreRow | None, usual_kid: float) -> float:
     """The cost of a trial, in points of class rate. KID has no unit, so it is relative to the usual."""
     if scores is None:
         return float("inf")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from driftguide.evaluation.scorer import Scores
+from driftguide.evaluation.scorer import ScoreRow
 from driftguide.generation.runner import Run
 from driftguide.generation.samples import Samples
 from driftguide.plots.grid import png_bytes
@@ -19,8 +19,8 @@ _SHEET_COLUMNS = 10
 
 
 def sweep(
-    runs: Mapping[float, Run], score: Callable[[Samples], Scores], picture: Path | None
-) -> list[Scores]:
+    runs: Mapping[float, Run], score: Callable[[Samples], ScoreRow], picture: Path | None
+) -> list[ScoreRow]:
     """The scores of the run at each scale. `picture` gets a sheet of their first samples."""
     scored = []
     rows = []
@@ -37,7 +37,7 @@ def sweep(
     return scored
 
 
-def recommend(rows: Sequence[Scores]) -> Scores:
+def recommend(rows: Sequence[ScoreRow]) -> ScoreRow:
     """The row of the weakest scale with the best class rate, among those that stay faithful and varied.
 
     A faithful row has a KID within two of its standard errors of the best. A varied row has at least two
@@ -54,7 +54,7 @@ def recommend(rows: Sequence[Scores]) -> Scores:
     return min(close, key=lambda row: row["scale"])
 
 
-def beats_chance(best: Scores, rows: Sequence[Scores], chance: float) -> bool:
+def beats_chance(best: ScoreRow, rows: Sequence[ScoreRow], chance: float) -> bool:
     """Whether the recommended row is clearly better than chance. The user is told what follows from it."""
     if best["class_rate"] <= chance + 2 * best["errors"]["class_rate"]:
         log.warning(

@@ -112,7 +112,7 @@ class Edited(NamedTuple):
     """What the same steps give with no aim."""
 
 
-Editing = Generator[Frame, None, Edited]
+EditWalk = Generator[Frame, None, Edited]
 
 
 class EditJob(RealDataJob):
@@ -155,7 +155,7 @@ class EditJob(RealDataJob):
     def defaults(cls, order: EditOrder) -> Defaults: ...
 
     @abstractmethod
-    def edit(self, batch: EditBatch) -> Editing: ...
+    def edit(self, batch: EditBatch) -> EditWalk: ...
 
     def working_size(self, number: int) -> tuple[int, ...]:
         return self.shapes[number][1:] if self.order.backbone.crops else self.kind.format.shape[1:]
@@ -191,7 +191,7 @@ class EditJob(RealDataJob):
 
     def unguided_then_guided(
         self, batch: EditBatch, known: Tensor, start: Tensor, *more_aims: Aim
-    ) -> Editing:
+    ) -> EditWalk:
         """Come down from `start` twice, to see what the steps alone change. `known` is the encoded input."""
         plan = batch.plan
         held = [] if batch.masks is None else [Inpainting(known, plan.backbone.codec.mask(batch.masks))]

@@ -10,7 +10,7 @@ from driftguide.aims.aim import Restraint
 from driftguide.aims.attributes import AttributeAim
 from driftguide.aims.conditions import Conditioning
 from driftguide.diffusion.schedule import broadcast
-from driftguide.generation.jobs.editing import EditBatch, Editing, EditJob, EditOrder
+from driftguide.generation.jobs.editing import EditBatch, EditJob, EditOrder, EditWalk
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.editing import RoundTrip
 from driftguide.sampling.registry import as_sampler
@@ -52,7 +52,7 @@ class Invert(EditJob):
     def step_count(self, indices: Sequence[int]) -> int:
         return super().step_count(indices) * (3 if self.steers else 2)
 
-    def edit(self, batch: EditBatch) -> Editing:
+    def edit(self, batch: EditBatch) -> EditWalk:
         trip = RoundTrip()
         known = batch.plan.backbone.codec.encode(batch.images)
         up = replace(batch.plan, aims=self.unchanged_aims, cfg_scale=1.0, sampler=as_sampler(trip.up))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from driftguide.diffusion.process import diffuse
-from driftguide.generation.jobs.editing import EditBatch, Editing, EditJob, EditOrder
+from driftguide.generation.jobs.editing import EditBatch, EditJob, EditOrder, EditWalk
 from driftguide.generation.jobs.invert import edit_defaults
 from driftguide.sampling.defaults import Defaults
 from driftguide.support.errors import InputError
@@ -32,7 +32,7 @@ class Repaint(EditJob):
     def step_count(self, indices: Sequence[int]) -> int:
         return super().step_count(indices) * (2 if self.steers else 1)
 
-    def edit(self, batch: EditBatch) -> Editing:
+    def edit(self, batch: EditBatch) -> EditWalk:
         plan = batch.plan
         known = plan.backbone.codec.encode(batch.images)
         start = diffuse(known, plan.first_level, plan.noise(batch.indices).start())

@@ -10,7 +10,7 @@ from driftguide.aims.anomalies import anomaly_map, near_an_anomaly, repair_mask
 from driftguide.aims.classifiers import LocatingClassifier
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import broadcast
-from driftguide.generation.jobs.editing import EditBatch, Edited, Editing, EditJob, EditOrder
+from driftguide.generation.jobs.editing import EditBatch, Edited, EditJob, EditOrder, EditWalk
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
 
@@ -34,7 +34,7 @@ class Repair(EditJob):
     def step_count(self, indices: Sequence[int]) -> int:
         return super().step_count(indices) * _ROUNDS
 
-    def edit(self, batch: EditBatch) -> Editing:
+    def edit(self, batch: EditBatch) -> EditWalk:
         """An image that still misses its targets after one round is looked at again."""
         plan, indices, images, _, verdicts = batch
         anomalies = self._anomalies(images, indices)

@@ -8,13 +8,13 @@ from driftguide.acceleration.in_place import sharing_weights
 from driftguide.acceleration.training_unet import for_training
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.bound import prior_bits, step_bits
-from driftguide.diffusion.prediction import Target, split_output, training_target, x0_from
+from driftguide.diffusion.prediction import PredictionType, split_output, training_target, x0_from
 from driftguide.diffusion.process import Transition, diffuse, reverse_kernel
 from driftguide.networks.unet import UNet
 from driftguide.recipes.recipe import DenoiserRecipe, Objective
 from driftguide.support.devices import images_at_once
 from driftguide.support.tensors import Tensors
-from driftguide.training.inputs.examples import Examples, ExampleSource, ImageSource, Order
+from driftguide.training.inputs.examples import DataOrder, Examples, ExampleSource, ImageSource
 from driftguide.training.inputs.held_out import MAX_HELD_OUT
 from driftguide.training.loop.task import Task
 
@@ -39,7 +39,7 @@ class Denoising(Task[Examples]):
 
     def _source(self, data: ImageSet, label_dropout: float) -> ExampleSource:
         recipe = self.recipe
-        images = ImageSource(data, Order.shuffled(data, recipe.seed), recipe, label_dropout=label_dropout)
+        images = ImageSource(data, DataOrder.shuffled(data, recipe.seed), recipe, label_dropout=label_dropout)
         return ExampleSource(images, recipe)
 
     def batch(self, positions: range) -> Examples:
@@ -101,7 +101,7 @@ def denoising_losses(
     x0: Tensor,
     noise: Tensor,
     step: Transition,
-    target: Target,
+    target: PredictionType,
     objective: Objective,
     values: int,
 ) -> tuple[Tensor, Tensor | None]:

@@ -31,7 +31,7 @@ class Examples(NamedTuple):
         return Examples(self.x0.to(device), self.noise.to(device), self.labels.to(device), self.timesteps)
 
 
-class Order:
+class DataOrder:
     """Maps a position to an image. Groups of images take turns, and each is shuffled anew in every epoch."""
 
     def __init__(self, groups: Sequence[NDArray[Any]], seed: int) -> None:
@@ -40,11 +40,11 @@ class Order:
         self._shuffled: dict[int, tuple[int, NDArray[Any]]] = {}
 
     @classmethod
-    def shuffled(cls, data: ImageSet, seed: int) -> "Order":
+    def shuffled(cls, data: ImageSet, seed: int) -> "DataOrder":
         return cls([np.arange(len(data))], seed)
 
     @classmethod
-    def balanced(cls, data: ImageSet, seed: int) -> "Order":
+    def balanced(cls, data: ImageSet, seed: int) -> "DataOrder":
         """An order that shows every class equally often, and leaves out unlabelled images."""
         return cls(data.members_by_class(), seed)
 
@@ -69,7 +69,7 @@ class ImageSource:
     """The images at positions of the run, flipped and shifted, and their labels."""
 
     data: ImageSet
-    order: Order
+    order: DataOrder
     recipe: ImageRecipe
     shift: int = 0
     label_dropout: float = 0.0

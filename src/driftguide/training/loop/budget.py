@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.training.loop.learner import Precision, Progress
+from driftguide.training.loop.learner import Progress, TrainingPrecision
 
 _SECONDS_TO_FIND_THE_PACE = 2
 
@@ -17,7 +17,7 @@ class TrainingBudget:
     steps: int | None = None
     minutes: float | None = None
     micro_batch: int | None = None
-    precision: Precision = "auto"
+    precision: TrainingPrecision = "auto"
     save_every: int | None = None
     save_seconds: float = math.inf
     preview_every: int | None = None

@@ -20,7 +20,7 @@ from driftguide.support.world import World
 from driftguide.training.loop.optimiser import EMA, Optimiser
 from driftguide.training.loop.task import Task
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+TrainingPrecision = Literal["auto", "float32", "bfloat16", "float16"]
 _MAX_GRADIENT_NORM = 1.0
 _LOSS_WINDOW = 50
 
@@ -44,7 +44,7 @@ class Learner:
         device: torch.device,
         world: World,
         micro_batch: int | None = None,
-        precision: Precision = "auto",
+        precision: TrainingPrecision = "auto",
     ) -> None:
         self.network = network.to(device).requires_grad_().train()
         self.task = task
@@ -176,7 +176,7 @@ def _as_numbers(tensors: Tensors) -> dict[str, Any]:
     return {name: value.item() for name, value in tensors.items()}
 
 
-def _choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+def _choose_dtype(precision: TrainingPrecision, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
     if device.type != "cuda":

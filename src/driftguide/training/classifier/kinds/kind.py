@@ -19,7 +19,7 @@ from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
 from driftguide.training.classifier.distilling import TaughtSource
 from driftguide.training.classifier.teaching import TeacherLabels
-from driftguide.training.inputs.examples import ExampleSource, ImageSource, Order
+from driftguide.training.inputs.examples import DataOrder, ExampleSource, ImageSource
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
 from driftguide.tuning import untuned
@@ -105,12 +105,12 @@ class ClassifierKind(ABC):
         images = balanced_images(training, recipe)
         if not self.teaching:
             return ExampleSource(images, recipe)
-        partners = replace(images, order=Order.shuffled(training, recipe.seed))
+        partners = replace(images, order=DataOrder.shuffled(training, recipe.seed))
         return ExampleSource(TaughtSource(images, partners, self.teaching.teacher), recipe)
 
 
 def balanced_images(data: ImageSet, recipe: ClassifierRecipe, *, whole: bool = False) -> ImageSource:
-    return ImageSource(data, Order.balanced(data, recipe.seed), recipe, recipe.shift, whole=whole)
+    return ImageSource(data, DataOrder.balanced(data, recipe.seed), recipe, recipe.shift, whole=whole)
 
 
 def typical_class_size(training: ImageSet) -> int:
