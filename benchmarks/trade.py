@@ -8,7 +8,7 @@ import driftguide as dg
 from benchmarks.commands import report
 from benchmarks.judge import Judge, fashion_judge, read_fashion
 
-STRENGTHS = (0.1, 0.25, 0.5, 1, 1.5, 2, 3)
+STRENGTHS = (0.25, 0.5, 1, 2, 3)
 
 
 def sweep(name: str, judge: Judge, n: int, seed: int) -> None:

@@ -14,6 +14,7 @@ from PIL import Image
 import driftguide
 from driftguide import InputError
 from driftguide.generation import writer
+from driftguide.kinds.kind import Slot
 from tests.helpers import assert_same, save_image
 from tests.released.format2 import cases
 
@@ -156,3 +157,29 @@ def test_training_stores_three_whole_presets():
     assert [stored[name]["steps"] for name in ("fast", "balanced", "best")] == [6, 12, 24]
     # A run this short has no snapshot to guide against.
     assert {name: preset | {"snapshot_guidance": 0} for name, preset in stored.items()} == presets
+
+
+def test_a_crop_model_follows_aims_that_its_classifier_cannot_locate():
+    model = cases.load("crops")
+    darker = driftguide.CleanGuide(lambda x0: -x0.flatten(1).mean(1))
+    assert model.edit("plates/0.png", "clean", guide=darker, steps=4).manifest["edits"][0]["change"] > 0.01
+    reading = model.edit("plates/0.png", targets={"level": 1}).manifest["edits"][0]["targets"]["level"]
+    assert reading["before"] < 0.1 < 0.5 < reading["after"]
+
+
+def test_classes_with_one_name_keep_their_own_outputs():
+    def brightness(images):
+        return 9 * images.mean((1, 2, 3))[:, None] * torch.tensor([1.0, 0, -1])
+
+    cranes = driftguide.CleanClassifier(brightness, ["crane", "dog", "crane"])
+    samples = driftguide.load(cases.HERE / "pictures", classifier=cranes).sample("all", 12, steps=4)
+    means = samples.images.mean((1, 2, 3))
+    assert means[0::3].mean() > means[2::3].mean() + 0.2
+
+
+def test_a_resumed_array_counts_only_the_rows_that_the_run_recorded():
+    kind = cases.load("series").kind
+    slots = [Slot(position, None, kind) for position in range(8)]
+    store = kind.store(Path("out"), one_shape=True)
+    store.add(slots, torch.zeros(8, *kind.format.shape))
+    assert len(list(store.take_over(slots[:4]))) == len(np.load("out/samples.npy")) == 4

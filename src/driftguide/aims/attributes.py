@@ -18,6 +18,7 @@ from driftguide.diffusion.schedule import Level
 from driftguide.guidance.compose import Guidance
 from driftguide.guidance.guides import number_score
 from driftguide.results import Manifest
+from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
 
 
@@ -31,13 +32,20 @@ class AttributeAim(RequestedAim):
     targets: Sequence[Target]
 
     @classmethod
+    def defaults(cls, steering: Steering) -> Defaults | None:
+        # A preset's interval ends once the class is settled, which is long before a number is.
+        attributes = steering.classifier.attributes if steering.classifier else ()
+        has_number = any(one.range and one.name in steering.targets for one in attributes)
+        return Defaults("a number", Settings(interval=None)) if has_number else None
+
+    @classmethod
     def build(cls, steering: Steering, settings: Settings) -> Self | None:
         if not (steering.classifier and steering.asks_classifier):
             return None
         running = steering.classifier.running(
             steering.backbone, steering.precision, settings.through_denoiser
         )
-        return cls(steering, settings, running, _targets(steering))
+        return cls(steering, settings, running, targets_of(steering))
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
         classes = [target for target in self.targets if isinstance(target, ClassTarget)]
@@ -62,8 +70,7 @@ class AttributeAim(RequestedAim):
             ]
             return _total(scores)
 
-        # A preset's interval ends once the class is settled, which is long before a number is.
-        return Guidance(guide, min(1, scale), self.settings.cap, self.steering.user_settings.interval)
+        return Guidance(guide, min(1, scale), self.settings.cap, self.settings.interval)
 
     def verdicts(self, images: Tensor, indices: Sequence[int]) -> list[Verdict]:
         """The classifier's verdict on clean images, for each of the targets."""
@@ -85,22 +92,22 @@ class AttributeAim(RequestedAim):
             manifest["blend"] = {names[label]: weight for label, weight in first.blend.items()}
             manifest["avoid"] = [names[label] for label in first.avoid]
         if steering.goals.targets:
-            classes = {first.attribute.name: steering.classes} if steering.classifier_classes else {}
+            classes = {first.attribute.name: steering.classes} if steering.classifier_labels else {}
             manifest["target_turns"] = classes | steering.targets
         return manifest
 
 
-def _targets(steering: Steering) -> list[Target]:
+def targets_of(steering: Steering) -> list[Target]:
     """The target of the class options comes first, and then those of `targets` in the classifier's order."""
     classifier = steering.classifier
     assert classifier is not None
     goals = steering.goals
     slices = output_slices(classifier.attributes)
     targets: list[Target] = []
-    if steering.classifier_classes or goals.blend or goals.avoid:
+    if steering.classifier_labels or goals.blend or goals.avoid:
         attribute = classifier.class_attribute()
         known = attribute.classes or []
-        labels = list(map(known.index, steering.classifier_classes))
+        labels = steering.classifier_labels
         blend = find_blend(goals.blend, known)
         avoid = sorted(set(find_classes(goals.avoid, known)))
         targets.append(ClassTarget(attribute, slices[0], labels, blend, avoid, classifier.exclusive))

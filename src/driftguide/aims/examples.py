@@ -62,7 +62,7 @@ class ClassDirections(_DirectionAim):
         classifier = steering.classifier
         if steering.examples or not (classifier and classifier.profiles and classifier.spectrum):
             return None
-        labels = list(map(classifier.classes.index, steering.classes))
+        labels = steering.labels
         # With no cap, a sampler is the published algorithm. At scale 0 it is unguided.
         is_wanted = settings.cap or "directions" in steering.user_settings.named
         weight = settings.directions if settings.scale and is_wanted else 0.0

@@ -49,8 +49,12 @@ class OwnAims(RequestedAim):
     @property
     def settings_used(self) -> set[str]:
         effect = self._first_effect
-        guides = {"scale", "cap", "interval"} if effect.guide or effect.guidances else set()
-        return guides | ({"cfg_scale"} if effect.labels or effect.prompts else set())
+        used = {"scale", "cap", "interval"} if effect.guide else set()
+        if effect.guidances:
+            used.add("guidance")
+        if effect.labels or effect.prompts:
+            used.add("cfg_scale")
+        return used
 
     def manifest(self) -> Manifest:
         goals = self.steering.goals

@@ -11,7 +11,7 @@ from driftguide.aims.baseline import Baseline
 from driftguide.aims.class_names import Blend, find_classes
 from driftguide.aims.classifiers import GuidingClassifier
 from driftguide.aims.example_sets import ExampleSets
-from driftguide.aims.target_names import Turns, find_targets, find_values
+from driftguide.aims.target_names import Turns, find_labels, find_targets
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.guidance.compose import Guides
@@ -60,40 +60,50 @@ class Steering:
     from_noise: bool
     """Whether sampling starts from noise, and not from real data."""
     known_classes: Sequence[str]
-    classes: list[str]
-    """The classes that take turns over the results."""
+    labels: list[int]
+    """The places in `known_classes` of the classes that take turns over the results."""
     targets: Turns
     """The values that are asked of the classifier's attributes, without `classes`."""
 
     @property
-    def classifier_classes(self) -> list[str]:
-        """The `classes` that the classifier steers to. Labelled examples take them over."""
+    def classes(self) -> list[str]:
+        return [self.known_classes[label] for label in self.labels]
+
+    @property
+    def classifier_labels(self) -> list[int]:
+        """The `labels` that the classifier steers to. Labelled examples take them over."""
         by_examples = self.examples and self.examples.classes
-        return self.classes if self.classifier and not by_examples else []
+        return self.labels if self.classifier and not by_examples else []
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the classifier can tell if an item meets all the goals. No item has met a blend."""
+        goals = self.goals
+        has_others = self.examples or goals.guide is not None or goals.aims or goals.prompt or goals.blend
+        return self.asks_classifier and not has_others
 
     @property
     def asks_classifier(self) -> bool:
-        return bool(self.classifier_classes or self.targets or self.goals.blend or self.goals.avoid)
+        return bool(self.classifier_labels or self.targets or self.goals.blend or self.goals.avoid)
 
 
 def match_classes(
     goals: Goals, backbone: Backbone, classifier: GuidingClassifier | None, examples: ExampleSets | None
-) -> tuple[Sequence[str], list[str], Turns]:
-    """The known classes, those that take turns over the results, and the targets for other attributes."""
+) -> tuple[Sequence[str], list[int], Turns]:
+    """The known classes, the labels that take turns over the results, and the other attributes' targets."""
     asked, targets = _classes_and_targets(goals, backbone, classifier)
     if examples and examples.classes:
-        known = examples.classes
-        return known, [known[label] for label in find_classes(asked or "all", known)], targets
+        return examples.classes, find_classes(asked or "all", examples.classes), targets
     if classifier and asked:
         attribute = classifier.class_attribute()
-        return attribute.classes or [], find_values(asked, attribute), targets
+        return attribute.classes or [], find_labels(asked, attribute), targets
     known = list((classifier or backbone).classes)
     if not classifier and (goals.blend or goals.avoid or (asked and not known)):
         raise InputError(
             f"{backbone.name} has no classifier, so it cannot steer by class. Give `classifier` or "
             "labelled examples as `like`, or make one with `driftguide train-classifier`."
         )
-    return known, [known[label] for label in find_classes(asked, known)], targets
+    return known, find_classes(asked, known), targets
 
 
 def _classes_and_targets(

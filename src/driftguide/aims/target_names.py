@@ -30,7 +30,7 @@ def find_targets(asked: Mapping[str, Any] | Sequence[str], attributes: Sequence[
         if findings:
             targets |= _findings(values, findings)
         elif name in known:
-            targets[known[name].name] = find_values(values, known[name])
+            targets[known[name].name] = _values(values, known[name])
         else:
             raise InputError(
                 f"The classifier has no attribute '{name}'. It has: {listing(list(map(str, attributes)))}."
@@ -51,13 +51,17 @@ def _pairs(asked: Mapping[str, Any] | Sequence[str]) -> Iterator[tuple[str, Any]
         yield name, value.strip()
 
 
-def find_values(values: Sequence[Any], attribute: Attribute) -> list[Any]:
+def find_labels(names: Sequence[Any], attribute: Attribute) -> list[int]:
+    """The places of classes among those of a categorical attribute."""
+    texts = [_yes_or_no(str(name)) if attribute.is_yes_or_no else str(name) for name in names]
+    return find_classes(texts, attribute.classes or [])
+
+
+def _values(values: Sequence[Any], attribute: Attribute) -> list[Any]:
     """The numbers, or the names of the classes, that `values` mean for an attribute."""
     if attribute.range:
         return [_number(value, attribute.name, attribute.range) for value in values]
-    classes = attribute.classes or []
-    names = [_yes_or_no(str(value)) if attribute.is_yes_or_no else str(value) for value in values]
-    return [classes[label] for label in find_classes(names, classes)]
+    return [(attribute.classes or [])[label] for label in find_labels(values, attribute)]
 
 
 def _yes_or_no(text: str) -> str:

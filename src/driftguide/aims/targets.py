@@ -89,8 +89,7 @@ class ClassTarget(Target):
             met = probability >= 0.5
         low, high = _KEPT_PROBABILITIES
         need = ((high - probability) / (high - low)).clamp(0, 1)
-        # A blend is a direction, which no image has fully followed.
-        return Verdict(reading, probability, met, torch.ones_like(need) if self.blend else need)
+        return Verdict(reading, probability, met, need)
 
     def anomaly_scores(self, evidence: Tensor, indices: Sequence[int]) -> Tensor:
         logits = evidence[:, self.outputs]
@@ -131,6 +130,11 @@ class NumberTarget(Target):
         )
 
     def anomaly_scores(self, evidence: Tensor, indices: Sequence[int]) -> Tensor:
-        """An image's number is the soft maximum over its patches, so high patches score high."""
+        """An image's number is the soft maximum over its patches, so those above the target are its cause."""
         excess = evidence[:, self.outputs.start] - self.standardised(indices, evidence.device)[:, None, None]
         return (_SOUND_PATCH + _SCORE_FOR_EACH_DEVIATION * excess)[:, None]
+
+    def falls_short(self, outputs: Tensor, indices: Sequence[int]) -> Tensor:
+        """Whether each image's number is clearly below its target."""
+        wanted = self.standardised(indices, outputs.device)
+        return outputs[:, self.outputs.start] < wanted - NUMBER_TOLERANCE

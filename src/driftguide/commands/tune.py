@@ -51,7 +51,7 @@ def tune(model: AnyModel, reference: Data, **asked: Unpack[options.Tune]) -> Tun
     swept = "scale" if model.has_classifier else "cfg_scale"
     scales = (
         _scales(trials, swept, asked.get("scales"))
-        if trials.request.goals.classes or "targets" in asked
+        if trials.request.goals.classes is not None or "targets" in asked
         else []
     )
     runs = {scale: trials.run(Settings.read({swept: scale}, "`scales`")) for scale in scales}

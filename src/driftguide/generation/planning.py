@@ -25,7 +25,7 @@ from driftguide.support.names import listing
 
 R = TypeVar("R", bound=Request, covariant=True)
 
-_CAN_BE_OFF = ("cap", "directions")
+_ALWAYS_MAY_BE_OFF = ("cap", "directions")
 _GRADIENT = "a class or a target that a classifier steers to"
 _NEEDED_BY = {
     "scale": _GRADIENT,
@@ -61,7 +61,7 @@ class Order(Generic[R]):
         request = self.request
         like = request.goals.like
         examples = None if like is None else ExampleSets.read(like, self.backbone, request.reading)
-        known, classes, targets = match_classes(request.goals, self.backbone, self.classifier, examples)
+        known, labels, targets = match_classes(request.goals, self.backbone, self.classifier, examples)
         return Steering(
             goals=request.goals,
             backbone=self.backbone,
@@ -74,7 +74,7 @@ class Order(Generic[R]):
             precision=request.precision,
             from_noise=isinstance(request, SampleRequest),
             known_classes=known,
-            classes=classes,
+            labels=labels,
             targets=targets,
         )
 
@@ -139,16 +139,18 @@ class Draft:
     def _refuse_idle_settings(self) -> None:
         """Refuse an option that could have no effect, unless it asks for just what happens."""
         user = self.steering.user_settings
-        steers = bool(self.plan.aims)
-        for name in sorted(user.named & _NEEDED_BY.keys() - self.settings_used):
-            # A scale of 0 asks for unguided results, which other aims would not give.
-            is_met = user.is_off(name) and name in (_CAN_BE_OFF if steers else STRENGTHS)
-            is_fixed = name == "cfg_scale" and self.plan.backbone.needs_labels
-            if not (is_met or is_fixed):
-                remedy = "Use `guidance`" if steers else "Drop it"
-                raise InputError(f"`{name}` needs {_NEEDED_BY[name]}. {remedy}.")
         guidance = self.steering.guidance
-        if guidance != 1 and (guidance or steers) and self.settings_used.isdisjoint(STRENGTHS):
+        steers = bool(self.plan.aims)
+        # A strength of 0 asks for unguided results, which a run with no aims does give.
+        may_be_off = _ALWAYS_MAY_BE_OFF if steers else STRENGTHS
+        allowed = self.settings_used | {name for name in may_be_off if user.is_off(name)}
+        if self.plan.backbone.needs_labels:
+            allowed.add("cfg_scale")  # It has been checked to be 1.
+        if idle := sorted(user.named & _NEEDED_BY.keys() - allowed):
+            remedy = "Use `guidance`" if steers else "Drop it"
+            raise InputError(f"`{idle[0]}` needs {_NEEDED_BY[idle[0]]}. {remedy}.")
+        has_strength = self.settings_used & {"guidance", *STRENGTHS}
+        if not has_strength and guidance not in ((1,) if steers else (0, 1)):
             raise InputError(
                 "`guidance` needs a classifier's class, a target, examples or a prompt. Drop it."
             )

@@ -76,13 +76,15 @@ def _stored_preset(
     parts: Sequence[Defaults], job: Sequence[Defaults], sampler: Sampler, quality: Quality, schedule: Schedule
 ) -> tuple[Defaults | None, Quality]:
     """The part of the model whose presets hold for this run, if any do, and the preset to start from."""
-    owner = next((part for part in reversed(parts) if part.presets), None)
-    if owner is None or sampler.name != DEFAULT_SAMPLER:
+    if sampler.name != DEFAULT_SAMPLER:
         return None, quality
-    if all(defaults.suits_presets or defaults is owner for defaults in (*parts, *job)):
-        return owner, quality
-    # Such a run has its own steps, and must not take the shortcuts of a tuned preset.
-    return None if owner.is_tuned(schedule) else owner, "balanced"
+    for owner in reversed([part for part in parts if part.presets]):
+        if all(defaults.suits_presets or defaults is owner for defaults in (*parts, *job)):
+            return owner, quality
+        # Any other run has its own steps, and must not take the shortcuts of a tuned preset.
+        if not owner.is_tuned(schedule):
+            return owner, "balanced"
+    return None, quality
 
 
 def _whole_preset(

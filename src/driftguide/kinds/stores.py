@@ -67,6 +67,10 @@ class ArrayStore:
             # Mapping the file afresh keeps the rows that were read from piling up in memory.
             item = np.array(np.load(self._array, mmap_mode="r")[slot.position])
             yield slot.form.as_planes(torch.from_numpy(item))
+        if slots:
+            # The header may count rows that the run never recorded, and that are now to be overwritten.
+            with durable_update(self._array) as file:
+                file.write(_header(item[None], len(slots)))
         self._start_table(slots)
 
     def _start_table(self, slots: Sequence[Slot]) -> None:

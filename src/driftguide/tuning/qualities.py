@@ -75,8 +75,10 @@ class PresetSearch:
         idle = idle_settings(self._backbone, trials.classifier)
         if not trials.classifier:
             idle |= {"cap", "interval"}
-        if not trials.request.goals.classes:
+        if trials.request.goals.classes is None:
             idle |= {"directions"}
+        if trials.request.goals.targets:
+            idle |= {"interval"}
         return trial.only(*(name for name in trial.named - idle if getattr(trial, name) is not None))
 
     def _measure(self, trial: Settings, noise: int) -> ScoreRow | None:

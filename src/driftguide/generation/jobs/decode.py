@@ -29,7 +29,7 @@ class Decode(Job):
         super().__init__(order)
         request = order.request
         self._backbone = backbone = order.backbone
-        if idle := sorted(request.named - _OPTIONS):
+        if idle := sorted(request.named - _OPTIONS - (set() if request.goals.is_given else {"classes"})):
             raise InputError(
                 f"{backbone.name} is a VAE: it makes an image in one step, which cannot be guided or tuned. "
                 f"Drop `{idle[0]}`, or use a DDPM."

@@ -69,9 +69,9 @@ class EditOrder(Order[EditRequest]):
 
     @property
     def locates(self) -> bool:
-        """Whether the classifier can tell which places miss the aims. No place misses a blend."""
+        """Whether a classifier that knows where a class shows has been given a target."""
         steering = self.steering
-        has_target = steering.classifier_classes or steering.targets or steering.goals.avoid
+        has_target = steering.classifier_labels or steering.targets or steering.goals.avoid
         return isinstance(self.classifier, LocatingClassifier) and bool(has_target)
 
     def variant(self, number: int) -> bool:
@@ -126,6 +126,8 @@ class EditJob(RealDataJob):
         self.order = order
         self.is_masked = order.is_masked(number)
         self.keeps = order.keeps(number)
+        if request.keep and "keep" in request.named and (order.mask is not None or not self.can_keep(order)):
+            raise InputError("A mask or fresh noise changes every input, so `keep` cannot hold. Drop it.")
         draft = Draft.of(order, self.defaults(order))
         self.steers = bool(draft.plan.aims)
         self.attributes = next((aim for aim in draft.aims if isinstance(aim, AttributeAim)), None)
@@ -153,6 +155,11 @@ class EditJob(RealDataJob):
     @classmethod
     @abstractmethod
     def defaults(cls, order: EditOrder) -> Defaults: ...
+
+    @classmethod
+    def can_keep(cls, order: EditOrder) -> bool:
+        """Whether the option `keep` can have an effect on some input."""
+        return True
 
     @abstractmethod
     def edit(self, batch: EditBatch) -> EditWalk: ...

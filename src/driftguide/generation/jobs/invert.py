@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 from driftguide.aims.aim import Restraint
-from driftguide.aims.attributes import AttributeAim
-from driftguide.aims.conditions import Conditioning
 from driftguide.diffusion.schedule import broadcast
 from driftguide.generation.jobs.editing import EditBatch, EditJob, EditOrder, EditWalk
 from driftguide.sampling.defaults import Defaults
@@ -64,7 +62,6 @@ class Invert(EditJob):
 
     def _need(self, batch: EditBatch) -> Tensor | None:
         """The share of full guidance that each input gets, if the classifier can judge all the aims."""
-        is_judged = all(isinstance(aim, AttributeAim | Conditioning) for aim in self.plan.aims)
-        if not (self.keeps and batch.verdicts and is_judged):
+        if not (self.keeps and self.order.steering.is_judged):
             return None
         return torch.stack([verdict.need for verdict in batch.verdicts]).amax(0)

@@ -6,18 +6,11 @@ from driftguide.diffusion.process import diffuse
 from driftguide.generation.jobs.editing import EditBatch, EditJob, EditOrder, EditWalk
 from driftguide.generation.jobs.invert import edit_defaults
 from driftguide.sampling.defaults import Defaults
-from driftguide.support.errors import InputError
 
 
 class Repaint(EditJob):
     usage = "edit --method noise"
     method = "noise"
-
-    def __init__(self, order: EditOrder, number: int) -> None:
-        super().__init__(order, number)
-        request = order.request
-        if request.keep and "keep" in request.named and not order.originals.gapped:
-            raise InputError("Painting from noise changes every input, so `keep` cannot hold. Drop it.")
 
     @classmethod
     def accepts(cls, order: EditOrder, number: int) -> bool:
@@ -28,6 +21,11 @@ class Repaint(EditJob):
     @classmethod
     def defaults(cls, order: EditOrder) -> Defaults:
         return edit_defaults(order, "dpmpp-sde")
+
+    @classmethod
+    def can_keep(cls, order: EditOrder) -> bool:
+        # In a table with gaps, the complete rows may go to another job.
+        return bool(order.originals.gapped)
 
     def step_count(self, indices: Sequence[int]) -> int:
         return super().step_count(indices) * (2 if self.steers else 1)

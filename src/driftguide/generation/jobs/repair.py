@@ -7,10 +7,13 @@ from torch import Tensor
 
 from driftguide.aims.aim import Inpainting, Restraint
 from driftguide.aims.anomalies import anomaly_map, near_an_anomaly, repair_mask
+from driftguide.aims.attributes import targets_of
 from driftguide.aims.classifiers import LocatingClassifier
+from driftguide.aims.targets import NumberTarget
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import broadcast
 from driftguide.generation.jobs.editing import EditBatch, Edited, EditJob, EditOrder, EditWalk
+from driftguide.generation.originals import with_channels
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
 
@@ -23,7 +26,8 @@ class Repair(EditJob):
 
     @classmethod
     def accepts(cls, order: EditOrder, number: int) -> bool:
-        return order.locates and order.keeps(number) and order.request.method in (None, cls.method)
+        is_asked = order.keeps(number) and order.request.method in (None, cls.method)
+        return is_asked and order.locates and order.steering.is_judged and not _must_rise(order, number)
 
     @classmethod
     def defaults(cls, order: EditOrder) -> Defaults:
@@ -61,3 +65,17 @@ class Repair(EditJob):
         assert self.attributes is not None
         level = self.plan.backbone.schedule.level(0)
         return anomaly_map(classifier.noise_aware, images, level, self.attributes.targets, indices)
+
+
+def _must_rise(order: EditOrder, number: int) -> bool:
+    """Whether that input has too little of a number, for which no place in it is to blame."""
+    targets = [target for target in targets_of(order.steering) if isinstance(target, NumberTarget)]
+    if not (targets and order.classifier):
+        return False
+    backbone = order.backbone
+    image = with_channels(order.originals.planes(number), backbone.codec.image.channels)
+    classifier = order.classifier.running(backbone, order.request.precision, through_denoiser=False)
+    outputs = classifier.clean_outputs(image[None].to(backbone.device))
+    each = order.request.each
+    indices = range(number * each, (number + 1) * each)
+    return any(target.falls_short(outputs, indices).any() for target in targets)
