@@ -6,9 +6,14 @@ import json
 import re
 import shlex
 import shutil
+import signal
+import sys
 import time
+import webbrowser
+from concurrent.futures import CancelledError
 from itertools import count
 from pathlib import Path
+from queue import Queue
 from threading import Event
 from types import SimpleNamespace
 
@@ -19,6 +24,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import driftguide
+from driftguide.aims import baseline
+from driftguide.generation.jobs.real_images import MAX_PIXELS
 from driftguide.plots.maps import difference_map
 from driftguide.studio.app import serving
 
@@ -117,11 +124,27 @@ def fill(page, label, value):
 
 
 def upload(page, path):
-    if (clear := page.locator("#upload").get_by_role("button", name="Clear")).count():
-        clear.click()
-        shows_no_result(page, "Upload an image of up to 20 MB.")
-        expect(page.locator("#mask svg")).to_be_hidden()
     page.locator("#upload input[type=file]").set_input_files(path)
+    expect(page.locator("#upload figcaption")).to_have_text(Path(path).name)
+
+
+def drop(page, target, *paths):
+    """Drop files as from a file manager."""
+    files = [[Path(path).name, list(Path(path).read_bytes())] for path in paths]
+    carrying = """files => {
+        const transfer = new DataTransfer();
+        for (const [name, bytes] of files) transfer.items.add(new File([new Uint8Array(bytes)], name));
+        return transfer;
+    }"""
+    page.locator(target).first.dispatch_event("drop", {"dataTransfer": page.evaluate_handle(carrying, files)})
+
+
+def slider(page, label):
+    return page.locator(f"input[aria-label='number input for {label}']:visible")
+
+
+def notices(page):
+    return page.get_by_role("note")
 
 
 def paint(page, row, first, last):
@@ -205,19 +228,44 @@ def test_generate_draws_just_the_chosen_classes_and_its_command_repeats_them(ope
     says(page, "Each class needs an image. Raise Images to 2 or more.")
 
 
-def test_dropped_examples_steer_and_the_command_repeats_that(open_page, cli):
-    for number, picture in enumerate(driftguide.load("fashion").sample("bag", 2, steps=4).to_pil()):
-        picture.save(f"bag{number}.png")
+def test_dropped_examples_steer_and_the_command_repeats_that(open_page, studio, cli, monkeypatch, tmp_path):
+    own = ["a bag.jpg", "${1+1}.png", "0.png", "other/0.png", "4.png"]
+    Path("other").mkdir()
+    for name, picture in zip(own, driftguide.load("fashion").sample("bag", 5, steps=2).to_pil(), strict=True):
+        picture.resize((40, 30)).save(name)
+    np.save("array.npy", np.zeros((1, 28, 28), np.uint8))
     page = open_page()
     fill(page, "number input for Images", 1)
-    page.locator("#examples input[type=file]").set_input_files(["bag0.png", "bag1.png"])
-    expect(page.locator("#examples").get_by_text("bag1")).to_be_visible()
+    page.locator("#examples input[type=file]").set_input_files(own[:2])
+    drop(page, "#examples img", *own[2:], "array.npy")
+    says(page, "array.npy is not a picture file. Upload a PNG or a JPEG.")
+    press(page, "Remove array.npy")
+    says(page, "Press Generate.")
+    expect(page.locator("#examples img:visible")).to_have_count(5)
+    names = page.locator("#examples figcaption").all_text_contents()
+    assert [names[0], *names[2:]] == ["a bag.jpg", "0.png", "2-0.png", "4.png"]
+
+    def held(*arguments, measure=baseline.mean_activations):
+        studio.gate.wait()
+        return measure(*arguments)
+
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(baseline, "_SAMPLES", 8)
+    monkeypatch.setattr(baseline, "mean_activations", held)
+    studio.gate.clear()
     press(page, "Generate")
+    says(page, "Setting up.")
+    expect(notices(page)).to_contain_text(["Sampling the model's usual images. This is done once."])
+    expect(page.get_by_role("timer")).to_have_text(re.compile(r"\d+ s"))
+    studio.gate.set()
     says(page, "Done.")
+    expect(page.get_by_role("timer")).to_have_count(0)
     assert (shown(page, "Guided") != shown(page, "Unguided")).any()
-    for name in ("example-0.png", "example-1.png"):
-        Image.fromarray(download(page, name).astype("uint8")).save(name)
-    assert (repeat(cli, page)["images"]["0"] == download(page, "0.png")).all()
+    expect(page.locator(".needs a")).to_have_text(names)
+    for name in (names[1], "2-0.png"):  # The others are the user's own files.
+        download(page, name)
+    assert (repeat(cli, page)["images"]["0"] == shown(page, "Guided")).all()
+    fits_a_phone(page)
 
 
 def test_runs_wait_their_turn_and_stop_when_cancelled_or_changed(open_page, studio):
@@ -272,9 +320,13 @@ def test_an_edit_replaces_the_one_that_is_running(open_page, studio, cli):
     studio.gate.clear()
     press(page, "Apply")
     says(page, re.compile(r"Step 1 of \d+"))
-    upload(page, studio.photos[1])
+    drop(page, "#upload img", *studio.photos)
+    expect(page.get_by_role("alert")).to_have_text("This box takes one image. Drop just one.")
+    drop(page, "#upload img", studio.photos[1])
     says(page, READY)
+    expect(page.locator("#upload figcaption")).to_have_text(["1.png"])
     fill(page, "Seed", 5)
+    fill(page, "number input for Guidance", 1.5)
     press(page, "Apply")
     says(page, re.compile(r"Step 1 of \d+"))
     studio.gate.set()
@@ -284,7 +336,9 @@ def test_an_edit_replaces_the_one_that_is_running(open_page, studio, cli):
     assert (original == pixels(studio.photos[1])).all()
     assert (shown(page, "Original") == original).all()
     assert (shown(page, "Result") == download(page, "result.png")).all()
-    assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
+    again = repeat(cli, page)
+    assert (shown(page, "Result") == again["images"]["0"]).all()
+    assert (again["guidance"], again["strength"]) == (1.5, 0.75)
     assert (shown(page, "Result") != original).any()
 
     ends = np.asarray(difference_map(torch.tensor([[0.0, 0.5]])))[0]
@@ -304,7 +358,9 @@ def test_just_what_is_painted_changes_and_the_mask_clears_alone(open_page, studi
     page = open_page("Edit")
     upload(page, studio.photos[0])
     paint(page, 4, 4, 20)
+    expect(slider(page, "Strength")).to_have_value("1")
     press(page, "Clear the mask")
+    expect(slider(page, "Strength")).to_have_value("0.75")
     expect(page.locator("#mask path")).to_have_attribute("d", "")
     expect(page.locator("#mask svg")).to_have_css("background-image", re.compile("data:image/png"))
     press(page, "Apply")
@@ -313,6 +369,10 @@ def test_just_what_is_painted_changes_and_the_mask_clears_alone(open_page, studi
     page.get_by_label("Brush").fill("1")
     paint(page, 14, 5, 22)
     paint(page, 20, 5, 22)
+    page.get_by_label("Denoise").check()
+    expect(page.locator("#mask svg")).to_be_hidden()
+    page.get_by_label("Change").check()
+    expect(page.locator("#mask path")).to_have_attribute("d", "M5 14h18v1H5zM5 20h18v1H5z")
     press(page, "Undo")
     page.get_by_label("Erase").check()
     paint(page, 14, 20, 24)
@@ -324,15 +384,31 @@ def test_just_what_is_painted_changes_and_the_mask_clears_alone(open_page, studi
     changed = shown(page, "Result") != download(page, "original.png")
     assert changed[line].any()
     assert not changed[~line].any()
-    assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
+    again = repeat(cli, page)
+    assert (shown(page, "Result") == again["images"]["0"]).all()
+    assert again["strength"] == 1
 
     paint(page, 14, 5, 6)
     shows_no_result(page, READY)
+    fill(page, "number input for Strength", 0.3)
+    paint(page, 14, 7, 8)
     press(page, "Apply")
     says(page, "Done.")
+    download(page, "mask.png")
+    again = repeat(cli, page)
+    assert (shown(page, "Result") == again["images"]["0"]).all()
+    assert again["strength"] == 0.3
+
+    fill(page, "number input for Strength", 1)
+    page.get_by_label("Denoise").check()
     upload(page, studio.photos[1])
+    page.get_by_label("Change").check()
     expect(page.locator("#mask svg")).to_be_visible()
     expect(page.locator("#mask path")).to_have_attribute("d", "")
+    expect(slider(page, "Strength")).to_have_value("0.75")
+    press(page, "Remove 1.png")
+    shows_no_result(page, "Upload an image of up to 20 MB.")
+    expect(page.locator("#mask svg")).to_be_hidden()
 
 
 def test_a_large_upload_keeps_its_size_and_gets_its_probabilities_and_overlay(open_page, studio, cli):
@@ -342,18 +418,70 @@ def test_a_large_upload_keeps_its_size_and_gets_its_probabilities_and_overlay(op
     choose(page, "Turn into", "coat")
     press(page, "Apply")
     says(page, re.compile(r"Done. The probability of coat went from \d+% to \d+%"))
+    expect(notices(page).first).to_have_text(re.compile(r"The model sees each image .* no finer detail.$"))
     download(page, "original.png")
     out = Path(repeat(cli, page)["out"])
     assert shown(page, "Result").shape == (60, 90)
     assert (shown(page, "Overlay") == pixels(out / "maps/original.png")).all()
 
+    fill(page, "number input for Guidance", 2)
+    page.get_by_label("Denoise").check()
+    press(page, "Apply")
+    says(page, re.compile("Done. The noise"))
+    expect(page.get_by_label("Turn into")).to_have_value("(keep the class)")
+    expect(notices(page)).to_have_count(0)
+    plain = studio.model.restore("wide.png", denoise=True, seed=0)
+    assert (shown(page, "Result") == plain.to_pil()[0]).all()
+    expect(page.locator("samp")).not_to_contain_text(re.compile("--class|--guidance"))
+
     page.get_by_label("Enlarge").check()
     fill(page, "number input for Factor", 2)
+    says(page, "90×60 pixels become 180×120. Press Apply.")
     press(page, "Apply")
-    says(page, re.compile("Done. Shrunk again"))
+    says(page, re.compile("Done. Shrunk again.* 90×60 pixels become 180×120."))
     assert shown(page, "Result").shape == (120, 180)
     download(page, "original.png")
     assert (shown(page, "Result") == repeat(cli, page)["images"]["0"]).all()
+
+
+def test_cancel_and_sigterm_end_a_large_denoising_before_its_one_step_does(browser, cli, monkeypatch):
+    Image.effect_noise((1500, 1000), 20).save("large.png")
+    driftguide.convert("fashion", "fashion")
+    page = browser.new_page()
+    endings = Queue()
+
+    def restore(*arguments, run=driftguide.Model.restore, **options):
+        try:
+            return run(*arguments, **options)
+        finally:
+            endings.put(sys.exc_info()[0])
+
+    def use_it(address):
+        page.goto(address, wait_until="commit")
+        expect(notices(page)).to_contain_text(["not the built-in model of the same name"])
+        page.get_by_role("tab", name="Edit").click()
+        upload(page, "large.png")
+        page.get_by_label("Enlarge").check()
+        fill(page, "number input for Factor", 5)
+        too_large = f"1500×1000 pixels become 7500×5000, which is past the limit of {MAX_PIXELS:,}."
+        says(page, f"{too_large} Lower Factor to 4.")
+        page.get_by_label("Denoise").check()
+        press(page, "Apply")
+        says(page, re.compile(r"Step \d+ of \d\d+"))
+        press(page, "Cancel")
+        shows_no_result(page, "Cancelled.")
+        assert endings.get(timeout=60) is CancelledError
+        press(page, "Apply")
+        says(page, re.compile(r"Step \d+ of \d\d+"))
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(driftguide.Model, "restore", restore)
+    monkeypatch.setattr(webbrowser, "open", use_it)
+    # The studio sets this, and the one that the other tests share must get its own back.
+    monkeypatch.setenv("GRADIO_TEMP_DIR", "")
+    assert "Traceback" not in cli("studio", "fashion").err
+    page.close()
+    assert endings.get_nowait() is CancelledError
 
 
 def test_each_mistake_gets_one_message(open_page, studio):
@@ -379,14 +507,23 @@ def test_each_mistake_gets_one_message(open_page, studio):
     choose(page, "Turn into", "coat")
     for studio.error, message in (
         (driftguide.DivergedError(MARKUP), MARKUP),
+        (driftguide.InputError("Too much. Lower `guidance`. Or drop `eta`."), "Too much. Lower Guidance."),
         (RuntimeError(), "That failed. The studio's terminal says why."),
     ):
         press(page, "Apply")
         says(page, message)
 
-    upload(page, "heavy.png")
-    expect(page.locator(".toast-body")).to_contain_text(["20"])
-    expect(page.locator(".error:visible:not(.toast-body, .toast-body *)")).to_have_count(0)
+    studio.error = None
+    fill(page, "number input for Guidance", 0)
+    press(page, "Apply")
+    expect(notices(page)).to_have_text(
+        "1 of 1 results did not reach their class: original.png. "
+        "A higher Guidance or Strength may get them there."
+    )
+
+    page.locator("#upload input[type=file]").set_input_files("heavy.png")
+    expect(page.get_by_role("alert")).to_have_text("heavy.png is over 20 MB. Upload a smaller copy.")
+    expect(page.locator(".toast-body, .error:visible")).to_have_count(0)
 
 
 def test_the_model_tab_says_what_it_is_and_how_accurate(open_page):

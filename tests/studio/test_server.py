@@ -10,6 +10,7 @@ import webbrowser
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -19,6 +20,7 @@ from playwright.sync_api import expect
 import driftguide
 from driftguide.studio.app import serving
 from driftguide.studio.runs import Screen, Turn
+from driftguide.studio.uploads import uploaded
 from driftguide.studio.view import View
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
@@ -73,12 +75,16 @@ def test_it_serves_no_file_but_uploads_and_those_only_with_the_token(studio, bro
     address, opened = studio
     file = {"name": "photo.png", "mimeType": "image/png", "buffer": b"private"}
     route = f"http://{address.netloc}/gradio_api/upload?{address.query}"
-    (uploaded,) = browser.request.post(route, multipart={"files": file}).json()
-    assert request(address, f"/gradio_api/file={uploaded}?{address.query}").status == 200
-    assert request(address, f"/gradio_api/file={uploaded}").status == 403
+    (stored,) = browser.request.post(route, multipart={"files": file}).json()
+    assert request(address, f"/gradio_api/file={stored}?{address.query}").status == 200
+    assert request(address, f"/gradio_api/file={stored}").status == 403
+    workspace = SimpleNamespace(uploads=Path(stored).parents[1])
     Path("private.txt").write_text("not an upload")
     for path in ("private.txt", Path("private.txt").absolute(), urlsplit(opened).path):
         assert request(address, f"/gradio_api/file={path}?{address.query}").status == 403
+        with pytest.raises(driftguide.InputError, match="not uploaded"):
+            uploaded(workspace, json.dumps([str(path)]))
+    assert uploaded(workspace, json.dumps([stored])) == [Path(stored)]
 
 
 @posix_only

@@ -9,6 +9,7 @@ import driftguide
 from driftguide import options
 from driftguide.cli.commands import ModelName
 from driftguide.cli.output import present, say
+from driftguide.studio.notices import collecting
 from driftguide.support import signals
 from driftguide.support.declarations import Option
 from driftguide.support.extras import import_extra
@@ -25,12 +26,14 @@ def studio(
     # Gradio reads this as it is imported.
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     serving = import_extra("driftguide.studio.app", "studio").serving
-    loaded = driftguide.load(model, **asked)
-    loaded.resolve_settings()  # Refuses a model that has nothing to steer, before a page is built.
+    notices: list[str] = []
+    with collecting(notices):
+        loaded = driftguide.load(model, **asked)
+        loaded.resolve_settings()  # Refuses a model that has nothing to steer, before a page is built.
     # Signals are only noted, so that a second one cannot interrupt the deletion of uploads.
     with (
         signals.noted() as received,
-        serving(loaded, port, browser=browser, device=asked.get("device")) as url,
+        serving(loaded, port, browser=browser, device=asked.get("device"), notices=notices) as url,
     ):
         present({"url": url}, as_json, lambda _: say(f"The studio is at {url}\nCtrl-C closes it."))
         sys.stdout.flush()

@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,11 +17,13 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 import driftguide
 from driftguide.studio.access import TokenGuard, open_in_browser
-from driftguide.studio.edit import MAX_UPLOAD_MEGABYTES, edit_tab
+from driftguide.studio.edit import edit_tab
 from driftguide.studio.facts import model_tab
 from driftguide.studio.generate import generate_tab
+from driftguide.studio.notices import PRIVATE_PREFIX, in_page_words
 from driftguide.studio.runs import Runner
-from driftguide.studio.view import asset
+from driftguide.studio.uploads import MAX_UPLOAD_MEGABYTES
+from driftguide.studio.view import asset, render
 from driftguide.studio.workspace import Workspace
 
 _HOST = "127.0.0.1"
@@ -36,19 +38,26 @@ _HIDE_TOKEN = """<script>{
 
 @contextmanager
 def serving(
-    model: driftguide.Model, port: int | None = None, *, browser: bool = False, device: str | None = None
+    model: driftguide.Model,
+    port: int | None = None,
+    *,
+    browser: bool = False,
+    device: str | None = None,
+    notices: Sequence[str] = (),
 ) -> Iterator[str]:
     """Yield the page's address, with its token. Uploads are deleted when it closes.
 
     `device` is the one that the model was loaded with, if any, for the commands that the page shows.
+    `notices` are those that loading it gave.
     """
     with ExitStack() as stack:
         runner = Runner()
         stack.callback(runner.close)  # Last, as it waits for a step, and the uploads must not.
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="driftguide-studio-")))
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix=PRIVATE_PREFIX)))
         listener = stack.enter_context(_listen(port))
         token = secrets.token_hex(24)
-        stack.enter_context(_running(_app(Workspace(model, device, folder, runner), token), listener))
+        app = _app(Workspace(model, device, folder, runner), token, notices)
+        stack.enter_context(_running(app, listener))
         address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={token}"
         if browser:
             open_in_browser(address, folder)
@@ -77,9 +86,9 @@ def _running(app: FastAPI, listener: socket.socket) -> Iterator[None]:
         thread.join()
 
 
-def _app(workspace: Workspace, token: str) -> FastAPI:
+def _app(workspace: Workspace, token: str, notices: Sequence[str]) -> FastAPI:
     # Gradio serves all of its cache, which by default it shares with every other Gradio program.
-    os.environ["GRADIO_TEMP_DIR"] = str(workspace.folder / "uploads")
+    os.environ["GRADIO_TEMP_DIR"] = str(workspace.uploads)
     # It would keep results in the browser's storage, after the studio has closed.
     os.environ["GRADIO_RUN_HISTORY"] = "False"
     app = FastAPI(openapi_url=None)
@@ -88,7 +97,7 @@ def _app(workspace: Workspace, token: str) -> FastAPI:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
     return gr.mount_gradio_app(
         app,
-        _page(workspace),
+        _page(workspace, notices),
         "",
         max_file_size=f"{MAX_UPLOAD_MEGABYTES}mb",
         ssr_mode=False,
@@ -102,9 +111,11 @@ def _app(workspace: Workspace, token: str) -> FastAPI:
     )
 
 
-def _page(workspace: Workspace) -> gr.Blocks:
+def _page(workspace: Workspace, notices: Sequence[str]) -> gr.Blocks:
     with gr.Blocks(title="driftguide studio", analytics_enabled=False, fill_width=True) as page:
         gr.Markdown("# driftguide studio")
+        worded = [in_page_words({}, notice) for notice in notices]
+        gr.HTML(render("notices.html", notices=worded), js_on_load=None, visible=bool(notices))
         for title, fill in (("Generate", generate_tab), ("Edit", edit_tab), ("Model", model_tab)):
             with gr.Tab(title):
                 fill(workspace)

@@ -1,5 +1,7 @@
 """The tab Edit: a real image, turned into another class, painted over or restored."""
 
+import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,17 +14,26 @@ from PIL import Image
 
 import driftguide
 from driftguide.studio.mask import mask_box, painted_mask, unpainted
-from driftguide.studio.runs import ShowProgress
+from driftguide.studio.runs import Turn
 from driftguide.studio.targets import AimControls
-from driftguide.studio.uploads import read_upload
-from driftguide.studio.view import Panel, View, on_screen, step_status
+from driftguide.studio.uploads import MAX_UPLOAD_MEGABYTES, first_picture, read_upload, upload_box, uploaded
+from driftguide.studio.view import Panel, View, data_url, on_screen
 from driftguide.studio.workspace import Workspace, guidance_option, guidance_slider, seed_box
 
-MAX_UPLOAD_MEGABYTES = 20
+MAX_PIXELS = 30_000_000
+"""The library's limit for a result."""
+_LABELS = {
+    "classes": "a class",
+    "guidance": "Guidance",
+    "strength": "Strength",
+    "seed": "Seed",
+    "mask": "the mask",
+    "upscale": "Factor",
+    "deblur": "Blur",
+}
 _LEGEND = [to_hex(colormaps["inferno"](tenths / 10)) for tenths in range(11)]
 _JOBS = [("Change", "edit"), ("Denoise", "denoise"), ("Deblur", "deblur"), ("Enlarge", "upscale")]
 # A mask has another default strength, so the slider moves between the two unless the user has set it.
-# That happens in the browser, as an answer from the server could come after Apply and cancel the run.
 _FOLLOW_THE_MASK = """(mask, strength) => {
     const [before, now] = [window.masked ?? false, window.masked = mask.includes("1")];
     return strength === (before ? 1 : USUAL) ? (now ? 1 : USUAL) : strength;
@@ -38,8 +49,7 @@ def edit_tab(workspace: Workspace) -> None:
         return
     with gr.Row():
         with gr.Column():
-            # A plain file, so that driftguide's reader, with its limits, is the only one to decode it.
-            upload = gr.File(label="Image", height=130, elem_id="upload")
+            upload = upload_box(workspace, "Image: drop one here", many=False)
             job = gr.Radio(_JOBS, value="edit", label="Job")
             target = gr.Dropdown(
                 [("(keep the class)", ""), *model.classes],
@@ -61,29 +71,62 @@ def edit_tab(workspace: Workspace) -> None:
                 seed = seed_box()
         with gr.Column() as painting:
             mask = mask_box()
+    # Controls move each other in the browser, as a server's answer could come after Apply and cancel the run.
+    # These listeners come first, since each listener of an event waits for the one before it.
+    upload.change(None, None, mask, js="() => ''")
+    mask.change(None, [mask, strength], strength, js=_FOLLOW_THE_MASK.replace("USUAL", str(usual)))
+    # Each job starts unsteered, so that a class chosen for one does not act unnoticed in the next.
+    aims = [target, guidance, *controls.inputs]
+    job.change(None, None, aims, js=f"() => {json.dumps([aim.value for aim in aims])}")
     inputs = [upload, job, mask, target, guidance, strength, blur, factor, seed, *controls.inputs]
     workspace.runner.add_controls(
-        "Apply", partial(_apply, workspace, controls), inputs, partial(_hint, model), [upload, job]
+        "Apply",
+        _LABELS,
+        partial(_apply, workspace, controls),
+        inputs,
+        partial(_hint, workspace),
+        [upload, job, factor],
     )
 
-    def show_upload(path: str | None) -> dict[str, Any]:
+    def show_upload(uploads: str) -> dict[str, Any]:
         with suppress(driftguide.InputError):  # The hint says what is wrong.
-            return unpainted(*on_screen([driftguide.to_pil(read_upload(model, path)[0][0])]))
+            return unpainted(*on_screen([first_picture(_read(workspace, uploads))]))
         return unpainted(None)
 
     def show_controls(chosen: str) -> list[dict[str, Any]]:
-        return [gr.update(visible=chosen == name) for name in ("edit", "edit", "deblur", "upscale")]
+        # A box that is only "hidden" stays in the page, and so keeps its brush and its history.
+        box = gr.update(visible=chosen == "edit" or "hidden")
+        return [box, *(gr.update(visible=chosen == name) for name in ("edit", "deblur", "upscale"))]
 
     upload.change(show_upload, upload, mask, trigger_mode="always_last", show_progress="hidden")
-    mask.change(None, [mask, strength], strength, js=_FOLLOW_THE_MASK.replace("USUAL", str(usual)))
     job.change(show_controls, job, [painting, strength, blur, factor], show_progress="hidden")
 
 
-def _hint(model: driftguide.Model, path: str | None, job: str) -> View:
-    if path is None:
+def _read(workspace: Workspace, uploads: str) -> driftguide.ImageSet:
+    if not (paths := uploaded(workspace, uploads)):
+        raise driftguide.InputError("Upload an image first.")
+    return read_upload(workspace.model, paths[0])
+
+
+def _hint(workspace: Workspace, uploads: str, job: str, factor: float | None) -> View:
+    if not uploaded(workspace, uploads):
         return View(f"Upload an image of up to {MAX_UPLOAD_MEGABYTES} MB.")
-    read_upload(model, path)
-    return View(f"{_choices(model)}, then press Apply." if job == "edit" else "Press Apply.")
+    upload = _read(workspace, uploads)
+    if job == "upscale" and factor:
+        return View(f"{_enlargement(upload, int(factor))} Press Apply.")
+    return View(f"{_choices(workspace.model)}, then press Apply." if job == "edit" else "Press Apply.")
+
+
+def _enlargement(upload: driftguide.ImageSet, factor: int) -> str:
+    """A sentence that gives the new size. One that is too large is refused."""
+    width = upload.format.width
+    height = upload.format.height
+    sizes = f"{width}×{height} pixels become {width * factor}×{height * factor}"
+    most = math.isqrt(MAX_PIXELS // (width * height))
+    if factor > most:
+        remedy = f"Lower Factor to {most}" if most > 1 else "Upload a smaller copy"
+        raise driftguide.InputError(f"{sizes}, which is past the limit of {MAX_PIXELS:,}. {remedy}.")
+    return f"{sizes}."
 
 
 def _choices(model: driftguide.Model) -> str:
@@ -93,8 +136,8 @@ def _choices(model: driftguide.Model) -> str:
 def _apply(
     workspace: Workspace,
     controls: AimControls,
-    report: ShowProgress,
-    path: str | None,
+    turn: Turn,
+    uploads: str,
     job: str,
     painted: str | None,
     name: str,
@@ -105,7 +148,8 @@ def _apply(
     seed: int | None,
     *aim_values: Any,
 ) -> View:
-    upload = read_upload(workspace.model, path)
+    upload = _read(workspace, uploads)
+    sizes = _enlargement(upload, int(factor)) if job == "upscale" else ""
     image, _ = upload[0]
     pictures = {_ORIGINAL: driftguide.to_pil(image, upload.format.peak)}
     aims = controls.options(aim_values)
@@ -127,14 +171,16 @@ def _apply(
         results = getattr(workspace.model, command)(
             files[_ORIGINAL],
             name or None,
-            progress=lambda *at: report(View(step_status(*at))),
+            progress=turn.progress,
             **masked,
             **options,
         )
     panels, downloads = _shown(results, driftguide.to_pil(image))
     named = {"model": workspace.model_name, "class": name or None, "mask": _MASK if masked else None}
     line = workspace.command([command, _ORIGINAL], named | options)
-    return View(f"Done. {_outcome(job, results.manifest)}".strip(), panels, line, downloads | pictures)
+    status = " ".join(filter(None, ["Done.", _outcome(job, results.manifest), sizes]))
+    needs = {name: data_url(picture) for name, picture in pictures.items()}
+    return View(status, panels, line, downloads, needs)
 
 
 def _shown(results: driftguide.Samples, original: Image.Image) -> tuple[list[Panel], dict[str, Image.Image]]:
@@ -163,5 +209,4 @@ def _outcome(job: str, manifest: Mapping[str, Any]) -> str:
     ]
     if edit["class"] and edit["after"] is not None:
         readings.insert(0, "The probability of {class} went from {before:.0%} to {after:.0%}.".format(**edit))
-    missed = ["It did not get there: try more Guidance or Strength."] if edit["reached"] is False else []
-    return " ".join(readings + missed)
+    return " ".join(readings)

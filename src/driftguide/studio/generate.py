@@ -1,20 +1,30 @@
 """The tab Generate: the same noise, unguided and guided, as it clears."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 from PIL import Image
 
 import driftguide
-from driftguide.studio.runs import ShowProgress
+from driftguide.studio.runs import Turn
 from driftguide.studio.targets import AimControls
-from driftguide.studio.uploads import read_example
-from driftguide.studio.view import Panel, View, on_screen, step_status
+from driftguide.studio.uploads import read_upload, upload_box, upload_url, uploaded
+from driftguide.studio.view import Panel, View, on_screen
 from driftguide.studio.workspace import Workspace, guidance_option, guidance_slider, seed_box
 
 _MAX_IMAGES = 16
+_LABELS = {
+    "classes": "Classes",
+    "guidance": "Guidance",
+    "like": "Examples",
+    "quality": "Quality",
+    "n": "Images",
+    "batch_size": "Images",
+    "seed": "Seed",
+}
 
 
 def generate_tab(workspace: Workspace) -> None:
@@ -38,25 +48,34 @@ def generate_tab(workspace: Workspace) -> None:
         )
         count = gr.Slider(1, _MAX_IMAGES, 8, step=1, label="Images", scale=2)
         seed = seed_box()
-    examples = gr.File(
-        label="Examples (optional): drop a few images, to make more like them",
-        file_count="multiple",
-        height=130,
-        elem_id="examples",
+    examples = upload_box(
+        workspace,
+        "Examples (optional): drop a few images, to make more like them",
+        many=True,
         visible=model.backbone.takes_shifts and model.kind.has_picture_files,
     )
     inputs = [classes, examples, guidance, quality, count, seed, *controls.inputs]
     workspace.runner.add_controls(
-        "Generate", partial(_generate, workspace, controls), inputs, lambda: View("Press Generate.")
+        "Generate",
+        _LABELS,
+        partial(_generate, workspace, controls),
+        inputs,
+        partial(_hint, workspace),
+        [examples],
     )
+
+
+def _hint(workspace: Workspace, uploads: str) -> View:
+    _examples(workspace, uploads)
+    return View("Press Generate.")
 
 
 def _generate(
     workspace: Workspace,
     controls: AimControls,
-    report: ShowProgress,
+    turn: Turn,
     names: list[str],
-    uploads: list[str] | None,
+    uploads: str,
     guidance: float,
     quality: str,
     count: float,
@@ -74,26 +93,21 @@ def _generate(
         "batch_size": int(count),
     }
     options |= aims
-    examples = _examples(model, uploads or [])
+    examples = _examples(workspace, uploads)
     steers = bool(names or aims or examples)
     unguided = None
     if steers and (examples or _has_guidance(model)):
         unguided = model.watch(names, guidance=0 if _has_guidance(model) else 1, **options)
         options |= guidance_option(guidance)
 
-    statuses: list[str] = []
-    with workspace.as_files(examples) as files:
-        like = list(files.values()) or None
-        guided = model.watch(
-            names, like=like, progress=lambda *at: statuses.append(step_status(*at)), **options
-        )
-    for samples in guided:
+    for samples in model.watch(names, like=examples or None, progress=turn.progress, **options):
         panels = _panels(samples, unguided, "Guided" if steers else "Unguided")
-        report(View(statuses[-1], panels))
-    named = {"class": names, "like": list(examples)}
+        turn.draw(panels)
+    named = {"class": names, "like": [path.name for path in examples]}
     command = workspace.command(["sample", workspace.model_name], named | options)
     advice = " Choose a class to see the same noise guided." if model.classes and not steers else ""
-    return View(f"Done.{advice}", panels, command, _downloads(samples) | examples)
+    needs = {path.name: upload_url(path) for path in examples}
+    return View(f"Done.{advice}", panels, command, _downloads(samples), needs)
 
 
 def _check_classes(model: driftguide.Model, names: list[str], count: float) -> None:
@@ -103,10 +117,18 @@ def _check_classes(model: driftguide.Model, names: list[str], count: float) -> N
         raise driftguide.InputError(f"Each class needs an image. Raise Images to {len(names)} or more.")
 
 
-def _examples(model: driftguide.Model, uploads: list[str]) -> dict[str, Image.Image]:
-    """The uploads in the model's format, by the file names that the command gives them."""
-    pictures = (model.kind.to_pil(read_example(model, path)) for path in uploads)
-    return {f"example-{number}.png": picture for number, picture in enumerate(pictures)}
+def _examples(workspace: Workspace, uploads: str) -> list[Path]:
+    return [_example(workspace.model, path) for path in uploaded(workspace, uploads)]
+
+
+@lru_cache(maxsize=128)
+def _example(model: driftguide.Model, path: Path) -> Path:
+    """An upload that is checked to be one picture. Gradio names its folder by its content."""
+    read_upload(model, path)
+    # The library takes other files for data sets, and what it finds in those stays in its cache.
+    if path.suffix.lower() not in Image.registered_extensions():
+        raise driftguide.InputError(f"{path.name} is not a picture file. Upload a PNG or a JPEG.")
+    return path
 
 
 def _has_guidance(model: driftguide.Model) -> bool:

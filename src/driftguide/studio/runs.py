@@ -5,35 +5,21 @@ the server, unless a later one already has, and a single stream copies that scre
 """
 
 import asyncio
+import time
 import traceback
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import gradio as gr
 
 import driftguide
-from driftguide.studio.view import View
+from driftguide.studio.notices import collecting, in_page_words
+from driftguide.studio.view import Panel, View
 
-ShowProgress = Callable[[View], None]
-"""Shows a run's progress. It raises once that run has been cancelled or replaced."""
-_LABELS = {
-    "classes": "Classes",
-    "guidance": "Guidance",
-    "like": "Examples",
-    "strength": "Strength",
-    "quality": "Quality",
-    "n": "Images",
-    "batch_size": "Images",
-    "seed": "Seed",
-    "mask": "the mask",
-    "upscale": "Factor",
-    "deblur": "Blur",
-}
-"""The page's names for the options that a message may name."""
 _MAX_RUNS_AT_ONCE = 2
 _MAX_PAGES = 64
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -49,17 +35,36 @@ class Turn:
 
     view: View
     running: bool = False
+    notices: list[str] = field(default_factory=list)
+    began: float = field(default_factory=time.monotonic)
 
     def report(self, view: View) -> None:
+        """Show a view of the run. This raises once the run has been cancelled or replaced."""
         if not self.running:
             raise CancelledError
         self.view = view
 
+    def progress(self, step: int, steps: int) -> None:
+        self.report(replace(self.view, status=f"Step {step:,} of {steps:,}"))
+
+    def draw(self, panels: Sequence[Panel]) -> None:
+        self.report(replace(self.view, panels=panels))
+
     def run(self, work: Callable[..., View], values: Sequence[Any]) -> None:
         with suppress(CancelledError):
-            self.report(View("Starting."))
-            self.report(_outcome(work, self.report, *values))
+            self.report(View("Setting up."))
+            self.report(_outcome(self.notices, work, self, *values))
         self.running = False
+
+    def shown(self, labels: Mapping[str, str]) -> View:
+        """The view as the page has it: in the page's words, with the notices and a run's clock."""
+        view = self.view
+        return replace(
+            view,
+            status=in_page_words(labels, view.status) if view.failed else view.status,
+            notices=[in_page_words(labels, notice) for notice in self.notices],
+            seconds=int(time.monotonic() - self.began) if self.running else 0,
+        )
 
 
 class Screen:
@@ -89,14 +94,16 @@ class Runner:
     def add_controls(
         self,
         verb: str,
+        labels: Mapping[str, str],
         work: Callable[..., View],
         inputs: Sequence[Any],
         hint: Callable[..., View],
-        hint_inputs: Sequence[Any] = (),
+        hint_inputs: Sequence[Any],
     ) -> None:
-        """Add a button that runs `work(report, *inputs)`, a Cancel, and the place for what they show.
+        """Add a button that runs `work(turn, *inputs)`, a Cancel, and the place for what they show.
 
         A change of any input stops the run, and `hint(*hint_inputs)` takes its result's place.
+        `labels` are the tab's names for the options that a message may name.
         """
         with gr.Row():
             start_button = gr.Button(verb, variant="primary", min_width=120)
@@ -126,18 +133,19 @@ class Runner:
             return event
 
         async def reset(request: gr.Request, event: int, *values: Any) -> int:
-            view = await asyncio.to_thread(_outcome, hint, *values)
-            screen_of(request.session_hash).show(event, Turn(view))
+            notices: list[str] = []
+            view = await asyncio.to_thread(_outcome, notices, hint, *values)
+            screen_of(request.session_hash).show(event, Turn(view, notices=notices))
             return event
 
         async def follow(request: gr.Request) -> AsyncIterator[str]:
             screen = screen_of(request.session_hash)
             drawn = None
             try:
-                while screen.turn.running or screen.turn.view is not drawn:
-                    if screen.turn.view is not drawn:
-                        drawn = screen.turn.view
-                        yield await asyncio.to_thread(drawn.html)
+                while screen.turn.running or screen.turn.shown(labels) != drawn:
+                    if (view := screen.turn.shown(labels)) != drawn:
+                        drawn = view
+                        yield await asyncio.to_thread(view.html)
                     await asyncio.sleep(_SECONDS_BETWEEN_FRAMES)
             finally:
                 screen.stop()  # If it still runs, the page has closed.
@@ -165,14 +173,15 @@ class Runner:
         self._workers.shutdown()
 
 
-def _outcome(make_view: Callable[..., View], *arguments: Any) -> View:
-    """The view that `make_view` gives, or one that shows its error."""
+def _outcome(notices: list[str], make_view: Callable[..., View], *arguments: Any) -> View:
+    """The view that `make_view` gives, or one that shows its error. What it logs is added to `notices`."""
     try:
-        return make_view(*arguments)
+        with collecting(notices):
+            return make_view(*arguments)
     except CancelledError:
         raise
     except driftguide.DriftguideError as error:
-        return View(driftguide.in_terms_of(_LABELS, error), failed=True)
+        return View(str(error), failed=True)
     except Exception:
         traceback.print_exc()
         return View("That failed. The studio's terminal says why.", failed=True)

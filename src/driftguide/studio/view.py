@@ -4,13 +4,15 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from importlib.resources import files
 
 import jinja2
 from PIL import Image
 
 _SCREEN = 1024
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "assets"), autoescape=True, undefined=jinja2.StrictUndefined
+)
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ class View:
     panels: Sequence[Panel] = ()
     command: str = ""
     downloads: Mapping[str, Image.Image] = field(default_factory=dict)
+    needs: Mapping[str, str] = field(default_factory=dict)
+    """The address of each file that the command reads, by its name there."""
     failed: bool = False
+    notices: Sequence[str] = ()
+    seconds: int = 0
+    """The age of a run that is still going."""
 
     def html(self) -> str:
         return render("view.html", **vars(self))
-
-
-def step_status(step: int, steps: int) -> str:
-    return f"Step {step} of {steps}"
 
 
 def on_screen(pictures: Iterable[Image.Image]) -> list[Image.Image]:
@@ -58,9 +61,4 @@ def asset(name: str) -> str:
 
 
 def render(template: str, **values: object) -> str:
-    return _template(template).render(values, data_url=data_url)
-
-
-@cache
-def _template(name: str) -> jinja2.Template:
-    return jinja2.Template(asset(name), autoescape=True, undefined=jinja2.StrictUndefined)
+    return _TEMPLATES.get_template(template).render(values, data_url=data_url)

@@ -20,6 +20,7 @@ class Workspace:
     def __init__(self, model: driftguide.Model, device: str | None, folder: Path, runner: Runner) -> None:
         self.model = model
         self.folder = folder
+        self.uploads = folder / "uploads"
         self.runner = runner
         self.model_name = _from_anywhere(model.names["model"])
         self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
