@@ -320,7 +320,7 @@ def test_an_edit_replaces_the_one_that_is_running(open_page, studio, cli):
     studio.gate.clear()
     press(page, "Apply")
     says(page, re.compile(r"Step 1 of \d+"))
-    drop(page, "#upload img", *studio.photos)
+    drop(page, "#mask svg", *studio.photos)
     expect(page.get_by_role("alert")).to_have_text("This box takes one image. Drop just one.")
     drop(page, "#upload img", studio.photos[1])
     says(page, READY)

@@ -58,3 +58,6 @@ control("undo").onclick = () => {
   history = history.filter((earlier) => earlier.picture === props.picture);
   if (history.length) props.value = history.pop().mask;
 };
+// This box shows the image too, so a file that is dropped here replaces it.
+element.ondragover = (event) => event.preventDefault();
+element.ondrop = (event) => document.querySelector("#upload .drop").ondrop(event);
