@@ -24,7 +24,7 @@ def unpainted(picture: Image.Image | None) -> dict[str, Any]:
     if picture is None:
         return gr.update(value="", **_EMPTY)
     columns, rows = (max(1, round(side * min(1, _MAX_CELLS / max(picture.size)))) for side in picture.size)
-    return gr.update(value="", **_EMPTY | {"picture": data_url(picture), "rows": rows, "columns": columns})
+    return gr.update(value="", stroke="", picture=data_url(picture), rows=rows, columns=columns)
 
 
 def painted_mask(value: str | None, size: tuple[int, int]) -> Image.Image | None:
