@@ -28,6 +28,7 @@ from .diffusion.prediction import network_denoiser as network_denoiser
 from .diffusion.schedule import Level as Level
 from .diffusion.schedule import Schedule as Schedule
 from .generation.jobs.editing import edit_strength as edit_strength
+from .generation.jobs.real_images import MAX_RESULT_PIXELS as MAX_RESULT_PIXELS
 from .generation.samples import Edits as Edits
 from .generation.samples import Samples as Samples
 from .guidance.clean import CleanClassifier as CleanClassifier

@@ -183,3 +183,13 @@ def test_a_resumed_array_counts_only_the_rows_that_the_run_recorded():
     store = kind.store(Path("out"), one_shape=True)
     store.add(slots, torch.zeros(8, *kind.format.shape))
     assert len(list(store.take_over(slots[:4]))) == len(np.load("out/samples.npy")) == 4
+
+
+def test_the_set_up_of_examples_shows_progress_and_can_be_cancelled(monkeypatch, tmp_path):
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", str(tmp_path / "cache"))
+
+    def cancel(*_):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        cases.load("pictures").watch(like="pictures/0.png", progress=cancel)

@@ -1,6 +1,5 @@
 """A checked and complete way from a start to finished samples. Every job that diffuses runs one."""
 
-from collections import deque
 from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +22,7 @@ from driftguide.sampling.registry import DDIM, Sampler
 from driftguide.sampling.samplers import Step
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
+from driftguide.support.ticks import tick
 
 
 class Stage(NamedTuple):
@@ -123,14 +123,17 @@ class Plan:
             return self.backbone.codec.decode(last.step.x)
 
     def images(self, indices: range) -> Tensor:
-        """Those images, finished, with no progress and no manifest."""
+        """Those images, finished, with no manifest."""
         backbone = self.backbone
         size = images_at_once(backbone.activations, backbone.device, training=False)
         batches = []
-        for start in range(0, len(indices), size):
-            (last,) = deque(self.walk(indices[start : start + size]), maxlen=1)
+        starts = range(0, len(indices), size)
+        for start in starts:
+            for frame in self.walk(indices[start : start + size]):
+                x = frame.step.x
+                tick(len(starts) * len(self.timesteps))
             with torch.no_grad():
-                batches.append(finished(backbone.codec.decode(last.step.x), backbone))
+                batches.append(finished(backbone.codec.decode(x), backbone))
         return torch.cat(batches)
 
     def _effect(self, indices: Sequence[int]) -> Effect:

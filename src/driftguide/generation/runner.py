@@ -29,7 +29,9 @@ class Run:
     """An order that has been checked, and is ready to be carried out. `identity` names its model."""
 
     def __init__(self, order: Order[Any], identity: Manifest | None = None) -> None:
-        self._jobs = jobs_for(order)
+        # Setting up may sample, as the first use of `like` does. That counts as a batch of its own.
+        with ticks.listening(BatchProgress(1, order.request.progress).tick):
+            self._jobs = jobs_for(order)
         distinct = list(dict.fromkeys(self._jobs))
         self.job = job = distinct[0]
         self._report = job.report()

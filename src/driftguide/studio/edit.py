@@ -20,8 +20,6 @@ from driftguide.studio.uploads import MAX_UPLOAD_MEGABYTES, first_picture, read_
 from driftguide.studio.view import Panel, View, data_url, on_screen
 from driftguide.studio.workspace import Workspace, guidance_option, guidance_slider, seed_box
 
-MAX_PIXELS = 30_000_000
-"""The library's limit for a result."""
 _LABELS = {
     "classes": "a class",
     "guidance": "Guidance",
@@ -122,10 +120,12 @@ def _enlargement(upload: driftguide.ImageSet, factor: int) -> str:
     width = upload.format.width
     height = upload.format.height
     sizes = f"{width}×{height} pixels become {width * factor}×{height * factor}"
-    most = math.isqrt(MAX_PIXELS // (width * height))
+    most = math.isqrt(driftguide.MAX_RESULT_PIXELS // (width * height))
     if factor > most:
         remedy = f"Lower Factor to {most}" if most > 1 else "Upload a smaller copy"
-        raise driftguide.InputError(f"{sizes}, which is past the limit of {MAX_PIXELS:,}. {remedy}.")
+        raise driftguide.InputError(
+            f"{sizes}, which is past the limit of {driftguide.MAX_RESULT_PIXELS:,}. {remedy}."
+        )
     return f"{sizes}."
 
 

@@ -22,7 +22,7 @@ from driftguide.plots.comparison import Comparison
 from driftguide.results import Json, Manifest
 from driftguide.support.errors import InputError
 
-MAX_PIXELS = 30_000_000
+MAX_RESULT_PIXELS = 30_000_000
 _PIXELS_A_BATCH = 2**21
 _FROM_NOISE_SETTINGS = {
     "span",
@@ -57,9 +57,9 @@ class RealDataJob(PlannedJob):
         self._forms = forms
         self.has_one_form = len(set(shapes)) == len({form.format.peak for form in forms}) == 1
         height, width = max(map(self.working_size, range(len(shapes))), key=math.prod)
-        if height * width > MAX_PIXELS:
+        if height * width > MAX_RESULT_PIXELS:
             raise InputError(
-                f"A result of {height}×{width} is past the limit of {MAX_PIXELS:,} pixels. Cut the image up."
+                f"A result of {height}×{width} is past the limit of {MAX_RESULT_PIXELS:,} pixels. Cut the image up."
             )
         self.manifest.update({"each": self.each, "trajectory": False})
         for name in _FROM_NOISE_SETTINGS:
