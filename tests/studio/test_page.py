@@ -25,7 +25,7 @@ from playwright.sync_api import expect
 
 import driftguide
 from driftguide.aims import baseline
-from driftguide.generation.jobs.real_images import MAX_PIXELS
+from driftguide.generation.jobs.real_images import MAX_RESULT_PIXELS
 from driftguide.plots.maps import difference_map
 from driftguide.studio.app import serving
 
@@ -463,7 +463,7 @@ def test_cancel_and_sigterm_end_a_large_denoising_before_its_one_step_does(brows
         upload(page, "large.png")
         page.get_by_label("Enlarge").check()
         fill(page, "number input for Factor", 5)
-        too_large = f"1500×1000 pixels become 7500×5000, which is past the limit of {MAX_PIXELS:,}."
+        too_large = f"1500×1000 pixels become 7500×5000, which is past the limit of {MAX_RESULT_PIXELS:,}."
         says(page, f"{too_large} Lower Factor to 4.")
         page.get_by_label("Denoise").check()
         press(page, "Apply")

@@ -59,7 +59,8 @@ class RealDataJob(PlannedJob):
         height, width = max(map(self.working_size, range(len(shapes))), key=math.prod)
         if height * width > MAX_RESULT_PIXELS:
             raise InputError(
-                f"A result of {height}×{width} is past the limit of {MAX_RESULT_PIXELS:,} pixels. Cut the image up."
+                f"A result of {height}×{width} is past the limit of {MAX_RESULT_PIXELS:,} pixels. "
+                "Cut the image up."
             )
         self.manifest.update({"each": self.each, "trajectory": False})
         for name in _FROM_NOISE_SETTINGS:
