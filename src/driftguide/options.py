@@ -109,6 +109,13 @@ class Reading(TypedDict, total=False):
     channels: Annotated[
         int | None, _reading("An array's channels, where its shape leaves that open.", min=1, max=512)
     ]
+    series_columns: Annotated[
+        str | Sequence[str] | None,
+        _reading("A table's steps, as FIRST:LAST. Repeat it for several channels.", flag_type=list[str]),
+    ]
+    decimal: Annotated[
+        Literal["point", "comma"] | None, _reading("A table's decimal mark, where 1,116 leaves that open.")
+    ]
     prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
     case_sensitive: Annotated[bool | None, _reading("Keep classes such as A and a, or 01 and 1, apart.")]
     class_names: Annotated[Sequence[str] | None, _names("Names for labels 0, 1, 2.", section="Reading data")]

@@ -17,11 +17,12 @@ from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.tree import DAMAGE, Tree, reading
 from driftguide.data.image_files import read_image_files
 from driftguide.data.labels.tables import LABEL_FILE_SUFFIXES, LabelTable
+from driftguide.data.masks import masks_among
 from driftguide.data.parts import Part
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.runs import read_sample_array, read_sample_files
+from driftguide.data.series.columns import is_archive_file
 from driftguide.data.series.files import read_series, series_files
-from driftguide.data.series.tables import is_archive_file
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists
@@ -42,7 +43,7 @@ def read_parts(path: Path, options: ReadOptions) -> list[Part]:
     if path.suffix.lower() == ".zip":
         return _read_tree(Tree.of_zip(path), options)
     file = Tree.of_file(path)
-    if not is_numpy(path.name) and (options.signals or path.suffix.lower() == ".ts"):
+    if not is_numpy(path.name) and (options.signals or path.suffix.lower() in (".ts", ".arff")):
         return [read_series(file, file.names[0], options)]
     if path.name.lower().endswith(LABEL_FILE_SUFFIXES):
         return [_read_by_table(path, file.names[0], options)]
@@ -57,7 +58,7 @@ def read_parts(path: Path, options: ReadOptions) -> list[Part]:
 def _read_by_table(path: Path, name: str, options: ReadOptions) -> Part:
     """The images around a table, labelled by it."""
     tree = Tree.of_folder(path.parent)
-    names = OwnFiles(tree).others.names
+    names = _without_masks(OwnFiles(tree).others).names
     images = list(filter(is_image, names)) or single_images(tree, names, options)
     if is_archive_file(name) and name in tree and not images:
         return read_series(tree, name, options)
@@ -76,6 +77,7 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
         return [read_sample_array(whole, manifest, options)]
     if tables := series_files(tree.names, options.signals):
         return [read_series(tree, name, options) for name in tables]
+    tree = _without_masks(tree)
     files, containers = _by_format(tree, options)
     added = own.classes_among_samples(files)
     if own.samples and not containers and len(added) == len(files):
@@ -91,6 +93,13 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
     if skipped and not is_cifar(names[0]):
         log.warning(f"Skipped {len(skipped):,} other files: {listing(skipped, 5)}.")
     return parts
+
+
+def _without_masks(tree: Tree) -> Tree:
+    if not (masks := masks_among(tree)):
+        return tree
+    log.warning(f"Took {len(masks):,} files as masks, and not as images: {listing(sorted(masks), 3)}.")
+    return tree.only(name for name in tree.names if name not in masks)
 
 
 def _by_format(tree: Tree, options: ReadOptions) -> tuple[list[str], list[list[str]]]:

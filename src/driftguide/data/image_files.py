@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from driftguide.data.arrays.single_images import value_files
+from driftguide.data.arrays.band_files import band_files
+from driftguide.data.arrays.numpy_files import is_numpy
+from driftguide.data.arrays.single_images import image_array, value_files
 from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.spool import Spool
 from driftguide.data.files.tables import Column, split_rows, table_text
@@ -30,7 +32,9 @@ _FOR_PEOPLE = {"readme", "license", "licence", "licenses", "credits", "attributi
 
 
 def read_image_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> Part:
-    images = value_files(tree, names, options) or encoded_images(tree, names)
+    images = (
+        value_files(tree, names, options) or band_files(tree, names, options) or encoded_images(tree, names)
+    )
     return label_image_files(tree, names, images, options)
 
 
@@ -47,8 +51,13 @@ def label_image_files(tree: Tree, names: Sequence[str], images: Images, options:
 
 
 def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
+    def content(index: int) -> bytes:
+        name = names[index]
+        inner, key = image_array(tree, name) if is_numpy(name) else (tree, name)
+        return inner.read(key)
+
     if tree.path(names[0]):
-        return EncodedImages(names, lambda index: tree.read(names[index]))
+        return EncodedImages(names, content)
     spool = Spool()
     for name in names:
         with reading(tree.describe(name), "a member of a zip archive"):

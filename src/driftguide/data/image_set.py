@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -131,10 +132,10 @@ class ImageSet:
         names = [*(self.classes or []), None]
         return [names[label] for label in self.labels]
 
-    @property
+    @cached_property
     def labels(self) -> NDArray[np.int32]:
         """Every image's class index, with −1 for none."""
-        return self.rows["label"]
+        return self.rows["label"].copy()  # torch cannot take the strides of a field of records.
 
     @property
     def is_labelled(self) -> NDArray[np.bool_]:
@@ -230,7 +231,7 @@ class ImageSet:
     def spare_split(self) -> "ImageSet | None":
         """The validation or test split, unless that is all there is to train on."""
         names = [name for name in ("validation", "test") if name in self.splits]
-        return self.split(names[0]) if names and len(self.training_images()) < len(self) else None
+        return self.split(names[0]) if names and self.splits[names[0]] < len(self) else None
 
     def as_format(self, target: ImageFormat) -> "ImageSet":
         """The same images at a model's size and channel count, and deep ones on a deep model's scale."""

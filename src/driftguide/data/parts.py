@@ -7,7 +7,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Protocol
 
-from driftguide.data.files.decoding import BROKEN_IMAGE, Picture, decode
+from driftguide.data.files.decoding import Picture, decode
 from driftguide.data.files.limits import check_expansion
 from driftguide.data.files.spool import DiskArray, Spool
 from driftguide.data.files.tables import Cells
@@ -53,6 +53,8 @@ class Part:
     """False for an array that only its folder, its name or a table can label."""
     tables: Sequence[str] = ()
     """The files that describe the images."""
+    target: str | None = None
+    """The heading of the column that the file declares as a number to learn."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class EncodedImages:
         spool = cache(Spool)
         for file, name in enumerate(self.names):
             survey.advance(1)
-            try:
+            with survey.skipping(name):
                 content = self.content(file)
                 found = contents(file)
                 for page, picture in enumerate(self._pictures(file, content, spool)):
@@ -97,10 +99,6 @@ class EncodedImages:
                     readable.append(file + page * len(self))
                     if page == 0:
                         survey.digest.update(content)
-            except InputError as error:
-                survey.refused[name] = str(error)
-            except BROKEN_IMAGE:
-                survey.unreadable.append(name)
         return readable
 
     def _pictures(self, file: int, content: bytes, spool: Callable[[], Spool]) -> Iterator[Picture]:

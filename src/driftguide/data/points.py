@@ -9,16 +9,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from driftguide.data.files.numbers import as_number, decimal_mark, required_number
 from driftguide.data.files.tables import (
     Column,
     Line,
     Row,
     as_columns,
-    as_number,
     count_filled,
     lines_of_numbers,
     padded,
-    required_number,
     table_text,
 )
 from driftguide.data.files.tree import Tree
@@ -75,11 +74,20 @@ def _ring() -> tuple[GaussianMixture, list[str]]:
 def _read_table(path: Path) -> Points:
     tree = Tree.of_file(path)
     text = table_text(tree, tree.names[0], _MAX_BYTES)
-    header, body = _header_and_body(path, lines_of_numbers(str(path), text, _holds_a_point, _PROBED_ROWS))
+    separator, lines = lines_of_numbers(str(path), text, _holds_a_point, _PROBED_ROWS)
+    header, body = _header_and_body(path, lines)
     x, y, label = _coordinates_and_label(path, _data_columns(header, body))
     log.info(f"The points are in the columns {x.heading or x.number} and {y.heading or y.number}.")
+    decimal = decimal_mark(
+        str(path),
+        x.cells + y.cells,
+        separator,
+        "Save it with commas between its cells, and no thousands marks",
+    )
     cells = zip(body, x.cells, y.cells, strict=True)
-    numbers = [[required_number(str(path), line, cell) for cell in pair] for (line, _), *pair in cells]
+    numbers = [
+        [required_number(str(path), line, cell, decimal) for cell in pair] for (line, _), *pair in cells
+    ]
     xy = torch.tensor(numbers, dtype=torch.float64)
     if not (len(xy) > 1 and (xy.std(0) > 0).all() and xy.std(0).isfinite().all()):
         raise InputError(f"The points in {path} do not spread out in both columns. Give more of them.")

@@ -22,6 +22,8 @@ class ReadOptions:
     case_sensitive: bool = False
     signals: bool = False
     channels: int | None = None
+    series_columns: Sequence[str] = ()
+    decimal: str | None = None
     allows_gaps: bool = False
 
     @property

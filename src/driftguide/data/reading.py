@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from driftguide.support.files import user_path
 from driftguide.support.names import fold, listing
 
 Size = int | tuple[int, int]
+_DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
 
 
 def sides(size: Size) -> tuple[int, int]:
@@ -44,6 +46,8 @@ def read_images(
     case_sensitive: bool = False,
     signals: bool = False,
     channels: int | None = None,
+    series_columns: str | Sequence[str] | None = None,
+    decimal: str | None = None,
     need_labels: bool = True,
     allow_gaps: bool = False,
 ) -> ImageSet:
@@ -60,9 +64,13 @@ def read_images(
         case_sensitive: Keep every spelling apart, as `A` and `a`, or `1.1` and `1.10`.
         signals: Read rows, or arrays of (N, L) or (N, C, L), as series.
         channels: How many an array's images or series have, where its shape leaves that open.
+        series_columns: A table's steps, as "FIRST:LAST" by heading or number. Several give a channel each.
+        decimal: A table's decimal mark, "point" or "comma", where its numbers leave that open.
         allow_gaps: Keep NaN in series, instead of refusing it.
         need_labels: If False, labels that conflict or cannot be read are left out instead of being an error.
     """
+    if decimal not in _DECIMAL_MARKS:
+        raise InputError(f"`decimal` is point or comma, not '{decimal}'.")
     numbers = _as_list(numeric)
     categorical = [name for name in _as_list(label_column) if fold(name) not in map(fold, numbers)]
     options = ReadOptions(
@@ -72,12 +80,16 @@ def read_images(
         numeric=numbers,
         class_names=[name.strip() for name in class_names or ()],
         case_sensitive=case_sensitive,
-        signals=signals,
+        signals=signals or bool(series_columns),
         channels=channels,
+        series_columns=_as_list(series_columns),
+        decimal=_DECIMAL_MARKS[decimal],
         allows_gaps=allow_gaps,
     )
     path = user_path(path)
     parts = read_parts(path, options)
+    if not options.columns and (targets := _as_list([part.target for part in parts if part.target])):
+        options = replace(options, columns=targets, numeric=targets)
     # Before the images are decoded, so that a question about labels comes at once.
     labels, columns = read_annotations(parts, options, required=need_labels)
     contents = Contents()
@@ -87,7 +99,7 @@ def read_images(
     if not columns:
         return images
     cells = {heading: catalogue.of_rows(column) for heading, column in columns.items()}
-    return images.with_attributes(*read_attributes(cells, numbers, case_sensitive))
+    return images.with_attributes(*read_attributes(cells, options.numeric, case_sensitive, options.decimal))
 
 
 def read_each_alone(path: str | os.PathLike[str], size: Size) -> list[ImageSet]:

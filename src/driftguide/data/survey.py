@@ -4,11 +4,13 @@ import hashlib
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from driftguide.data.files.decoding import BROKEN_IMAGE
 from driftguide.data.files.limits import check_pixels
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, Pixels
 from driftguide.data.units import ChannelSurvey
@@ -28,6 +30,16 @@ class Survey:
     refused: dict[str, str] = field(default_factory=dict)
     """The reason for each file that is not damaged, but past a limit or in need of an extra."""
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+
+    @contextmanager
+    def skipping(self, name: str) -> Iterator[None]:
+        """Note the failure to read the file `name`, and go on."""
+        try:
+            yield
+        except InputError as error:
+            self.refused[name] = str(error)
+        except BROKEN_IMAGE:
+            self.unreadable.append(name)
 
 
 @dataclass
@@ -49,7 +61,7 @@ class Contents:
         low = float(pixels.min())
         high = float(pixels.max())
         if not math.isfinite(high - low):
-            raise ValueError("it holds NaN or infinity; replace those values")
+            raise InputError("An image holds NaN or infinity. Replace those values.")
         seen = self.extremes.get(kind, (low, high))
         self.extremes[kind] = min(low, seen[0]), max(high, seen[1])
         if pixels.itemsize > 1:

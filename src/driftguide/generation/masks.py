@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from driftguide.data.arrays.numpy_files import load_array
-from driftguide.data.files.decoding import BROKEN_IMAGE, decode, is_image
+from driftguide.data.files.decoding import BROKEN_IMAGE, is_image
 from driftguide.data.files.tree import Tree
+from driftguide.data.masks import has_few_levels, mask_pixels
 from driftguide.data.pixels import Pixels
 from driftguide.data.reading import Size, sides
 from driftguide.kinds.kind import Input
@@ -25,16 +26,17 @@ _TOLERANCE = 1 / 32
 
 
 def painted(given: Input, size: Size | None = None) -> Tensor:
-    """A mask as 1×H×W, which is True where it is nearer white than black, or as its transparency shows."""
+    """A mask as 1×H×W, which is True by its transparency, by its class numbers, or where it is light."""
     if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy"):
         tree = Tree.of_file(user_path(given))
         given = torch.from_numpy(load_array(tree, tree.names[0])[:] > 0).squeeze()
     if isinstance(given, Tensor | np.ndarray):
         given = torch.atleast_2d(torch.as_tensor(given))
-    if (pixels := _with_opacity(given)) is not None:
-        given = torch.from_numpy(_painted_by_opacity(pixels))
-    elif isinstance(given, Image.Image) and given.mode == "L" and given.getextrema() == (0, 1):
-        given = torch.tensor(np.asarray(given))
+    if (pixels := _stored_pixels(given)) is not None:
+        if pixels.shape[2] in (2, 4):
+            given = torch.from_numpy(_painted_by_opacity(pixels))
+        elif has_few_levels(pixels):
+            given = torch.from_numpy((pixels > 0).any(2))
     if isinstance(given, Tensor):
         given = torch.where(given[None] > 0 if given.ndim == 2 else given > 0, 1.0, -1.0)
     masks = as_image_set(given, 255)
@@ -60,16 +62,15 @@ def read_mask(given: Input, sizes: Set[tuple[int, ...]], size: Size | None) -> T
     return mask
 
 
-def _with_opacity(given: Input) -> Pixels | None:
-    """The pixels of a mask that has an alpha channel."""
+def _stored_pixels(given: Input) -> Pixels | None:
+    """The pixels of a mask that is a picture, with its alpha channel if it has one."""
     if isinstance(given, Image.Image):
-        return np.asarray(given.convert("RGBA")) if given.has_transparency_data else None
+        return np.asarray(given.convert("RGBA" if given.has_transparency_data else "RGB"))
     if isinstance(given, str | os.PathLike) and is_image(os.fspath(given)):
         tree = Tree.of_file(user_path(given))
         # The ordinary reading, which comes next, says what is wrong with the file.
         with suppress(*BROKEN_IMAGE):
-            pixels = next(decode(tree.read(tree.names[0]), tree.names[0])).pixels
-            return pixels if pixels.shape[2] in (2, 4) else None
+            return mask_pixels(tree, tree.names[0])
     return None
 
 
@@ -80,7 +81,7 @@ def _painted_by_opacity(pixels: Pixels) -> NDArray[np.bool_]:
     alpha = values[..., -1]
     light = colour.mean(2) > 0.5
     if alpha.min() == alpha.max():
-        return light | (alpha == 0)
+        return (colour.any(2) if has_few_levels(colour) else light) | (alpha == 0)
     clear = alpha < (alpha.min() + alpha.max()) / 2
     solid = colour[alpha == alpha.max()]
     one_colour = np.ptp(solid, axis=0).max() < _TOLERANCE

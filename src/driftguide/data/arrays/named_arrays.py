@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from driftguide.data.arrays.numpy_files import (
     IMAGE_WORDS,
     USUAL_ROW_LENGTHS,
+    is_mask_array,
     is_named_as_images,
     is_named_as_labels,
     is_npy,
     load_array,
+    members,
     read_header,
     unflattened,
 )
@@ -72,7 +74,9 @@ class _ArraySet:
         stacks = self._stacks()
         pairings = set(map(_pairing, stacks))
         named = filter(is_named_as_labels, filter(is_npy, self.tree.names))
-        label_arrays = [name for name in named if name not in self._class_lists]
+        label_arrays = [
+            name for name in named if name not in self._class_lists and not is_mask_array(self.tree, name)
+        ]
         paired = [name for name in label_arrays if _pairing(name) in pairings]
         # The only images of an archive go with its labels, whatever their names.
         labels = paired or (label_arrays if self.archive and len(stacks) == 1 else [])
@@ -103,6 +107,7 @@ class _ArraySet:
     def _stacks(self) -> list[str]:
         """The arrays that hold the images."""
         rest = list(filterfalse(_is_named_as_class_list, filterfalse(is_named_as_labels, self.names)))
+        rest = [name for name in rest if not is_mask_array(self.tree, name)] or rest
         stacks = list(filter(is_named_as_images, rest))
         # An array with one value for each image only describes the images.
         stacks = stacks or [name for name in rest if len(read_header(self.tree, name).shape) > 1] or rest
@@ -166,10 +171,8 @@ class _ArraySet:
 def _array_sets(tree: Tree, names: Sequence[str]) -> Iterator[_ArraySet]:
     """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
     for name in filterfalse(is_npy, names):
-        if (path := tree.path(name)) is None:
-            raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
-        inner = Tree.of_zip(path)
-        yield _ArraySet(inner, [key for key in inner.names if key.endswith(".npy")], name)
+        inner = members(tree, name)
+        yield _ArraySet(inner, inner.names, name)
     if loose := list(filter(is_npy, names)):
         yield _ArraySet(tree, loose)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from driftguide.data.files.limits import check_expansion
 from driftguide.data.files.spool import DiskArray, Spool
@@ -14,6 +15,12 @@ from driftguide.data.labels.classes import LABEL_WORDS, words
 from driftguide.support.errors import InputError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "samples", "signals", "series"}
+MASK_WORDS = {
+    *("mask", "masks", "gt", "truth", "groundtruth", "seg", "segs", "segmentation", "segmentations"),
+    *("annotation", "annotations", "ann", "anno", "trimap", "trimaps"),
+}
+LABEL_MAP_WORDS = MASK_WORDS | {"label", "labels", "lbl"}
+"""The words in the name of a file, a folder or a column that may hold a label for each pixel."""
 USUAL_ROW_LENGTHS = (28 * 28, 3 * 28 * 28, 3 * 32 * 32, 3 * 64 * 64)
 """The numbers of values in the flattened images of well-known data sets."""
 _MIN_SIDE = 8
@@ -35,6 +42,16 @@ def is_named_as_images(name: str) -> bool:
 
 def is_named_as_labels(name: str) -> bool:
     return stem(name) == "arr_1" or not LABEL_WORDS.isdisjoint(words(stem(name)))
+
+
+def members(tree: Tree, name: str) -> Tree:
+    """The arrays in an `.npz` file, or an `.npy` file alone."""
+    if is_npy(name):
+        return tree.only([name])
+    if (path := tree.path(name)) is None:
+        raise InputError(f"{tree.describe(name)} is an archive in an archive. Unpack the outer one.")
+    inner = Tree.of_zip(path)
+    return inner.only(filter(is_npy, inner.names))
 
 
 class _Header(NamedTuple):
@@ -68,6 +85,19 @@ def load_array(tree: Tree, name: str) -> DiskArray:
         return DiskArray.spooled(file, header.dtype, header.shape, header.order)
 
 
+def is_mask_array(tree: Tree, name: str) -> bool:
+    """Whether an array beside a stack of images is named as masks, or holds a plane of labels for each."""
+    is_named = not MASK_WORDS.isdisjoint(words(stem(name)))
+    return (is_named or is_named_as_labels(name)) and len(read_header(tree, name).shape) > 2
+
+
+def is_plane_of(shape: tuple[int, ...], image: tuple[int, ...]) -> bool:
+    """Whether an array has one value for each pixel of an image, whose shortest axis may be its channels."""
+    plane = tuple(side for side in shape if side > 1)
+    sides = tuple(side for side in image if side > min(image)) if len(image) == 3 else image
+    return len(plane) == 2 and plane == sides
+
+
 def unflattened(array: DiskArray) -> DiskArray:
     """Rows of pixels as square images, as downsampled ImageNet and Quick, Draw! store them."""
     if len(array.shape) != 2 or not (array.shape[1] in USUAL_ROW_LENGTHS or array.dtype == np.uint8):
@@ -90,5 +120,10 @@ def unflattened(array: DiskArray) -> DiskArray:
 
 
 def _roughness(images: DiskArray, axes: tuple[int, int]) -> float:
-    first = images[:_PROBED_IMAGES].astype(np.float32)
-    return sum(float(np.abs(np.diff(first, axis=axis)).mean()) for axis in axes)
+    return sum(roughness(images[:_PROBED_IMAGES], axis) for axis in axes)
+
+
+def roughness(values: NDArray[Any], axis: int, lag: int = 1) -> float:
+    """The mean distance between values that lie `lag` apart along an axis."""
+    along = np.moveaxis(values, axis, 0).astype(np.float64)
+    return float(np.abs(along[lag:] - along[:-lag]).mean())

@@ -52,7 +52,7 @@ class ArrayImages:
                 chunk = self._read(rows)
                 found.note_values(chunk)
             except ValueError as error:
-                raise InputError(f"Cannot use {self.title}: {error}.") from error
+                raise InputError(f"Cannot use {self.title}: {str(error).rstrip('.')}.") from error
             found.sizes[chunk.shape[1], chunk.shape[2]] += len(chunk)
             found.colour |= chunk.shape[3] == 3
             survey.digest.update(chunk.tobytes())

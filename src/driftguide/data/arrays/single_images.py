@@ -1,19 +1,27 @@
-"""`.npy` files that hold one image each."""
+"""NumPy files that hold one image each."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from driftguide.data.arrays.numpy_files import (
     IMAGE_WORDS,
+    MASK_WORDS,
     USUAL_ROW_LENGTHS,
+    is_named_as_images,
     is_named_as_labels,
     is_npy,
     is_numpy,
+    is_plane_of,
     load_array,
+    members,
     read_header,
+    roughness,
+    unflattened,
 )
 from driftguide.data.arrays.value_arrays import ValueArrays, image_axes
 from driftguide.data.files.decoding import Picture
+from driftguide.data.files.spool import DiskArray
 from driftguide.data.files.tree import Tree, stem
 from driftguide.data.labels.classes import split_in, words
 from driftguide.data.read_options import ReadOptions
@@ -23,31 +31,66 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 
 _FEW_CHANNELS = 8
+_MAX_ASPECT = 4
+_PROBED_ROWS = 32
 
 
 def single_images(tree: Tree, names: Sequence[str], options: ReadOptions) -> list[str]:
-    """The `.npy` files among `names` that hold one image each, if most of them do."""
+    """The NumPy files among `names` that hold one image each, if most of them do."""
     if options.signals:
         return []
-    loose = [name for name in names if is_npy(name) and not is_named_as_labels(name)]
-    # Beside an array of labels, each file must look like one image without the others' support.
-    files = 1 if any(map(is_named_as_labels, filter(is_numpy, names))) else len(loose)
-    single = [name for name in loose if _is_one_image(tree, name, files, options.channels)]
-    return single if 2 * len(single) > len(loose) else []
+    arrays = list(filter(is_numpy, names))
+    found = []
+    for of_format in (filter(is_npy, arrays), filterfalse(is_npy, arrays)):
+        loose = list(filterfalse(is_named_as_labels, of_format))
+        # Beside an array of labels, each file must look like one image without the others' support.
+        files = 0 if any(map(is_named_as_labels, arrays)) else len(loose)
+        single = [name for name in loose if _is_one_image(tree, name, files, options.channels)]
+        found.append(single if 2 * len(single) > len(loose) else [])
+    return max(found, key=len)
+
+
+def image_array(tree: Tree, name: str) -> tuple[Tree, str]:
+    """Where the image of a file is: in the `.npy` file itself, or in an `.npz` file beside its masks."""
+    if is_npy(name):
+        return tree, name
+    inner = members(tree, name)
+    labels = [key for key in inner.names if is_named_as_labels(key) or MASK_WORDS & {*words(stem(key))}]
+    images = [key for key in inner.names if is_named_as_images(key) and key not in labels]
+    if len(images) == 1:
+        shape = read_header(inner, images[0]).shape
+        # Labels that are no plane of the image are those of a stack's items.
+        if all(is_plane_of(read_header(inner, key).shape, shape) for key in labels):
+            return inner, images[0]
+    raise InputError(f"{tree.describe(name)} does not hold one image. Save it under the name 'image'.")
 
 
 def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bool:
     try:
-        dtype, shape, *_ = read_header(tree, name)
+        inner, key = image_array(tree, name)
+        dtype, shape, *_ = read_header(inner, key)
     except InputError:
         return False
     if dtype.kind not in "buif" or 0 in shape:
         return False
     # A lone H×W or 3×H×W array could as well be rows of numbers or three gray images.
     one_of_many = files > 1 and not all(word in IMAGE_WORDS or split_in(word) for word in words(stem(name)))
-    if len(shape) == 2:
-        return one_of_many and shape[1] not in USUAL_ROW_LENGTHS and min(shape) > 4
-    return len(shape) == 3 and _has_channel_axis(shape, channels, files if one_of_many else 1)
+    if len(shape) != 2:
+        return len(shape) == 3 and _has_channel_axis(shape, channels, files if one_of_many else 1)
+    if shape[1] in USUAL_ROW_LENGTHS or min(shape) <= 4:
+        return False
+    return one_of_many or (files > 0 and _is_a_plane(load_array(inner, key)))
+
+
+def _is_a_plane(array: DiskArray) -> bool:
+    """Whether a lone 2-D array is one image. Unlike items of a set, its rows are like their neighbours."""
+    height, width = array.shape
+    if max(height, width) > _MAX_ASPECT * min(height, width):
+        return False
+    if height == width and unflattened(array) is array:
+        return True
+    rows = array[height // 2 - min(height // 2, _PROBED_ROWS) : height // 2 + _PROBED_ROWS]
+    return roughness(rows, 0) < 0.8 * roughness(rows, 0, lag=min(8, height // 2))
 
 
 def _has_channel_axis(shape: tuple[int, ...], stated: int | None, files: int) -> bool:
@@ -87,14 +130,14 @@ class ValueFiles:
 
     def _image(self, index: int) -> ValueArrays:
         name = self.names[index]
-        array = load_array(self.tree, name)
+        array = load_array(*image_array(self.tree, name))
         axes = Axes.parse({"shape": array.shape, "channels_last": self.channels_last[index]}, name)
         return ValueArrays(array.as_stack_of_one(), axes, lambda _: name, self.allows_gaps)
 
 
 def value_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> ValueFiles | None:
     """The files as many-channel images, or None if they hold gray or colour pixels."""
-    if not is_numpy(names[0]) or len((first := load_array(tree, names[0])).shape) != 3:
+    if not is_numpy(names[0]) or len((first := load_array(*image_array(tree, names[0]))).shape) != 3:
         return None
     axes = image_axes(tree.describe(names[0]), first.as_stack_of_one(), options.channels)
     if axes is None:
@@ -104,5 +147,7 @@ def value_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> Value
         log.info(f"Each file is read as one image of {axes.planes[0]} channels. `channels` says otherwise.")
     elif first.shape[0] == first.shape[2]:
         # The first image has as many channels as rows or columns, so the others must show the order.
-        channels_last = all(read_header(tree, name).shape[-1] == options.channels for name in names)
+        channels_last = all(
+            read_header(*image_array(tree, name)).shape[-1] == options.channels for name in names
+        )
     return ValueFiles(tree, names, [channels_last] * len(names), options.allows_gaps)

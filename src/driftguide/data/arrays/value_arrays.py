@@ -8,15 +8,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from driftguide.data.arrays.numpy_files import roughness
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.limits import check_pixels
 from driftguide.data.files.spool import Array, chunks
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.survey import Contents, Survey
 from driftguide.data.units import MAX_CHANNELS, MAX_LENGTH, Axes, ChannelSurvey
+from driftguide.support.console import log
 from driftguide.support.errors import InputError
 
 _PROBED_IMAGES = 4
+_SHORT_WINDOW = 16
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,28 @@ def stack_axes(title: str, array: Array, options: ReadOptions) -> Axes | None:
         raise InputError(f"{title} has the shape {array.shape}. `signals` are (N, L) or (N, C, L).")
     is_one_row = len(shape) == 2 and shape[0] == 1 and array.dtype != np.uint8
     if options.signals or is_one_row:
-        last = len(shape) == 2 and (shape[1] == 1 or options.channels == shape[1] != shape[0])
+        last = len(shape) == 2 and _has_channels_last(title, array, options.channels)
+        axis = "middle" if last else "last"
+        log.info(f"In {title}, of the shape {array.shape}, time runs along the {axis} axis.")
         return Axes(shape=shape, channels_last=last)
     return image_axes(title, array, options.channels) if len(shape) == 3 else None
+
+
+def _has_channels_last(title: str, array: Array, stated: int | None) -> bool:
+    """Whether series are (N, L, C). They are (N, C, L) unless that is in doubt."""
+    _, middle, last = array.shape
+    if last == 1 or middle > MAX_CHANNELS:
+        return True
+    if stated or middle == last:
+        return stated == last != middle
+    probed = array[:_PROBED_IMAGES]
+    # Neighbours in time are more alike than neighbouring channels are.
+    if middle > last or (middle >= _SHORT_WINDOW and 2 * roughness(probed, 1) < roughness(probed, 2)):
+        raise InputError(
+            f"{title} has the shape {array.shape}, so time could run along either of its last two axes. Give "
+            f"`channels` {last} for series of {middle} steps, or `channels` {middle} for series of {last}."
+        )
+    return False
 
 
 def image_axes(title: str, array: Array, stated: int | None) -> Axes | None:
@@ -118,12 +140,12 @@ def image_axes(title: str, array: Array, stated: int | None) -> Axes | None:
         return Axes(shape=shape, channels_last=last == stated)
     is_last = last in (1, 3, 4) or (first not in (1, 3, 4) and last < first)
     count = last if is_last else first
-    if count in (1, 3) or (count == 4 and _has_opacity(array[:_PROBED_IMAGES], is_last)):
+    if count in (1, 3) or (count == 4 and has_opacity(array[:_PROBED_IMAGES], is_last)):
         return None
     return Axes(shape=shape, channels_last=is_last)
 
 
-def _has_opacity(items: NDArray[Any], is_last: bool) -> bool:
+def has_opacity(items: NDArray[Any], is_last: bool) -> bool:
     """Whether a fourth channel is opacity, which unlike a measurement is level over much of a drawing."""
     if items.dtype not in (np.uint8, np.uint16):
         return False

@@ -1,16 +1,18 @@
 """From the bytes of an image file to its upright pictures, with every bit that the file holds."""
 
 import io
-from collections.abc import Iterator
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from driftguide.data.files.limits import check_pixels, too_many_pixels
+from driftguide.data.files.tiff import is_tiff, tiff_pages
 from driftguide.data.files.tree import DAMAGE
 from driftguide.data.pixels import Pixels, flatten
+from driftguide.support.errors import InputError
 from driftguide.support.extras import import_extra
 
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")
@@ -26,9 +28,7 @@ _HEIC_BRANDS = (b"ftyphei", b"ftyphev")
 _PNG_BIT_DEPTH_OFFSET = 24
 _QUARTER_TURNS = (5, 6, 7, 8)
 _FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
-_THUMBNAIL_OR_MASK = 0b101
 _WHITE_IS_ZERO = 0
-_SEPARATE_PLANES = 2
 _Tag = ExifTags.Base
 
 
@@ -54,18 +54,32 @@ def decode(content: bytes, name: str, needed: int | None = None) -> Iterator[Pic
     """
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         yield _array_picture(content, name)
-        return
-    image = _open(content, name)
-    if image.format != "TIFF":
-        yield _picture(image, content, name, needed)
-        return
-    for page in count():
-        try:
-            image.seek(page)
-        except EOFError:
-            return
-        if page == 0 or not image.getexif().get(_Tag.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
-            yield _picture(image, content, name, needed)
+    elif is_tiff(content):
+        yield from _tiff_pictures(content, name)
+    else:
+        yield _picture(_open(content, name), content, name, needed)
+
+
+def _tiff_pictures(content: bytes, name: str) -> Iterator[Picture]:
+    opened = cache(lambda: _open(content, name))
+    for page in tiff_pages(content):
+        if page.has_bands:
+            raise InputError(
+                f"A TIFF file of {page.samples} bands is no picture. Give such files by themselves."
+            )
+        if page.suits_pillow:
+            opened().seek(page.number)
+            yield _picture(opened(), content, name, None)
+        else:
+            pixels = upright(page.pixels(content, name), page.tags)
+            inverted = page.tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
+            yield Picture(pixels, (pixels.shape[0], pixels.shape[1]), inverted)
+
+
+def upright(pixels: Pixels, tags: Mapping[int, Any]) -> Pixels:
+    orientation = tags.get(_Tag.Orientation, 1)
+    turned = pixels.swapaxes(0, 1) if orientation in _QUARTER_TURNS else pixels
+    return np.flip(turned, _FLIPPED_AXES.get(orientation, ()))
 
 
 def _array_picture(content: bytes, name: str) -> Picture:
@@ -97,9 +111,11 @@ def _picture(image: Image.Image, content: bytes, name: str, needed: int | None) 
     turned = tags.get(_Tag.Orientation) in _QUARTER_TURNS
     if turned and image.format != "TIFF":  # Pillow gives a TIFF's size as it is when upright.
         height, width = width, height
-    if (deep := _deep_colour(image, tags, content)) is not None:
-        deep = deep.swapaxes(0, 1) if turned else deep
-        return Picture(np.flip(deep, _FLIPPED_AXES.get(tags.get(_Tag.Orientation, 1), ())), (height, width))
+    # Pillow would keep only the high bytes of 16-bit colour.
+    if image.format == "PNG" and image.mode in ("RGB", "RGBA") and content[_PNG_BIT_DEPTH_OFFSET] == 16:
+        from imagecodecs import png_decode
+
+        return Picture(upright(png_decode(content), tags), (height, width))
     # Pillow inverts such a TIFF only if it has at most 8 bits.
     deep_gray = image.mode.startswith(("I", "F"))
     inverted = deep_gray and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
@@ -109,21 +125,3 @@ def _picture(image: Image.Image, content: bytes, name: str, needed: int | None) 
         mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
     return Picture(np.atleast_3d(np.asarray(image)), (height, width), inverted)
-
-
-def _deep_colour(image: Image.Image, tags: Image.Exif, content: bytes) -> Pixels | None:
-    """The channels of a 16-bit PNG or TIFF in colour, of which Pillow would keep only the high bytes."""
-    if image.mode not in ("RGB", "RGBA"):
-        return None
-    if image.format == "PNG" and content[_PNG_BIT_DEPTH_OFFSET] == 16:
-        from imagecodecs import png_decode
-
-        return png_decode(content)
-    if image.format == "TIFF" and np.max(tags.get(_Tag.BitsPerSample, 8)) == 16:
-        from imagecodecs import tiff_decode
-
-        pixels = tiff_decode(content, index=image.tell())
-        if tags.get(_Tag.PlanarConfiguration) == _SEPARATE_PLANES:
-            pixels = np.moveaxis(pixels, 0, 2)
-        return pixels[..., : len(image.mode)]
-    return None

@@ -1,4 +1,4 @@
-"""Tables in text files: their encoding, rows, columns and numbers."""
+"""Tables in text files: their encoding, rows and columns."""
 
 import csv
 import io
@@ -9,12 +9,12 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from driftguide.data.files.limits import MAX_FILE_BYTES
+from driftguide.data.files.numbers import as_number as as_number
 from driftguide.data.files.tree import Tree, reading
 from driftguide.support.errors import InputError
 
 SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 MISSING = frozenset({"", "?", "na", "nan", "n/a", "#n/a", "<na>", "null"})
 """What programs write in a cell that has no value, in lower case."""
 
@@ -59,14 +59,16 @@ def uncommented(text: str) -> str:
     return re.sub(r"(?m)^# +", "", text)
 
 
-def lines_of_numbers(title: str, text: str, is_data: Callable[[Row], bool], probed: int) -> list[Line]:
-    """The filled rows of a table, split by the separator under which most of the first `probed` are data."""
+def lines_of_numbers(
+    title: str, text: str, is_data: Callable[[Row], bool], probed: int
+) -> tuple[str, list[Line]]:
+    """The separator under which most of the first `probed` rows are data, and the filled rows."""
     text = uncommented(text)
     # A decimal comma splits as well as a real one, so the comma wins only where nothing else does.
     separators = [*SEPARATORS[1:], ",", " "]
     try:
         separator = max(separators, key=lambda mark: sum(map(is_data, split_rows(text, mark, probed))))
-        return [(line, row) for line, row in enumerate(split_rows(text, separator), 1) if any(row)]
+        return separator, [(line, row) for line, row in enumerate(split_rows(text, separator), 1) if any(row)]
     except csv.Error as error:
         raise InputError(f"Cannot read {title} as a table ({error}). Save it as CSV.") from error
 
@@ -96,15 +98,3 @@ def whole_number(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return cell
-
-
-def as_number(cell: str) -> float | None:
-    """The number in a cell, with a decimal point or a decimal comma, or None."""
-    plain = cell.strip().replace("−", "-")
-    return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None
-
-
-def required_number(title: str, line: int, cell: str) -> float:
-    if (number := as_number(cell)) is None:
-        raise InputError(f"{title}, row {line}: '{cell[:40]}' is not a number. Correct or remove that row.")
-    return number

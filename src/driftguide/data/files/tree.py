@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -39,6 +39,11 @@ def reading(name: str | Path, kind: str) -> Iterator[None]:
 def stem(name: str) -> str:
     """A file's name without its folders and its suffix."""
     return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def evenly(names: Sequence[str], count: int) -> Sequence[str]:
+    """At most `count` of the names, from all over the list."""
+    return names[:: len(names) // count + 1]
 
 
 class Tree:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, model_validator
 
-from driftguide.data.files.tables import MISSING, Cells, as_number, counts_up
+from driftguide.data.files.numbers import as_number, decimal_mark
+from driftguide.data.files.tables import MISSING, Cells, counts_up
 from driftguide.data.labels.classes import YES_OR_NO, labels_in_cells, missing_marks, number_classes
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -81,7 +82,7 @@ def joins_findings(cells: Cells) -> bool:
 
 
 def read_attributes(
-    columns: Mapping[str, Cells], numeric: Sequence[str], case_sensitive: bool
+    columns: Mapping[str, Cells], numeric: Sequence[str], case_sensitive: bool, decimal: str | None = None
 ) -> tuple[list[Attribute], NDArray[np.float64]]:
     """The attributes, and an images × attributes array of class indices or numbers, NaN where missing.
 
@@ -91,7 +92,7 @@ def read_attributes(
     for name, cells in columns.items():
         texts = [(cell or "").strip() for cell in cells]
         if name in numeric:
-            found.append(_number(name, texts))
+            found.append(_number(name, texts, decimal))
         elif joins_findings(texts):
             found += _findings(name, texts)
         else:
@@ -121,8 +122,12 @@ def check_not_continuous(column: str | None, counts: dict[str, int]) -> None:
         log.warning(f"The {len(counts):,} numbers among the labels become classes with no order. {remedy}.")
 
 
-def _number(name: str, cells: Sequence[str]) -> tuple[Attribute, NDArray[Any]]:
-    parsed = {cell: np.nan if fold(cell) in _NO_NUMBER else as_number(cell) for cell in dict.fromkeys(cells)}
+def _number(name: str, cells: Sequence[str], decimal: str | None) -> tuple[Attribute, NDArray[Any]]:
+    decimal = decimal or decimal_mark(f"the column {name}", cells)
+    parsed = {
+        cell: np.nan if fold(cell) in _NO_NUMBER else as_number(cell, decimal)
+        for cell in dict.fromkeys(cells)
+    }
     if bad := [cell for cell, number in parsed.items() if number is None or np.isinf(number)]:
         raise InputError(f"The column {name} holds '{bad[0][:40]}', which is no number. Correct or empty it.")
     values = np.array([parsed[cell] for cell in cells], dtype=np.float64)

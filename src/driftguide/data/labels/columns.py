@@ -6,6 +6,7 @@ from itertools import chain, filterfalse
 
 import numpy as np
 
+from driftguide.data.files.decoding import is_image
 from driftguide.data.files.tables import Column, whole_number
 from driftguide.data.labels.classes import CLASS_WORDS, YES_OR_NO, is_number, split_in, words
 from driftguide.data.labels.tables import LabelTable
@@ -68,11 +69,13 @@ def splits_in(table: LabelTable, column: Column) -> dict[str, str]:
 
 def declared_columns(table: LabelTable) -> list[Column]:
     """The columns that say that they hold labels: `label` before `class_name`, and one-hot columns as one."""
-    filled = [column for column in table.columns if any(column.cells)]
+    filled = _filled(table)
     exact = [column for column in filled if fold(column.heading) in CLASS_WORDS]
     close = [column for column in filled if is_label_heading(column.heading)]
     # An empty column of labels still shows that the others are something else.
-    empty = [column for column in table.columns if is_label_heading(column.heading)][:1]
+    empty = [
+        column for column in table.columns if is_label_heading(column.heading) and not any(column.cells)
+    ][:1]
     if named := exact or close or _undisputed_one_hot(table) or empty:
         return named
     possible = possible_columns(table) if table.is_called_labels else []
@@ -93,10 +96,18 @@ def is_measure(column: Column) -> bool:
     return fractions or found[-1] in _MEASURES
 
 
+def _filled(table: LabelTable) -> list[Column]:
+    """The columns that hold anything but the names of further files, such as masks."""
+    return [column for column in table.columns if not all(map(_is_file, filter(None, column.cells)))]
+
+
+def _is_file(cell: str) -> bool:
+    return is_image(cell) or cell.lower().endswith(".npy")
+
+
 def _plain_columns(table: LabelTable) -> list[Column]:
     """The columns that could each hold the classes by itself."""
-    filled = [column for column in table.columns if any(column.cells)]
-    filled = [at for at in filled if not splits_in(table, at) and not flagged_split(table, at)]
+    filled = [at for at in _filled(table) if not splits_in(table, at) and not flagged_split(table, at)]
     kept = [column for column in filled if column.heading]
     if not kept:
         kept = _without_boxes(filled)

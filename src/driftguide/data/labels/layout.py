@@ -14,7 +14,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.names import fold
 
 _CONTAINERS = {"images", "image", "imgs", "img", "data", "dataset", "photos", "pictures", "files", "samples"}
-_SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x"}
+_SPLIT_COMPANIONS = _CONTAINERS | {"set", "split", "seg", "x", "npy", "npz"}
 _PART_WORDS = _CONTAINERS | {"part", "batch", "shard", "chunk", "fold", "folder", "set", "vol", "volume"}
 _PIECE_WORDS = _PART_WORDS | _SPLIT_COMPANIONS | {"eval", "holdout", "extra", "unlabeled", "unlabelled"}
 # StyleGAN's `00001/img00001234.png` and FFHQ's `01000/01234.png`: the folder is part of the file's number.

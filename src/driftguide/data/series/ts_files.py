@@ -31,7 +31,10 @@ def read_ts(title: str, text: str) -> SeriesTable:
         series = series.reshape(len(body), channels, -1)
     if not labelled:
         return SeriesTable(series)
-    return SeriesTable(series, [Column(channels + 1, "label", labels)], "label")
+    columns = [Column(channels + 1, "label", labels)]
+    if "@targetlabel true" in tags:
+        return SeriesTable(series, columns, target="label")
+    return SeriesTable(series, columns, label="label")
 
 
 def _tags_and_body(text: str) -> tuple[set[str], list[Line]]:
