@@ -132,7 +132,7 @@ def test_copies_of_the_weights_have_the_same_defaults_and_can_be_edited(cifar10)
 
 
 def test_inspect_shows_where_each_default_comes_from(cli, trained):
-    assert re.search(r"steps +12 +the denoiser's file", cli("inspect", trained).out)
+    assert re.search(r"steps +12 +the quality balanced", cli("inspect", trained).out)
 
 
 def test_a_function_is_a_sampler_and_keeps_the_models_facts(trained):

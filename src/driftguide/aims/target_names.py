@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from driftguide.aims.class_names import find_classes
-from driftguide.data.files.tables import as_number, whole_number
+from driftguide.data.files.numbers import as_number
+from driftguide.data.files.tables import whole_number
 from driftguide.data.labels.attributes import NO_YES, TRUTH, Attribute, Range
 from driftguide.support.console import log
 from driftguide.support.errors import InputError

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from driftguide.data.files.tables import as_number
+from driftguide.data.files.numbers import as_number
 from driftguide.kinds.kind import Slot
 from driftguide.support.files import append_bytes, durable_update, write_bytes
 from driftguide.support.names import folder_name

@@ -9,7 +9,6 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from driftguide.data.files.limits import MAX_FILE_BYTES
-from driftguide.data.files.numbers import as_number as as_number
 from driftguide.data.files.tree import Tree, reading
 from driftguide.support.errors import InputError
 
