@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,8 +13,10 @@ from scipy.ndimage import gaussian_filter
 
 import driftguide
 from driftguide.generation.damage import blurred, noise_deviation
+from driftguide.generation.noise_profile import noise_profile
 from driftguide.guidance.measurement import _remaining_variances, conditioned
 from tests.helpers import assert_same, bar_logits, flat, save_image
+from tests.models.test_devices import META, LikeAGpu
 
 
 def normal(*shape, seed=0):
@@ -61,6 +64,76 @@ def test_the_blur_is_scipys(height, width, sigma):
 def test_the_level_of_noise_is_found(shape, deviation):
     image = blurred(normal(1, *shape), 3)[0] * 2
     assert noise_deviation(image + deviation * normal(*shape, seed=1)) == pytest.approx(deviation, rel=0.12)
+
+
+def scene():
+    """Gentle colours from dark to bright, with a few edges."""
+    ramp = torch.linspace(-0.55, 0.55, 96)
+    return ramp + blurred(normal(1, 3, 96, 96, seed=7), 8)[0] + 0.15 * (ramp[:, None] * 9).sin().sign()
+
+
+def as_jpeg(image):
+    file = io.BytesIO()
+    driftguide.to_pil(image).save(file, "JPEG", quality=85, subsampling="4:2:0")
+    return torch.tensor(np.array(Image.open(file))).permute(2, 0, 1) / 127.5 - 1
+
+
+NOISES = {
+    "jpeg": lambda x, n: as_jpeg(x + 0.15 * n),
+    "correlated": lambda x, n: x + 0.25 * blurred(n[None], 0.8)[0],
+    "alike in the channels": lambda x, n: x + 0.1 * n[:1] + 0.03 * n.flip(1),
+    "mostly blue": lambda x, n: x + torch.tensor([0.04, 0.04, 0.15])[:, None, None] * n,
+    "in the shadows": lambda x, n: x + 0.07 * (-x).exp() * n,
+    "gray": lambda x, n: x[:1] + 0.15 * blurred(n[None, :1], 0.5)[0],
+}
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_any_noise_reaches_the_network_as_white_noise_of_its_timestep(kind):
+    class Watching(torch.nn.Module):
+        def forward(self, x, timesteps):
+            alpha_bar = float(schedule.alpha_bars[int(timesteps[0])])
+            seen.append((x[0] / alpha_bar**0.5, (1 / alpha_bar - 1) ** 0.5))
+            return x
+
+    seen = []
+    schedule = driftguide.Schedule.linear()
+    model = driftguide.wrap(Watching(), schedule, prediction="x0", shape=(3, 96, 96))
+    noisy = NOISES[kind](scene(), normal(3, 96, 96))
+    clean = scene()[: len(noisy)]
+    (record,) = model.restore(noisy, denoise=True).manifest["restorations"]
+    assert record["noise"] == pytest.approx(error(noisy, clean), rel=0.2)
+    (state, level), (opposite, _) = seen[-2:]
+    profile = noise_profile(noisy, noise_deviation(noisy))
+    assert_same((state + opposite)[: len(noisy)] / 2, profile.stabilised(noisy), atol=1e-3)
+    noise = (state - profile.stabilised(clean)) / level
+    for half in noise.chunk(2, 2):
+        assert_same(F.unfold(half[None], 2)[0].cov(), torch.eye(12), atol=0.3)
+
+
+@pytest.mark.parametrize("deviation", [0, 0.05, 0.15])
+def test_white_noise_and_texture_have_no_profile(deviation):
+    strength = (25 * blurred(normal(1, 1, 96, 96, seed=3), 4)[0] - 1).exp().clamp(max=3)
+    image = scene() + 0.05 * strength * normal(1, 96, 96, seed=4) + deviation * normal(3, 96, 96)
+    assert noise_profile(image, noise_deviation(image)) is None
+
+
+def test_a_plain_border_does_not_hide_the_noise():
+    noisy = NOISES["jpeg"](scene(), normal(3, 96, 96))
+    framed = F.pad(noisy, (0, 0, 24, 24), value=0.3)
+    assert noise_profile(framed, 0).level == pytest.approx(noise_profile(noisy, 0).level, rel=0.2)
+
+
+def test_correlated_and_uneven_noise_is_removed_beside_white_noise(fashion, clothes):
+    clean = 0.6 * clothes.view(2, 2, 28, 28).permute(0, 2, 1, 3).reshape(1, 56, 56)
+    noise = normal(1, 56, 56)
+    noises = [0.4 * blurred(noise[None], 0.8)[0], 0.1 * noise, 0.1 * (-clean).exp() * noise]
+    noisy = clean + torch.stack(noises)
+    restored = fashion.restore(noisy, denoise=True).images
+    for before, after in zip(noisy, restored, strict=True):
+        assert error(after, clean) < 0.85 * error(before, clean)
+    gentle = fashion.restore(noisy[0], denoise=True, noise=0.01).images
+    assert error(gentle, noisy[0]) < 0.3 * error(restored[0], noisy[0])
 
 
 def test_denoising_gives_the_mean_or_several_answers(fashion, clothes):
@@ -127,6 +200,53 @@ def test_any_operator(fashion, clothes, operator):
     restored = fashion.restore(measured, operator=SimpleNamespace(A=operator))
     assert (operator(restored.images) - measured).abs().mean() < 0.02
     assert error(restored.images, clothes) < 0.12
+
+
+class Masking(torch.nn.Module):
+    """A stand-in for deepinv's `Inpainting`, whose images are in [0, 1]."""
+
+    def __init__(self, mask, sigma):
+        super().__init__()
+        self.register_buffer("mask", mask)
+        self.noise_model = SimpleNamespace(sigma=torch.tensor(sigma))
+
+    def A(self, x):
+        return self.mask * x
+
+    A_adjoint = A
+
+
+def deepinv_masking(mask, sigma):
+    physics = pytest.importorskip("deepinv").physics
+    return physics.Inpainting(mask.shape[1:], mask, noise_model=physics.GaussianNoise(sigma))
+
+
+@pytest.mark.parametrize("masking", [Masking, deepinv_masking])
+@pytest.mark.parametrize("masks", [1, 3])
+def test_physics_take_images_from_0_to_1(fashion, clothes, masking, masks):
+    physics = masking((normal(masks, 1, 28, 28) > -0.5).float(), 0.01)
+    measured = physics.A((clothes[:3] + 1) / 2)
+    restored = fashion.restore(measured, operator=physics, n=2, batch_size=3, steps=4)
+    for answers in restored.images.unflatten(0, (3, 2)).unbind(1):
+        assert error(answers, clothes[:3]) < 0.07
+        assert (physics.A((answers + 1) / 2) - measured).abs().mean() < 0.01
+    assert {row["noise"] for row in restored.manifest["restorations"]} == {0.01}
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_operator"), [(META, "cpu"), ("cpu", META)], ids=["model", "operator"]
+)
+def test_the_operator_and_the_model_may_be_on_different_devices(monkeypatch, of_model, of_operator):
+    class Halving(torch.nn.Module):
+        def forward(self, x, timesteps):
+            return x / 2
+
+    monkeypatch.setattr("driftguide.commands.load.choose_device", lambda _: torch.device(of_model))
+    physics = Masking(torch.ones(2, 1, 8, 8, device=of_operator), 0.0)
+    with LikeAGpu() as mode:
+        model = driftguide.wrap(Halving(), driftguide.Schedule.linear(), prediction="x0", shape=(1, 8, 8))
+        assert len(model.restore(torch.zeros(2, 1, 8, 8), operator=physics, steps=1)) == 2
+    assert mode.used
 
 
 def test_operators_that_cannot_work(model):

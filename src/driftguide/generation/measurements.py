@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from driftguide.data.reading import sides
 from driftguide.generation.damage import blurred, noise_deviation, shrunk
+from driftguide.generation.noise_profile import NoiseProfile, noise_profile
+from driftguide.generation.operators import UserOperator
 from driftguide.generation.originals import Originals, with_channels
 from driftguide.generation.request import RestoreRequest
 from driftguide.guidance.measurement import Operator
@@ -37,12 +38,17 @@ class Measurements(ABC):
     forms: Sequence[Kind]
     deviations: Sequence[float]
     """The deviation of each measurement's noise."""
-    operator: Operator
+    profiles: Mapping[int, NoiseProfile] = {}
+    """The profiles of the noise that is to be removed and is not white, by the measurement's number."""
     sources: Sequence[str] = ()
     """The inputs that the measurements were read from, if they are images."""
 
     @abstractmethod
     def measured(self, number: int) -> Tensor: ...
+
+    @abstractmethod
+    def operator(self, numbers: Sequence[int]) -> Operator:
+        """The operator for a batch whose images have those measurements."""
 
     @abstractmethod
     def hiding_noise(self, number: int) -> float:
@@ -75,25 +81,35 @@ class _DamagedImages(Measurements):
             (min(channels, self._model_channels), height * self._factor, width * self._factor)
             for channels, height, width in originals.shapes
         ]
-        blur = request.deblur
-        self.operator = partial(blurred, sigma=blur) if blur else partial(shrunk, factor=self._factor)
         if any(shape[0] > self._model_channels for shape in originals.shapes):
             log.warning("The model knows only gray images, so the results are gray.")
-        self.deviations = list(map(self._deviation, range(len(originals))))
+        found = list(map(self._noise, range(len(originals))))
+        self.deviations = [deviation for deviation, _ in found]
+        self.profiles = {number: profile for number, (_, profile) in enumerate(found) if profile}
 
-    def _deviation(self, number: int) -> float:
+    def _noise(self, number: int) -> tuple[float, NoiseProfile | None]:
+        """The deviation of an image's noise, and its profile if it has one."""
         request = self._request
-        if request.noise is not None:
-            return max(2 * request.noise, _ROUNDING)
+        image = self.measured(number)
         # A small image is all detail, which cannot be told from noise.
-        found = 0 if request.upscale else noise_deviation(self.measured(number))
-        return max(found, _BLUR_MISMATCH if request.deblur else _ROUNDING)
+        white = 0 if request.upscale else noise_deviation(image)
+        profile = noise_profile(image, white) if request.denoise else None
+        if request.noise is not None:
+            deviation = max(2 * request.noise, _ROUNDING)
+            return deviation, profile.with_deviation(deviation) if profile else None
+        least = _BLUR_MISMATCH if request.deblur else _ROUNDING
+        return profile.deviation if profile else max(white, least), profile
+
+    def operator(self, numbers: Sequence[int]) -> Operator:
+        blur = self._request.deblur
+        return partial(blurred, sigma=blur) if blur else partial(shrunk, factor=self._factor)
 
     def measured(self, number: int) -> Tensor:
         return with_channels(self._originals.planes(number), self.shapes[number][0])
 
     def hiding_noise(self, number: int) -> float:
-        noise = self.deviations[number] * math.sqrt(self._model_channels / self.shapes[number][0])
+        level = self.profiles[number].level if number in self.profiles else self.deviations[number]
+        noise = level * math.sqrt(self._model_channels / self.shapes[number][0])
         if self._request.denoise:
             return noise
         blur = self._request.deblur or 0
@@ -112,37 +128,37 @@ class _OperatorMeasurements(Measurements):
             raise InputError(
                 "With an `operator`, give the measurements as one finite tensor, a row for each image."
             )
-        # deepinv's physics add noise when they are called. `A` is their operator alone.
-        function = getattr(request.operator, "A", request.operator)
-        if not callable(function):
-            raise InputError("`operator` must be a function from a batch of images to their measurements.")
-        self.operator = lambda images: _as_real(function(images))
-        self._measured = _as_real(rows.detach()).cpu()
-        self._noise = request.noise or 0
+        self._operator = UserOperator(request.operator, rows)
+        self._measured = self._operator.measured
+        noise = self._operator.declared_noise if request.noise is None else request.noise
+        levels = torch.as_tensor(noise, dtype=torch.float64).detach().cpu().flatten()
+        levels = levels if len(levels) == len(rows) else levels.mean().expand(len(rows))
+        self._noise = round(float(levels.mean()), 8)
+        self.deviations = (2 * levels).clamp(min=_ROUNDING).tolist()
         self.names = [f"measured[{row}]" for row in range(len(rows))]
         self.forms = [kind] * len(rows)
-        self.deviations = [max(2 * self._noise, _ROUNDING)] * len(rows)
         guesses = [kind.format.shape[1:], *([tuple(rows.shape[2:])] if rows.ndim == 4 else [])]
         sizes = [sides(request.size)] if request.size else guesses
-        shapes = [(kind.format.channels, *size) for size in sizes]
-        self.shapes = [self._fitting_shape(shapes, rows.device)] * len(rows)
+        # An operator with a mask for each image takes only the whole batch.
+        batches = [(count, kind.format.channels, *size) for size in sizes for count in (1, len(rows))]
+        self._rows_at_once, *shape = self._fitting_batch(batches)
+        self.shapes = [tuple(shape)] * len(rows)
 
-    def _fitting_shape(self, shapes: Sequence[tuple[int, ...]], device: torch.device) -> tuple[int, ...]:
-        """The first shape of image that the operator turns into such a measurement."""
+    def _fitting_batch(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        """The first shape of batch that the operator turns into such measurements."""
         faults = []
         for shape in shapes:
             with torch.inference_mode(False), torch.enable_grad():
-                image = torch.linspace(0.1, 0.9, math.prod(shape), device=device)
-                image = image.view(1, *shape).requires_grad_()
+                images = torch.linspace(0.1, 0.9, math.prod(shape)).view(shape).requires_grad_()
                 try:
-                    seen = self.operator(image)
-                except (RuntimeError, ValueError) as error:
-                    faults.append(f"fails on {tuple(image.shape)} ({first_line(error)})")
+                    seen = self._operator(images)
+                except (RuntimeError, ValueError, AssertionError, IndexError) as error:
+                    faults.append(f"fails on {shape} ({first_line(error)})")
                     continue
-                if seen.shape != self._measured[:1].shape:
-                    faults.append(f"turns {tuple(image.shape)} into {tuple(seen.shape)}")
+                if seen.shape != self._measured[: len(images)].shape:
+                    faults.append(f"turns {shape} into {tuple(seen.shape)}")
                     continue
-                if not seen.requires_grad or not torch.allclose(seen, self.operator(image), atol=1e-5):
+                if not seen.requires_grad or not torch.allclose(seen, self._operator(images), atol=1e-5):
                     raise InputError(
                         "`operator` must be differentiable, and add no noise. Give that as `noise`."
                     )
@@ -151,6 +167,9 @@ class _OperatorMeasurements(Measurements):
             f"The measurements have the shape {tuple(self._measured.shape)}, but `operator` {faults[0]}. "
             "Give a row for each image, and the images' `size`."
         )
+
+    def operator(self, numbers: Sequence[int]) -> Operator:
+        return self._operator if self._rows_at_once == 1 else partial(self._operator.in_rows, rows=numbers)
 
     def measured(self, number: int) -> Tensor:
         return self._measured[number]
@@ -161,10 +180,3 @@ class _OperatorMeasurements(Measurements):
     def describe(self) -> Manifest:
         damage = {"operator": True, "noise": self._noise}
         return {"damage": damage, "inputs_digest": digest({"measured": self._measured})}
-
-
-def _as_real(values: Any) -> Tensor:
-    """An operator's output as real floats. A complex one gets a last axis of two."""
-    if not isinstance(values, Tensor):
-        raise InputError(f"`operator` must return a tensor, not {type(values).__name__}.")
-    return (torch.view_as_real(values) if values.is_complex() else values).float()

@@ -83,15 +83,16 @@ class Restore(RealDataJob):
         numbers = [index // self.each for index in indices]
         plan = replace(self.plan_for(indices), stages=[Stage(self._levels(numbers[0]))])
         channels = self.shapes[numbers[0]][0]
+        operator = measurements.operator(numbers)
         measurement = Measurement(
-            lambda images: measurements.operator(with_channels(images, channels)),
+            lambda images: operator(with_channels(images, channels)),
             torch.stack(list(map(measurements.measured, numbers))).to(plan.backbone.device),
             torch.tensor([measurements.deviations[number] for number in numbers]),
         )
         clean = yield from self.restore(plan, indices, measurement)
         images = with_channels(finished(clean, plan.backbone), channels)
         with torch.no_grad():
-            errors = measurements.operator(images.to(plan.backbone.device)) - measurement.measured
+            errors = operator(images.to(plan.backbone.device)) - measurement.measured
         slots = self.slots(indices)
         records: list[Json] = [
             {
