@@ -15,6 +15,7 @@ from driftguide.diffusion.prediction import Denoiser, network_denoiser
 from driftguide.diffusion.schedule import Schedule
 from driftguide.sampling.defaults import Defaults
 from driftguide.support.console import log
+from driftguide.support.devices import HOST, moved
 from driftguide.support.errors import InputError
 
 # From this size of the first feature map, 16 bits are worth their rounding on a CPU.
@@ -56,13 +57,13 @@ class PipelineBackbone(Backbone):
         self.defaults = [Defaults.read("the pipeline", spec.recommended)]
         self._parts = parts
         self._schedule = spec.schedule.build()
-        self._denoiser = lru_cache(1)(parts.denoiser)
-        self._prompt = lru_cache(_KEPT_PROMPTS)(parts.encode_prompt)
+        self._loaded: dict[torch.dtype, nn.Module] = {}
+        self._prompt = lru_cache(_KEPT_PROMPTS)(self._encode)
         self._safety_check = cache(parts.safety_check)
 
     @property
     def network(self) -> nn.Module:  # type: ignore[override]
-        return self._denoiser(getattr(torch, self.precision("auto")), self.device)
+        return self._denoiser(getattr(torch, self.precision("auto")))
 
     @property
     def schedule(self) -> Schedule:
@@ -82,17 +83,29 @@ class PipelineBackbone(Backbone):
         if call.polish_below:
             raise InputError("Polish steps need our U-Net. Drop `polish_steps`.")
         dtype = getattr(torch, self.precision(call.precision))
+        # A run's prompts are all encoded here, before its first step loads the denoiser.
+        prompt = self._prompt(call.prompt, dtype) if self.takes_prompts else {}
 
         def network(x: Tensor, times: Tensor, labels: Tensor | None) -> Tensor:
-            conditions = self._conditions(call, len(x), dtype)
-            return self._denoiser(dtype, self.device)(x.to(dtype), timestep=times, **conditions).sample
+            texts = {name: value.expand(len(x), *value.shape[1:]) for name, value in prompt.items()}
+            return self._denoiser(dtype)(
+                x.to(dtype), timestep=times, **texts, **self._labels(call, len(x))
+            ).sample
 
         return network_denoiser(network, self._parts.spec.prediction, schedule=self.schedule)
 
-    def _conditions(self, call: Call, rows: int, dtype: torch.dtype) -> dict[str, Any]:
-        if self.takes_prompts:
-            encoded = self._prompt(call.prompt, dtype, self.device)
-            return {name: value.expand(rows, *value.shape[1:]) for name, value in encoded.items()}
+    def _denoiser(self, dtype: torch.dtype) -> nn.Module:
+        if dtype not in self._loaded:
+            self._loaded.clear()
+            self._loaded[dtype] = self._parts.denoiser(dtype, self.device)
+        return self._loaded[dtype]
+
+    def _encode(self, text: str, dtype: torch.dtype) -> dict[str, Tensor]:
+        """Encode a prompt while the denoiser waits on the host. A card may not hold the encoders too."""
+        with moved(nn.ModuleList(self._loaded.values()), HOST, self.device):
+            return self._parts.encode_prompt(text, dtype, self.device)
+
+    def _labels(self, call: Call, rows: int) -> dict[str, Any]:
         if self.classes:
             return {
                 "class_labels": torch.tensor(call.labels or [len(self.classes)] * rows, device=self.device)

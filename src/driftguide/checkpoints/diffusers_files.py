@@ -22,18 +22,23 @@ class WeightsForm(NamedTuple):
 
     variant: str
     suffix: str
+    stem: str = WEIGHTS
 
     @property
     def entries(self) -> list[str]:
         """The names of the files that reading can start from."""
-        variant, suffix = self
-        indexes = [f"{WEIGHTS}{suffix}.index{variant}.json", f"{WEIGHTS}{suffix}{variant}.index.json"]
-        return [*indexes, f"{WEIGHTS}{variant}{suffix}"]
+        variant, suffix, stem = self
+        indexes = [f"{stem}{suffix}.index{variant}.json", f"{stem}{suffix}{variant}.index.json"]
+        return [*indexes, f"{stem}{variant}{suffix}"]
 
     @property
     def patterns(self) -> list[str]:
-        variant, suffix = self
-        return [*self.entries, f"{WEIGHTS}{variant}{SHARD}{suffix}", f"{WEIGHTS}{SHARD}{variant}{suffix}"]
+        variant, suffix, stem = self
+        return [*self.entries, f"{stem}{variant}{SHARD}{suffix}", f"{stem}{SHARD}{variant}{suffix}"]
+
+    def is_in(self, folder: Path) -> bool:
+        weights = self.find(folder)
+        return weights is not None and is_complete(weights)
 
     def find(self, folder: Path) -> Path | None:
         """The file to read: the index, as in diffusers, unless a later save has removed its shards."""
@@ -46,6 +51,16 @@ FORMS = [
     for variant in ("", ".fp32", ".fp16", ".bf16", ".ema")
     for suffix in (".safetensors", ".bin")
 ]
+
+
+def component_forms(library: str, *, half_first: bool) -> list[WeightsForm]:
+    """The forms in which `library` reads a pipeline's component, from the most wanted to the least."""
+    stems = (WEIGHTS, WEIGHTS) if library == "diffusers" else ("model", "pytorch_model")
+    return [
+        WeightsForm(variant, suffix, stem)
+        for suffix, stem in zip((".safetensors", ".bin"), stems, strict=True)
+        for variant in ((".fp16", "") if half_first else ("", ".fp16"))
+    ]
 
 
 def is_pipeline(folder: Path) -> bool:

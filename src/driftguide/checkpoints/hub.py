@@ -1,23 +1,25 @@
 """Fetching a model from the Hugging Face hub, through its cache."""
 
-from contextlib import AbstractContextManager, suppress
-from itertools import product
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
 
 from driftguide.checkpoints import diffusers_files as files
 from driftguide.checkpoints import stored
-from driftguide.checkpoints.diffusers_files import CONFIG, FORMS, INDEX, SCHEDULER, SHARD, WeightsForm
+from driftguide.checkpoints.diffusers_files import CONFIG, FORMS, INDEX, SCHEDULER, WeightsForm
 from driftguide.checkpoints.pipeline_files import has_components
 from driftguide.checkpoints.specs import HubReference
-from driftguide.support.errors import InputError, as_input_error
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+from driftguide.support.hub_errors import from_hub
 
 CIFAR10 = HubReference(
     repository="google/ddpm-cifar10-32", revision="267b167dc01f0e4e61923ea244e8b988f84deb80"
 )
 
-_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
 _DESCRIPTIONS = [INDEX, CONFIG, SCHEDULER, f"*/{CONFIG}", f"scheduler/{SCHEDULER}", *stored.SPECS]
 
 
@@ -25,24 +27,24 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
     """The model's folder in the cache, and the exact revision that it holds."""
     if revision is None and repository == CIFAR10.repository:
         revision = CIFAR10.revision
-    with _downloading(repository):
-        folder = _cached(repository, revision) or _snapshot(repository, revision)
+    cached = _cached(repository, revision) if revision else None
+    folder = cached or _snapshot(repository, revision)
     return folder, HubReference(repository=repository, revision=folder.name)
 
 
-def _downloading(repository: str) -> AbstractContextManager[None]:
+def _fetch(repository: str, revision: str | None, patterns: list[str]) -> Path:
     remedy = (
-        "Check the name and the connection and try again. Without a connection, run `hf download "
+        "Check the connection, and that HF_HUB_OFFLINE is not set. Without a connection, run `hf download "
         f"{repository} --local-dir DIR` elsewhere and give that folder, or use the built-in model 'fashion', "
         "which needs no download."
     )
-    # The client's transports raise errors of their own, with no common base.
-    return as_input_error(f"Cannot download '{repository}' from the Hugging Face hub", remedy, Exception)
+    with from_hub(repository, f"Cannot download '{repository}' from the Hugging Face hub", remedy):
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
 
 
-def _cached(repository: str, revision: str | None) -> Path | None:
+def _cached(repository: str, revision: str) -> Path | None:
     """The cached copy of that very commit, if it has the plain weights. It then needs no request."""
-    with suppress(OSError):
+    with suppress(OSError, HFValidationError):
         wanted = _wanted(FORMS[0])
         folder = Path(
             snapshot_download(repository, revision=revision, allow_patterns=wanted, local_files_only=True)
@@ -50,53 +52,71 @@ def _cached(repository: str, revision: str | None) -> Path | None:
         described = files.is_pipeline(folder) and files.scheduler_file(folder).is_file()
         # A variant such as fp16 may be here only because better weights were never fetched.
         plain = (form for form in FORMS if not form.variant)
-        if folder.name == revision and described and any(_holds(folder, form) for form in plain):
+        if (
+            folder.name == revision
+            and described
+            and any(form.is_in(files.unet_folder(folder)) for form in plain)
+        ):
             return folder
     return None
 
 
 def _snapshot(repository: str, revision: str | None) -> Path:
     """Fetch a model's descriptions, and the first form of its weights that the repository has."""
-    folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_DESCRIPTIONS))
+    folder = _fetch(repository, revision, _DESCRIPTIONS)
     if has_components(folder):
         return folder
-    for form in FORMS:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_wanted(form)))
-        if not files.is_pipeline(folder) or _holds(folder, form):
-            break
+    commit = folder.name
+    if not files.is_pipeline(folder):
+        return _fetch(repository, commit, _wanted(FORMS[0]))
+    _first_form(FORMS, files.unet_folder(folder), lambda form: _fetch(repository, commit, _wanted(form)))
     return folder
 
 
-def fetch_weights(folder: Path, reference: HubReference | None, component: str, *, half: bool) -> str | None:
-    """Fetch one form of a component's weights, and return its variant. `half` prefers to download fp16."""
-    variants = ("fp16", None) if half and reference else (None, "fp16")
-    for suffix, variant in product(("safetensors", "bin"), variants):
-        infix = f".{variant}" if variant else ""
-        weights = [f"{stem}{infix}{shard}.{suffix}" for stem in _STEMS for shard in ("", SHARD)]
-        _fetch(reference, component, ["*.json", *weights])
-        if any(any((folder / component).glob(name)) for name in weights):
-            return variant
-    raise InputError(f"The {component} of {reference or folder} has no weights. Download or copy it again.")
+def fetch_weights(
+    folder: Path, reference: HubReference | None, component: str, forms: Sequence[WeightsForm]
+) -> WeightsForm:
+    """Fetch the first of those forms of a component's weights that there is."""
+    found = _first_form(
+        forms, folder / component, lambda form: _fetch_part(reference, component, [CONFIG, *form.patterns])
+    )
+    if found is None:
+        raise InputError(
+            f"The {component} of {reference or folder} has no weights, or lacks a shard of them. Download or "
+            "copy it again."
+        )
+    return found
 
 
 def fetch_files(reference: HubReference | None, component: str) -> None:
     """Fetch a component that has no weights, such as a tokenizer."""
-    _fetch(reference, component, ["*.json", "*.txt", "*.model"])
+    _fetch_part(reference, component, ["*.json", "*.txt", "*.model"])
 
 
-def _fetch(reference: HubReference | None, component: str, names: list[str]) -> None:
+def _fetch_part(reference: HubReference | None, component: str, names: list[str]) -> None:
     if reference:
-        patterns = [f"{component}/{name}" for name in names]
-        with _downloading(reference.repository):
-            snapshot_download(reference.repository, revision=reference.revision, allow_patterns=patterns)
+        _fetch(reference.repository, reference.revision, [f"{component}/{name}" for name in names])
+
+
+def _first_form(
+    forms: Sequence[WeightsForm], folder: Path, fetch: Callable[[WeightsForm], object]
+) -> WeightsForm | None:
+    """The first form that `fetch` brings into `folder`. If the hub fails, the first that is there already."""
+    for form in forms:
+        try:
+            fetch(form)
+        except InputError:
+            cached = next((other for other in forms if other.is_in(folder)), None)
+            if cached is None:
+                raise
+            log.info(f"The hub gave no other weights, so the cached {cached.entries[-1]} is used.")
+            return cached
+        if form.is_in(folder):
+            return form
+    return None
 
 
 def _wanted(form: WeightsForm) -> list[str]:
     """The patterns of all the files of a model on pixels, with its U-Net's weights in that form."""
     ours = [*stored.WEIGHT_FILES, stored.DIRECTIONS, stored.SNAPSHOT]
     return [*_DESCRIPTIONS, *ours, *form.patterns, *(f"unet/{name}" for name in form.patterns)]
-
-
-def _holds(folder: Path, form: WeightsForm) -> bool:
-    weights = form.find(files.unet_folder(folder))
-    return weights is not None and files.is_complete(weights)

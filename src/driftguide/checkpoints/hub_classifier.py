@@ -12,6 +12,7 @@ from driftguide.guidance.clean import CleanClassifier
 from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.extras import import_extra
 from driftguide.support.files import exists, read_json
+from driftguide.support.hub_errors import from_hub
 from driftguide.support.names import distinct_names
 from driftguide.support.pretrained import load_pretrained
 
@@ -56,8 +57,7 @@ def _config(folder: Path) -> dict[str, Any]:
 def _read_processor(name: str, revision: str | None) -> Any:
     automatic = import_extra("transformers.models.auto.image_processing_auto", "classifiers")
     remedy = "Save its preprocessor_config.json beside the weights, and install what it needs."
-    # The errors of transports, parsers and processor classes have no common base.
-    with as_input_error(f"Cannot load the image processor of '{name}'", remedy, Exception):
+    with from_hub(name, f"Cannot load the image processor of '{name}'", remedy):
         return automatic.AutoImageProcessor.from_pretrained(
             name, revision=revision, trust_remote_code=False, backend="pil"
         )

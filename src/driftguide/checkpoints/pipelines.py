@@ -17,18 +17,19 @@ from driftguide.backbones.latents import Latents
 from driftguide.backbones.network import ProcessSpec
 from driftguide.backbones.pipeline import PipelineBackbone
 from driftguide.checkpoints import hub
-from driftguide.checkpoints.diffusers_files import INDEX, SCHEDULER
+from driftguide.checkpoints.diffusers_files import INDEX, SCHEDULER, component_forms
 from driftguide.checkpoints.diffusers_schedulers import listed_scheduler, read_process
 from driftguide.checkpoints.pipeline_files import FAMILIES, check_family, listed_components, read_config
 from driftguide.checkpoints.specs import HubReference
 from driftguide.results import Facts, Manifest
 from driftguide.sampling.registry import SAMPLERS
 from driftguide.support.declarations import given
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.devices import HOST, moved
+from driftguide.support.errors import InputError, as_input_error
 from driftguide.support.extras import import_extra
 from driftguide.support.files import read_json
 from driftguide.support.names import distinct_names
-from driftguide.support.tensors import parameter_count
+from driftguide.support.tensors import check_weights_file, memory_for_weights, parameter_count
 
 _STEPS = 25
 _HASHED_BYTES = 2**20
@@ -137,17 +138,19 @@ class StoredPipeline:
         """The denoiser's inputs for a prompt. Between prompts, the encoders wait in the host's memory."""
         if dtype not in self._text_pipelines:
             names = [name for name in self._listed if name.startswith(("text_encoder", "tokenizer"))]
-            self._text_pipelines[dtype] = self._pipeline(names, dtype, torch.device("cpu"))
+            self._text_pipelines[dtype] = self._pipeline(names, dtype, HOST)
         pipeline = self._text_pipelines[dtype]
         networks = [part for part in pipeline.components.values() if isinstance(part, nn.Module)]
         encoders = nn.ModuleList(network for network in networks if network is not self._meta_denoiser)
         others = dict.fromkeys(signature(pipeline.encode_prompt).parameters.keys() & {"prompt_2", "prompt_3"})
-        with torch.inference_mode(False), torch.no_grad():
-            encoders.to(device)
+        with (
+            memory_for_weights(f"the text encoders of {self}"),
+            moved(encoders, device, HOST),
+            torch.no_grad(),
+        ):
             encoded = pipeline.encode_prompt(
                 text, **others, device=device, num_images_per_prompt=1, do_classifier_free_guidance=False
             )
-            encoders.cpu()
         pooled = {"pooled_projections": encoded[2].to(dtype)} if others else {}
         return {"encoder_hidden_states": encoded[0].to(dtype), **pooled}
 
@@ -215,11 +218,19 @@ class StoredPipeline:
             hub.fetch_files(self.hub, component)
             with self._reading(component):
                 return kind.from_pretrained(self.folder / component)
-        variant = hub.fetch_weights(self.folder, self.hub, component, half=dtype.itemsize == 2)
+        library = self._listed[component][0]
+        forms = component_forms(library, half_first=dtype.itemsize == 2 and self.hub is not None)
+        form = hub.fetch_weights(self.folder, self.hub, component, forms)
+        for pattern in form.patterns:
+            for path in (self.folder / component).glob(pattern):
+                check_weights_file(path)
         with self._reading(component), torch.inference_mode(False):
-            precision = {"torch_dtype" if self._listed[component][0] == "diffusers" else "dtype": dtype}
             network, report = kind.from_pretrained(
-                self.folder / component, variant=variant, output_loading_info=True, **precision
+                self.folder / component,
+                variant=form.variant.removeprefix(".") or None,
+                use_safetensors=form.suffix == ".safetensors",
+                output_loading_info=True,
+                **{"torch_dtype" if library == "diffusers" else "dtype": dtype},
             )
             if missing := sorted(report["missing_keys"]):
                 raise InputError(
@@ -237,14 +248,11 @@ class StoredPipeline:
         for library in libraries:
             library.set_verbosity_error()
             library.disable_progress_bar()
+        owner = f"the {component} of {self}"
+        remedy = "Download or copy it again."
         try:
-            yield
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"Cannot load the {component} of {self} ({first_line(error)}). Download or copy it again."
-            ) from error
+            with memory_for_weights(owner), as_input_error(f"Cannot load {owner}", remedy, Exception):
+                yield
         finally:
             for library, level in zip(libraries, levels, strict=True):
                 library.set_verbosity(level)

@@ -38,7 +38,13 @@ from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.records import Versioned
-from driftguide.support.tensors import Tensors, parameter_count, read_tensors, write_tensors
+from driftguide.support.tensors import (
+    Tensors,
+    memory_for_weights,
+    parameter_count,
+    read_tensors,
+    write_tensors,
+)
 
 PARTS = ("denoiser", "classifier", "autoencoder")
 DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC = SPECS = tuple(f"{part}.json" for part in PARTS)
@@ -272,7 +278,7 @@ def with_weights(build: Callable[[], N], tensors: Mapping[str, Tensor], origin: 
                 f"and should be {expected.get(name, 'absent')}. Use files that were saved together."
             )
     # The copies are independent of the file, and can enter a graph even if loaded in inference mode.
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), memory_for_weights(origin):
         copies = {name: tensor.to(torch.float32, copy=True).contiguous() for name, tensor in tensors.items()}
         network.load_state_dict(copies, assign=True)
         return network.requires_grad_(False).eval()

@@ -10,6 +10,7 @@ from driftguide.support.errors import InputError
 from driftguide.support.memory import reuse_freed_memory
 from driftguide.support.world import process_count
 
+HOST = torch.device("cpu")
 _BYTES_AN_ACTIVATION = 4 * 128
 
 
@@ -51,6 +52,17 @@ def images_at_once(activations: int, device: torch.device, *, training: bool, ti
         room = torch.cuda.mem_get_info(device)[0] // _BYTES_AN_ACTIVATION
     most = (64 if device.type == "cpu" else 256) * (8 if tiny else 1)
     return max(1, min(room // max(1, activations), most))
+
+
+@contextmanager
+def moved(network: torch.nn.Module, there: torch.device, back: torch.device) -> Iterator[None]:
+    """Keep a network on the device `there` during the block, and then move it `back`, whatever happens."""
+    with torch.inference_mode(False):
+        try:
+            network.to(there)
+            yield
+        finally:
+            network.to(back)
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import hashlib
 import pickle
+import zipfile
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -10,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from driftguide.support.errors import InputError, first_line
+from driftguide.support.errors import InputError, as_input_error, out_of_memory
 from driftguide.support.files import write_bytes
 
 Tensors = dict[str, Tensor]
@@ -18,6 +20,8 @@ OWN_NETWORK_REMEDY = (
     "From Python, load the weights into your own network, and give that to `driftguide.wrap` or "
     "`driftguide.CleanClassifier`."
 )
+_GET_AGAIN = "Download or copy it again."
+_LFS_POINTER = b"version https://git-lfs"
 _WRAPPERS = ("_orig_mod", "module")
 
 
@@ -26,23 +30,37 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     write_bytes(path, safetensors.torch.save(plain))
 
 
+def check_weights_file(path: Path) -> None:
+    """Refuse a file that is not damaged, and yet gives no weights."""
+    if not path.is_file():
+        raise InputError(f"The weights file {path} is missing. {_GET_AGAIN}")
+    with as_input_error(f"Cannot read {path}", "Check its permissions.", OSError), path.open("rb") as file:
+        start = file.read(len(_LFS_POINTER))
+    if start == _LFS_POINTER:
+        raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+            raise InputError(
+                f"{path} is TorchScript, which holds code, so it was not read. From Python, give the result "
+                "of `torch.jit.load` to `driftguide.CleanClassifier` or `driftguide.wrap`."
+            )
+
+
 def read_tensors(path: Path) -> Tensors:
     """Read a safetensors file, or a state dict that torch saved."""
-    remedy = "Download or copy it again."
-    if not path.is_file():
-        raise InputError(f"The weights file {path} is missing. {remedy}")
+    check_weights_file(path)
+    damaged = f"The weights file {path} is truncated or damaged"
+    faults = (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError)
     try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        tensors = torch.load(path, map_location="cpu", weights_only=True)
+        with memory_for_weights(path), as_input_error(damaged, _GET_AGAIN, *faults):
+            if path.suffix == ".safetensors":
+                return safetensors.torch.load_file(path)
+            tensors = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(
             f"{path} is damaged or holds more than tensors, and could run code, so it was not read. "
             f"Save a diffusers or OpenAI network's state dict alone. {OWN_NETWORK_REMEDY}"
         ) from error
-    except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
-        reason = first_line(error)
-        raise InputError(f"The weights file {path} is truncated or damaged ({reason}). {remedy}") from error
     if isinstance(tensors, dict) and "param_groups" in tensors:
         raise InputError(
             f"{path} holds an optimiser's state, not a model. Give the ema or model file beside it."
@@ -53,6 +71,10 @@ def read_tensors(path: Path) -> Tensors:
             "An OpenAI network needs no code, once its state dict is saved alone."
         )
     return tensors
+
+
+def memory_for_weights(owner: object) -> AbstractContextManager[None]:
+    return out_of_memory(f"the weights of {owner}. Close other programs, or choose a smaller model")
 
 
 def without_wrappers(tensors: Mapping[str, Tensor]) -> Tensors:
