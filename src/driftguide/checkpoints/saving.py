@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from driftguide.checkpoints.card import write_card
 from driftguide.checkpoints.loading import AnyClassifier
 from driftguide.checkpoints.sources import (
     AnyDenoiser,
@@ -78,7 +79,8 @@ def save_defaults(
         with staged(folder) as stage:
             if classifier is None:
                 denoiser.as_denoiser().described(**changes).write(stage)
-                return
-            if not holds_denoiser(folder):
-                denoiser.place(stage)
-            classifier.described(**denoiser.references(folder), **changes).write(stage)
+            else:
+                if not holds_denoiser(folder):
+                    denoiser.place(stage)
+                classifier.described(**denoiser.references(folder), **changes).write(stage)
+        write_card(folder)

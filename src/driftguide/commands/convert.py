@@ -3,6 +3,7 @@
 from typing import TypeVar, Unpack
 
 from driftguide import options
+from driftguide.checkpoints.card import write_card
 from driftguide.checkpoints.diffusers_export import write_pipeline
 from driftguide.checkpoints.saving import check_unused, storable
 from driftguide.checkpoints.stored import StoredClassifier, StoredDenoiser
@@ -43,6 +44,7 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
             denoiser.write(stage)
             if classifier:
                 classifier.described(denoiser=None).write(stage)
+        write_card(folder)
     return {"out": str(folder), "format": "driftguide", "classes": (classifier or denoiser).spec.classes}
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import nn
 
+from driftguide.checkpoints.card import write_card
 from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.checkpoints.stored import Stored, StoredAutoencoder, StoredDenoiser
 from driftguide.generation.own_samples import preview_png
@@ -51,6 +52,7 @@ class TrainingRun(ABC, Generic[R]):
 
     def publish(self, learner: Learner) -> None:
         self.stored(learner).republish(self.folder.out)
+        write_card(self.folder.out)
 
     def fit(self, task: Task[Any], budget: TrainingBudget) -> Trained:
         """Train to the end of the budget."""
