@@ -104,9 +104,41 @@ def test_the_published_configs_of_stable_diffusion_1_5_are_read_without_weights(
     assert dg.inspect(tmp_path)["denoiser"]["parameters"] == 859_520_964
 
 
-def test_a_quantised_autoencoder_without_a_scaling_factor_is_not_scaled(built):
-    folder = changed(built("unconditional")[1], "vqvae/config.json", scaling_factor=...)
-    assert dg.load(folder).backbone.codec.scale == 1
+@pytest.mark.parametrize(("named", "scale"), [(..., 1), (0.18215, 1), (0.1821501, 0.1821501)])
+def test_a_quantised_autoencoder_with_no_scale_of_its_own_is_not_scaled(named, scale, built):
+    folder = changed(built("unconditional")[1], "vqvae/config.json", scaling_factor=named)
+    assert dg.load(folder).backbone.codec.scale == scale
+
+
+def test_a_cfg_scale_of_0_is_the_prompt_alone_and_a_guidance_of_0_is_unguided(built):
+    model = dg.load(built("stable diffusion 1")[1], device="cpu")
+
+    def images(**asked):
+        return model.sample(n=1, seed=0, steps=2, **asked).images
+
+    for scale, guidance in ((0, 1), (0.5, 1), (0, 0.5), (0, 3)):
+        wanted = images(**WORDS, cfg_scale=1, guidance=guidance)
+        assert_same(images(**WORDS, cfg_scale=scale, guidance=guidance), wanted, atol=1e-5)
+    for asked in ({"guidance": 0}, {"guidance": 0, "cfg_scale": 0}, {"guidance": 1e-6}):
+        assert_same(images(prompt="a cat", **asked), images(), atol=1e-4)
+    assert (images(prompt="a cat", cfg_scale=0) - images()).abs().max() > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
+@pytest.mark.parametrize("name", ["DDIM", "PNDM", "EulerDiscrete", "DPMSolverMultistep"])
+@pytest.mark.parametrize("spacing", ["trailing", "leading", "linspace", ...])
+def test_the_timesteps_are_those_of_the_pipelines_scheduler(name, spacing, built):
+    fields = {"_class_name": f"{name}Scheduler", "timestep_spacing": spacing, "skip_prk_steps": True}
+    folder = Path(changed(built("stable diffusion 1")[1], "scheduler/scheduler_config.json", **fields))
+    index = folder / "model_index.json"
+    index.write_text(index.read_text().replace("DDIM", name))
+    scheduler = getattr(diffusers, f"{name}Scheduler").from_pretrained(folder / "scheduler")
+    model = dg.load(folder, device="cpu")
+    for steps in (2, 4, None):
+        scheduler.set_timesteps(steps or 25)
+        ours = planned(model, None, 1, {"steps": steps} if steps else {}).job.plan.timesteps
+        assert ours[::-1] == pytest.approx(scheduler.timesteps.unique().tolist(), abs=1)
+    assert planned(model, None, 1, {"steps": 1}).job.plan.timesteps == [999]
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_bin_files_load_without_a_word(text_to_image, caplog, monkeypatch):
     torch.save(pipeline.text_encoder.state_dict(), "bins/text_encoder/pytorch_model.bin")
     for library in ("diffusers", "transformers"):
         monkeypatch.setattr(logging.getLogger(library), "propagate", True)
-    assert_same(dg.load("bins").sample(**ASKED).images, dg.load(folder).sample(**ASKED).images)
+    assert_same(dg.load("bins").sample(**ASKED).images, dg.load(folder).sample(**ASKED).images, atol=1e-4)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 

@@ -35,6 +35,8 @@ class PipelineParts(Protocol):
     @property
     def takes_prompts(self) -> bool: ...
 
+    def span(self, steps: int) -> tuple[int, int] | None: ...
+
     def denoiser(self, dtype: torch.dtype, device: torch.device) -> nn.Module: ...
 
     def encode_prompt(self, text: str, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]: ...
@@ -55,6 +57,7 @@ class PipelineBackbone(Backbone):
         self.classes = spec.classes or []
         self.takes_prompts = parts.takes_prompts
         self.defaults = [Defaults.read("the pipeline", spec.recommended)]
+        self.span = parts.span
         self._parts = parts
         self._schedule = spec.schedule.build()
         self._loaded: dict[torch.dtype, nn.Module] = {}

@@ -27,6 +27,10 @@ _DDPM_SCHEDULERS: dict[str, dict[str, float]] = {
     )
     for name in names
 }
+# These space their timesteps by "leading" unless their config says otherwise, and all others by "linspace".
+_LEADING = ("DDPM", "DDIM", "PNDM", "RePaint")
+# These lay out one timestep more than they take, and drop the lowest.
+_DROP_LOWEST = ("DPMSolverMultistep", "DPMSolverSinglestep", "DEIS", "UniPC", "SASolver")
 _BETA_FIELDS = {"beta_schedule", "beta_start", "beta_end", "trained_betas"}
 # A scheduler with one of these has betas, but shifts them or serves a consistency model.
 _FOREIGN_FIELDS = {"snr_shift_scale", "original_inference_steps"}
@@ -117,6 +121,40 @@ _CONTINUOUS: dict[str, type[_FlowFields | _EDMFields]] = {
     "EDMEulerScheduler": _EDMFields,
     "EDMDPMSolverMultistepScheduler": _EDMFields,
 }
+
+
+class TimestepSpacing(_SchedulerFields):
+    """The fields by which a discrete scheduler spreads its steps (Lin et al. 2024, table 2)."""
+
+    num_train_timesteps: int = 1000
+    timestep_spacing: Literal["linspace", "leading", "trailing"]
+    steps_offset: Annotated[int, Field(ge=0)] = 0
+    drops_lowest: bool
+
+    @classmethod
+    def read(cls, path: Path, listed: str | None) -> Self | None:
+        values = read_json(path)
+        name = str(listed or values.get("_class_name"))
+        if name in _CONTINUOUS:
+            return None
+        usual = {"timestep_spacing": "leading" if name.startswith(_LEADING) else "linspace"}
+        return cls.parse(
+            usual | values | {"drops_lowest": name.startswith(_DROP_LOWEST)}, f"Unsupported {path}"
+        )
+
+    def span(self, steps: int) -> tuple[int, int]:
+        """The lowest and the highest of that many timesteps. A single step must start from pure noise."""
+        total = self.num_train_timesteps
+        last = total - 1
+        if not 1 < steps < total:
+            return 0, last
+        if self.timestep_spacing == "trailing":
+            return round(total / steps) - 1, last
+        if self.timestep_spacing == "linspace":
+            return round(last / steps) if self.drops_lowest else 0, last
+        stride = total // (steps + self.drops_lowest)
+        lowest = self.steps_offset + stride * self.drops_lowest
+        return min(lowest, last), min(lowest + stride * (steps - 1), last)
 
 
 def listed_scheduler(index: Path) -> str | None:

@@ -18,11 +18,12 @@ from driftguide.backbones.network import ProcessSpec
 from driftguide.backbones.pipeline import PipelineBackbone
 from driftguide.checkpoints import hub
 from driftguide.checkpoints.diffusers_files import INDEX, SCHEDULER, component_forms
-from driftguide.checkpoints.diffusers_schedulers import listed_scheduler, read_process
+from driftguide.checkpoints.diffusers_schedulers import TimestepSpacing, listed_scheduler, read_process
 from driftguide.checkpoints.pipeline_files import FAMILIES, check_family, listed_components, read_config
 from driftguide.checkpoints.specs import HubReference
 from driftguide.results import Facts, Manifest
 from driftguide.sampling.registry import SAMPLERS
+from driftguide.support.console import log
 from driftguide.support.declarations import given
 from driftguide.support.devices import HOST, moved
 from driftguide.support.errors import InputError, as_input_error
@@ -32,6 +33,8 @@ from driftguide.support.names import distinct_names
 from driftguide.support.tensors import check_weights_file, memory_for_weights, parameter_count
 
 _STEPS = 25
+# The scale of Stable Diffusion's latents, which diffusers gives to any autoencoder that names none.
+_USUAL_SCALE = 0.18215
 _HASHED_BYTES = 2**20
 _RENAMED = {"CLIPFeatureExtractor": "CLIPImageProcessor", "Transformer2DModel": "DiTTransformer2DModel"}
 
@@ -66,13 +69,19 @@ class StoredPipeline:
         sides = (size, size) if isinstance(size, int) else size or (0, 0)
         height, width = (side * self._downscale for side in sides)
         usual = given({"cfg_scale": FAMILIES[self.family].cfg_scale})
-        values = read_process(self.folder / "scheduler" / SCHEDULER, listed_scheduler(self.folder / INDEX))
+        values = read_process(*self._scheduler)
         values["image"] = {"channels": autoencoder["in_channels"], "height": height, "width": width}
         values["classes"] = self._classes()
+        steps = {name: max(_STEPS, kind.defaults["steps"]) for name, kind in SAMPLERS.items()}
         values["recommended"] = {
-            name: usual | {"steps": max(_STEPS, kind.defaults["steps"])} for name, kind in SAMPLERS.items()
+            name: usual | given({"steps": count, "span": self.span(count)}) for name, count in steps.items()
         }
         return ProcessSpec.parse(values, f"Unsupported {self}")
+
+    def span(self, steps: int) -> tuple[int, int] | None:
+        """The lowest and the highest timestep that the pipeline's scheduler would take, if it is discrete."""
+        spacing = TimestepSpacing.read(*self._scheduler)
+        return spacing.span(steps) if spacing else None
 
     @property
     def takes_prompts(self) -> bool:
@@ -112,9 +121,7 @@ class StoredPipeline:
 
     def backbone(self, device: torch.device, name: str) -> PipelineBackbone:
         config = self._autoencoder_config
-        # A VQModel without this field was trained unscaled, though diffusers gives it Stable Diffusion's.
-        is_quantised = self._listed[self._autoencoder_name][1] == "VQModel"
-        scale = config.get("scaling_factor", 1.0 if is_quantised else 0.18215)
+        scale = self._latent_scale
         shift = (config.get("shift_factor") or 0.0) if self.family == "StableDiffusion3Pipeline" else 0.0
         # An autoencoder overflows in float16, and is small enough to run in float32.
         autoencoder = cache(partial(self._load, self._autoencoder_name, torch.float32, device))
@@ -165,6 +172,25 @@ class StoredPipeline:
     @cached_property
     def _listed(self) -> dict[str, tuple[str, str]]:
         return listed_components(self.folder)
+
+    @property
+    def _scheduler(self) -> tuple[Path, str | None]:
+        """The scheduler's config, and its class as the index names it."""
+        return self.folder / "scheduler" / SCHEDULER, listed_scheduler(self.folder / INDEX)
+
+    @cached_property
+    def _latent_scale(self) -> float:
+        """A VQModel was trained unscaled if it has diffusers' default, which saving it again writes down."""
+        named = self._autoencoder_config.get("scaling_factor")
+        if self._listed[self._autoencoder_name][1] != "VQModel":
+            return named or _USUAL_SCALE
+        if named != _USUAL_SCALE:
+            return named or 1.0
+        log.warning(
+            f"The VQModel of {self} has diffusers' default 'scaling_factor', so its latents are taken as "
+            f"unscaled. If it was really trained with that factor, write {_USUAL_SCALE}01 into its config."
+        )
+        return 1.0
 
     @property
     def _denoiser_name(self) -> str:
