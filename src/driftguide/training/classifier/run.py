@@ -19,6 +19,7 @@ from driftguide.support.console import log
 from driftguide.support.tensors import Tensors
 from driftguide.training.classifier.accuracy import accuracy_by_noise, attribute_scores, reported_levels
 from driftguide.training.classifier.kinds.kind import ClassifierKind
+from driftguide.training.classifier.probes import probes
 from driftguide.training.classifier.start import kind_and_recipe
 from driftguide.training.classifier.teaching import TeacherLabels
 from driftguide.training.inputs.held_out import hold_out_by_class
@@ -26,6 +27,7 @@ from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.loop.standing import Entries, classifier_memorises
 from driftguide.training.overrides import ClassifierOverrides
 from driftguide.tuning.directions import class_directions
 from driftguide.tuning.strength import SHARE_OF_BUDGET, fit_strength
@@ -74,7 +76,11 @@ def fit_classifier(
         **denoiser.references(folder.out),
     )
     task = kind.task(training, recipe)
-    run = ClassifierRun(folder, recipe, kind, kind.held_out_inputs(held_out, recipe), spec, profiles)
+    held_out = kind.held_out_inputs(held_out, recipe)
+    task.probes = own = probes(kind, training, held_out, recipe)
+    task.held_out_count = own["held_out_loss"].count if own else 0
+    task.keeps_best = True
+    run = ClassifierRun(folder, recipe, kind, held_out, spec, profiles)
 
     reason = kind.why_strength_is_not_fitted(training)
     reserved = 0 if reason and not teaching else SHARE_OF_BUDGET
@@ -108,13 +114,18 @@ class ClassifierRun(TrainingRun[ClassifierRecipe]):
         return classifier_network(self.recipe.network)
 
     def stored(self, learner: Learner) -> StoredClassifier:
+        network, step = learner.kept()
         # Accuracies are stored only with the very weights that they were measured on.
-        accuracies = self.accuracies if self.measured_step == learner.progress.step else []
-        stored = StoredClassifier(self.spec, learner.ema.network, self.profiles)
+        accuracies = self.accuracies if self.measured_step == step else []
+        stored = StoredClassifier(self.spec, network, self.profiles)
         return stored.described(scores=self.scores, training=summary(learner), accuracy_by_noise=accuracies)
 
+    def memorises(self, measured: Entries) -> bool:
+        return classifier_memorises(measured)
+
     def report(self, learner: Learner) -> None:
-        classifier = self.kind.classifier(learner.ema.network)
+        network, step = learner.kept()
+        classifier = self.kind.classifier(network)
         levels = reported_levels(self.recipe.schedule.build())
         data = self.held_out
         if data.attributes and len(data):
@@ -125,7 +136,7 @@ class ClassifierRun(TrainingRun[ClassifierRecipe]):
         count = len(data.classes)
         batches = self._batches(data.subset(np.flatnonzero(data.labels >= 0)))
         self.accuracies = accuracy_by_noise(lambda x, level: classifier(x, level)[:, :count], batches, levels)
-        self.measured_step = learner.progress.step
+        self.measured_step = step
         if not self.accuracies:
             log.warning("No accuracy was measured: a class needs 3 images before one can be held out.")
             return

@@ -1,5 +1,7 @@
 """The objectives of a DDPM: simple, hybrid, and the variational bound."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -31,11 +33,11 @@ class Denoising(Task[Examples]):
         self.activations = recipe.network.activations(recipe.image.height, recipe.image.width)
         self.source = self._source(data, recipe.label_dropout)
         self._peaks: Tensors = {}
-        self._probes: dict[str, ExampleSource] = {}
         if held_out:
             fitting = _HELD_OUT_ACTIVATIONS // self.activations
             self.held_out_count = min(max(fitting, _MIN_HELD_OUT), MAX_HELD_OUT)
-            self._probes = {"held_out_loss": self._source(held_out, 0), "seen_loss": self._source(data, 0)}
+            sets = {"held_out_loss": held_out, "seen_loss": data}
+            self.probes = {name: partial(self._probe, self._source(one, 0)) for name, one in sets.items()}
 
     def _source(self, data: ImageSet, label_dropout: float) -> ExampleSource:
         recipe = self.recipe
@@ -59,14 +61,11 @@ class Denoising(Task[Examples]):
 
         return for_training(network, shape, peaks)
 
-    def held_out_losses(self, network: nn.Module) -> dict[str, float]:
+    def _probe(self, source: ExampleSource, network: nn.Module) -> Tensor:
         size = images_at_once(self.activations, self.device, training=True)
         positions = range(self.held_out_count)
         parts = [positions[start : start + size] for start in positions[::size]]
-        return {
-            name: float(torch.cat([self.losses(network, source(part)) for part in parts]).mean())
-            for name, source in self._probes.items()
-        }
+        return torch.cat([self.losses(network, source(part)) for part in parts])
 
     def state(self) -> Tensors:
         return self._peaks

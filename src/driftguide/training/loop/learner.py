@@ -1,8 +1,9 @@
 """A network in training: one optimisation step, and the whole state as named tensors."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from driftguide.support.devices import images_at_once
 from driftguide.support.errors import DivergedError, InputError
 from driftguide.support.tensors import Tensors, prefixed, under
 from driftguide.support.world import World
+from driftguide.training.loop.best import Measured
 from driftguide.training.loop.optimiser import EMA, Optimiser
 from driftguide.training.loop.task import Task
 
@@ -61,6 +63,8 @@ class Learner:
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.progress = Progress()
         self.snapshot: Tensors = {}
+        self._best: Measured | None = None
+        self._probed: Tensors = {}
 
     @cached_property
     def running(self) -> nn.Module:
@@ -71,10 +75,28 @@ class Learner:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
 
-    def held_out_losses(self) -> dict[str, float]:
-        """The task's held-out losses for the averaged weights."""
-        with torch.no_grad(), self.autocast():
-            return self.task.held_out_losses(self.ema.network)
+    def held_out_losses(self) -> Tensors:
+        """What each of the task's probes gives for the averaged weights. It is measured once a step."""
+        if not self._probed:
+            with torch.no_grad(), self.autocast():
+                self._probed = {name: probe(self.ema.network) for name, probe in self.task.probes.items()}
+        return self._probed
+
+    def keep_if_best(self) -> None:
+        latest = self._latest()
+        if latest and (self._best is None or latest.losses.mean() < self._best.losses.mean()):
+            self._best = replace(latest, network=copy.deepcopy(latest.network))
+
+    def kept(self) -> tuple[nn.Module, int]:
+        """The weights to save as the model, and their step: the average, unless earlier ones were better."""
+        if self._best and (latest := self._latest()) and self._best.clearly_beats(latest):
+            return self._best.network, self._best.step
+        return self.ema.network, self.progress.step
+
+    def _latest(self) -> Measured | None:
+        if not (self.task.keeps_best and self.task.probes):
+            return None
+        return Measured(self.ema.network, self.progress.step, self.held_out_losses()["held_out_loss"])
 
     def step(self) -> dict[str, float]:
         """Learn from the next batch. A step that is not finite raises, and changes no weight."""
@@ -94,6 +116,7 @@ class Learner:
                 part.step()
         self.scaler.update()
         self.ema.update(self.network, step)
+        self._probed = {}
         if step == self.recipe.snapshot_step:
             self.snapshot = _cloned(self.ema.network.state_dict())
         progress.step = step
@@ -127,6 +150,7 @@ class Learner:
             **prefixed("network", self.network.state_dict()),
             **prefixed("average", self.ema.network.state_dict()),
             **prefixed("snapshot", self.snapshot),
+            **prefixed("best", self._best.state() if self._best else {}),
             **prefixed("optimiser", self.optimiser.state()),
             **prefixed("task", self.task.state()),
             **prefixed("progress", {name: _as_tensor(value) for name, value in numbers.items()}),
@@ -138,6 +162,8 @@ class Learner:
             self.ema.network.load_state_dict(under("average", tensors))
             self.optimiser.restore(_cloned(under("optimiser", tensors)))
             self.snapshot = _cloned(under("snapshot", tensors))
+            if best := under("best", tensors):
+                self._best = Measured.restored(best, self.ema.network)
             self.task.restore(under("task", tensors))
             numbers = _as_numbers(under("progress", tensors))
             self.progress = Progress(numbers["step"], numbers["seconds"], numbers["loss"])

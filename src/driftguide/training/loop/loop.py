@@ -37,7 +37,6 @@ class Loop:
     _training_log: TrainingLog | None = None
     """Only the leading process has one."""
     _measured: dict[str, float] = field(default_factory=dict)
-    _measured_step: int = 0
     _has_new_losses: bool = True
     """Whether the log has held-out losses that were not yet checked for overfitting."""
 
@@ -114,10 +113,14 @@ class Loop:
         learner = self.learner
         step = learner.progress.step
         shortest_gap = _SEEN_FOR_EACH_MEASURED * learner.task.held_out_count / learner.recipe.batch_size
+        is_due = _is_measured(step, shortest_gap)
         measured = {}
-        if self._share_done >= 1 or step - self._measured_step >= max(shortest_gap, step / 8):
-            measured = self._measured = learner.held_out_losses()
-            self._measured_step = step
+        if is_due or self._share_done >= 1:
+            losses = learner.held_out_losses()
+            measured = self._measured = {name: float(each.mean()) for name, each in losses.items()}
+        # The last step is left out, as a run with a larger budget would not have measured it.
+        if is_due:
+            learner.keep_if_best()
         self._has_new_losses = bool(measured)
         self._training_log.add(step, learner.progress.seconds, values, measured)
 
@@ -156,3 +159,11 @@ class Loop:
         if not self._saved_step:
             return "No checkpoint had been saved yet."
         return f"The checkpoint of step {self._saved_step:,} is safe in {self.folder.out}."
+
+
+def _is_measured(step: int, shortest_gap: float) -> bool:
+    """Whether the step is in the series of measured ones, which is the same however often a run resumes."""
+    due = 0
+    while due < step:
+        due += max(1, math.ceil(shortest_gap), math.ceil(due / 7))
+    return due == step

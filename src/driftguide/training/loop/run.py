@@ -12,7 +12,7 @@ from driftguide.checkpoints.specs import TrainingSummary
 from driftguide.checkpoints.stored import Stored, StoredAutoencoder, StoredDenoiser
 from driftguide.generation.own_samples import preview_png
 from driftguide.recipes.recipe import Recipe
-from driftguide.results import Trained
+from driftguide.results import HeldOut, Trained
 from driftguide.support.console import log
 from driftguide.support.errors import out_of_memory
 from driftguide.support.files import write_bytes
@@ -22,7 +22,7 @@ from driftguide.training.loop.learner import Learner, seeded_training
 from driftguide.training.loop.log import read_log
 from driftguide.training.loop.loop import Loop
 from driftguide.training.loop.run_folder import RunFolder
-from driftguide.training.loop.standing import standing
+from driftguide.training.loop.standing import Entries, generator_memorises, standing
 from driftguide.training.loop.task import Task
 
 R = TypeVar("R", bound=Recipe)
@@ -49,6 +49,10 @@ class TrainingRun(ABC, Generic[R]):
     @abstractmethod
     def report(self, learner: Learner) -> None:
         """Draw or measure the averaged weights, without changing them."""
+
+    def memorises(self, measured: Entries) -> bool:
+        """Whether the log's held-out and training losses have drifted apart."""
+        return generator_memorises(measured)
 
     def publish(self, learner: Learner) -> None:
         self.stored(learner).republish(self.folder.out)
@@ -78,13 +82,17 @@ class TrainingRun(ABC, Generic[R]):
             "step": done.step,
             "images_seen": done.images_seen,
             "minutes": done.minutes,
-            "classes": dict(self.stored(learner).spec).get("classes"),
+            "classes": world.on_leader(lambda: dict(self.stored(learner).spec).get("classes")),
         }
-        if held_out := world.on_leader(lambda: standing(read_log(folder.path), done.images_seen)):
+        if held_out := world.on_leader(lambda: self._standing(learner)):
             result["held_out"] = held_out
             if loop.stopped_early:
                 held_out["verdict"] = "stopped early"
         return result
+
+    def _standing(self, learner: Learner) -> HeldOut | None:
+        _, saved_step = learner.kept()
+        return standing(read_log(self.folder.path), summary(learner).images_seen, self.memorises, saved_step)
 
     def write_preview(self, model: StoredDenoiser | StoredAutoencoder, step: int) -> None:
         # A backbone changes its network's memory layout, which would change the rounding of later averages.

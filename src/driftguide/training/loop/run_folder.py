@@ -139,7 +139,8 @@ class RunFolder:
         is_behind = isinstance(trained, dict) and trained.get("step", step) < step
         is_same = True
         with suppress(InputError):  # Weights that are missing or damaged are simply written again.
-            is_same = digest(read_tensors(weights)) == digest(under("average", checkpoint))
+            own = [digest(under(name, checkpoint)) for name in ("average", "best.network")]
+            is_same = digest(read_tensors(weights)) in own
         if not (is_behind or is_same):
             raise self._would_lose_the_model(f"is of step {step:,}, and is not that of the model")
 

@@ -1,5 +1,6 @@
 """A classifier for few labels: a small head, trained on the features of the frozen denoiser."""
 
+from functools import cache
 from typing import NamedTuple, TypeGuard
 
 import torch
@@ -12,6 +13,7 @@ from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.diffusion.process import diffuse
+from driftguide.diffusion.schedule import Level
 from driftguide.guidance.guides import Classifier
 from driftguide.kinds.registry import kind_of
 from driftguide.networks.feature_head import FeatureHead, FeatureHeadConfig
@@ -21,7 +23,12 @@ from driftguide.sampling.defaults import Recommendations
 from driftguide.support.devices import images_at_once
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors
-from driftguide.training.classifier.kinds.kind import ClassifierKind, default_shift, typical_class_size
+from driftguide.training.classifier.kinds.kind import (
+    ClassifierKind,
+    NetworkInputs,
+    default_shift,
+    typical_class_size,
+)
 from driftguide.training.classifier.losses import label_losses
 from driftguide.training.inputs.examples import ExampleSource
 from driftguide.training.loop.run_folder import RunFolder
@@ -77,6 +84,17 @@ class FeatureHeadKind(ClassifierKind):
 
     def task(self, training: ImageSet, recipe: ClassifierRecipe) -> "FeatureClassifying":
         return FeatureClassifying(self.examples(training, recipe), recipe, self._unet(), self.folder)
+
+    def network_inputs(self, source: ExampleSource) -> NetworkInputs:
+        noised = super().network_inputs(source)
+        taps = dict(source.recipe)["network"].taps
+
+        @cache
+        def features(positions: range) -> tuple[Tensor, Level, Tensor]:
+            x, level, labels = noised(positions)
+            return self._unet().pooled_features(taps, x, level), level, labels
+
+        return features
 
     def classifier(self, network: nn.Module) -> Classifier:
         assert isinstance(network, FeatureHead)

@@ -1,7 +1,7 @@
 """What a kind of classifier must supply to be trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Any, ClassVar
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from driftguide.backbones.backbone import Backbone
 from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.data.image_set import ImageSet
+from driftguide.diffusion.process import diffuse
+from driftguide.diffusion.schedule import Level
 from driftguide.guidance.guides import Classifier
 from driftguide.kinds.registry import kind_of
 from driftguide.recipes.recipe import ClassifierDefaults, ClassifierRecipe, KindName
@@ -23,6 +25,9 @@ from driftguide.training.inputs.examples import DataOrder, ExampleSource, ImageS
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
 from driftguide.tuning import untuned
+
+NetworkInputs = Callable[[range], tuple[Tensor, Level, Tensor]]
+"""From positions to what the trained network reads, the level of their noise, and their labels."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,14 @@ class ClassifierKind(ABC):
     def batches(self, data: ImageSet) -> Iterator[tuple[range, Tensor]]:
         """The indices and images of batches to measure on."""
         return data.batches(images_at_once(self.backbone.activations, self.folder.device, training=False))
+
+    def network_inputs(self, source: ExampleSource) -> NetworkInputs:
+        def inputs(positions: range) -> tuple[Tensor, Level, Tensor]:
+            x0, noise, labels, timesteps = source(positions)
+            level = source.schedule.level(timesteps)
+            return diffuse(x0, level, noise).to(self.folder.device), level, labels
+
+        return inputs
 
     def classifier(self, network: nn.Module) -> Classifier:
         """The function from (x_t, level) to logits that the trained network gives."""
