@@ -36,6 +36,8 @@ class Manifest(TypedDict, total=False):
     preset: str
     flags: str
     hub: str | None
+    crop: int
+    """The side of the crops that the model learned from, if it did."""
     denoiser_digest: str
     classifier_digest: str | None
     family: str
@@ -108,6 +110,8 @@ class HeldOut(TypedDict):
     seen_loss: float
     """The loss on training images, with the same noise."""
     best_step: int
+    saved_step: int
+    """The step of the saved weights. A classifier's may be earlier than the run's last."""
     verdict: Literal["too short", "improving", "levelled", "memorising", "stopped early"]
 
 
@@ -200,13 +204,15 @@ class Evaluation(Scores):
     stored_statistics: bool
     seed: NotRequired[int]
     split: NotRequired[str | None]
+    crops: NotRequired[bool]
+    """Whether the samples were compared with crops of the reference, and not with its whole images."""
     inception_score: NotRequired[float]
     inception_score_deviation: NotRequired[float]
     nearest_distance: NotRequired[dict[str, float]]
     copies: NotRequired[int]
     copy_check: NotRequired[CopyCheck]
     told_apart: NotRequired[float | None]
-    """How often a random forest tells samples from real ones. A half is chance."""
+    """How often a random forest tells samples from real ones. `floor` has the same for real data."""
     trained_on: NotRequired[Json | None]
     """A classifier's held-out accuracy after learning from `samples`, and from `real` data."""
     out: str | None

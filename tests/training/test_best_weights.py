@@ -31,7 +31,7 @@ def contradicted(monkeypatch):
 @pytest.mark.parametrize("kind", ["patches", "convolutional", "feature-head"])
 def test_the_best_weights_are_saved_however_the_run_is_broken_up(kind, contradicted, cli):
     dg.train(contradicted, "model", steps=1, crop=8 if kind == "patches" else None, **TINY)
-    options = {"kind": kind, "batch_size": 4, "device": "cpu"}
+    options = {"kind": kind, "batch_size": 4, "learning_rate": 0.02, "device": "cpu"}
     result = dg.train_classifier(contradicted, "model", "whole", steps=STEPS, **options)
     held_out = result["held_out"]
     assert (held_out["verdict"], held_out["saved_step"]) == ("memorising", held_out["best_step"])

@@ -165,7 +165,10 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         return backbone
 
     def identity(self) -> Manifest:
-        return {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
+        identity: Manifest = {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
+        if self.spec.crops:
+            identity["crop"] = self.spec.image.height
+        return identity
 
     def facts(self) -> Facts:
         own = {"hub": self.hub and str(self.hub), "learned_variance": self.spec.network.learned_variance}

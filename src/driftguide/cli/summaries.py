@@ -26,6 +26,12 @@ _VERDICTS = {
         "--flip, and look for copies with driftguide eval."
     ),
 }
+_CLASSIFIER_VERDICTS = _VERDICTS | {
+    "memorising": (
+        "It has begun to memorise its images, and did best on others at step {best_step:,}, so more minutes "
+        "will not help. Add images or --flip, and check the labels."
+    )
+}
 
 
 def samples(result: Outcome) -> None:
@@ -88,8 +94,12 @@ def training(result: Outcome) -> None:
                 **held_out
             )
         )
-        say(_VERDICTS[held_out["verdict"]].format(**held_out))
-    say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
+        verdicts = _CLASSIFIER_VERDICTS if "kind" in result else _VERDICTS
+        say(verdicts[held_out["verdict"]].format(**held_out))
+    if held_out and held_out["saved_step"] != result["step"]:
+        say(f"Saved step {held_out['saved_step']:,} of {result['step']:,}, the best, in {result['out']}")
+    else:
+        say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
     classes = " --class all" if result["classes"] else ""
     if others := result.get("attributes", [])[bool(classes) :]:
         attribute = others[0]
@@ -150,10 +160,9 @@ def evaluation(result: Outcome) -> None:
         say("The Fréchet distance is against the reference's stored mu and sigma.")
     say("Features: {features}. {comparability}".format(**result))
     if result.get("told_apart") is not None:
-        say(
-            "A random forest tells samples from real data {told_apart:.0%} of the time; 50% is "
-            "chance.".format(**result)
-        )
+        least = floor.get("told_apart")
+        beside = "50% is chance" if least is None else f"for real data in their place it is {least:.0%}"
+        say(f"A random forest tells samples from real data {result['told_apart']:.0%} of the time; {beside}.")
     if result.get("trained_on"):
         say(
             "On held-out data, one that learned the classes from samples gets {samples:.1%} right, and "

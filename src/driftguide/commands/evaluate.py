@@ -1,5 +1,6 @@
 """`evaluate`: how close samples are to real images."""
 
+from contextlib import suppress
 from typing import Unpack
 
 from driftguide import options
@@ -12,6 +13,7 @@ from driftguide.kinds.registry import kind_of
 from driftguide.results import Evaluation
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
+from driftguide.support.files import exists, read_json, user_path
 
 _DEFAULT_REFERENCE_COUNT = 2000
 _MAX_IMAGES = 200_000
@@ -36,6 +38,7 @@ def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) 
         split=asked.get("split"),
         seed=asked["seed"],
         out=asked.get("out"),
+        crop=_crop_of(samples),
     )
     statistics = Statistics.stored_in(reference)
     if statistics and not statistics.beside_images:
@@ -54,6 +57,20 @@ def _read_samples(samples: Data, asked: options.Evaluate) -> ImageSet:
     if asked.get("ignore_classes"):
         return as_images(samples, shape, need_labels=False).with_classes([])
     return as_images(samples, shape)
+
+
+def _crop_of(samples: Data) -> int | None:
+    """The side of the crops that the samples' model learned from, by the manifest of their run."""
+    if isinstance(samples, Samples):
+        return samples.manifest.get("crop")
+    if isinstance(samples, ImageSet):
+        return None
+    # The path may be the run's folder, its archive, its `images`, or the folder of a class in that.
+    path = user_path(samples).absolute()
+    manifests = filter(exists, (folder / "manifest.json" for folder in (path, *path.parents[:2])))
+    with suppress(InputError):
+        return next((read_json(manifest).get("crop") for manifest in manifests), None)
+    return None
 
 
 def _reference_count(given: int | None, samples: int) -> int:

@@ -14,6 +14,7 @@ from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.commands.inputs import Data, as_images
 from driftguide.commands.load import AnyModel, as_model
 from driftguide.data.image_set import ImageSet
+from driftguide.evaluation.crops import random_crops
 from driftguide.evaluation.reference import Reference
 from driftguide.generation.jobs.job import Job
 from driftguide.generation.request import SampleRequest
@@ -26,7 +27,7 @@ from driftguide.sampling.settings import Settings
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import report_folder, user_path, write_json
-from driftguide.tuning.judge import SampleJudge
+from driftguide.tuning.judge import REFERENCE_IMAGES, SampleJudge
 from driftguide.tuning.qualities import DECIDED, PresetSearch
 from driftguide.tuning.sweep import beats_chance, recommend, sweep
 from driftguide.tuning.trials import Trials
@@ -142,6 +143,8 @@ def _read_reference(
     targets = list(map(job.targets, indices)) if job and "targets" in asked else []
     wanted = Counter(str(slot.label) for slot in job.slots(indices)) if job and not targets else Counter()
     images = as_images(reference, _columns(model, reference, asked), need_labels=bool(job), like=model.image)
+    if model.backbone.crops:
+        images = random_crops(images, model.image, REFERENCE_IMAGES)
     real = Reference.read(
         images, asked.get("split"), None, model.image, model.kind.measures, wanted, "The model has"
     )

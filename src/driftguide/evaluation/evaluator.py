@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
-from driftguide.data.pixels import ImageFormat
 from driftguide.evaluation import copies, papers
+from driftguide.evaluation.crops import look_like_crops, random_crops
 from driftguide.evaluation.features import FeatureNetwork
 from driftguide.evaluation.measures import Device, Measures
 from driftguide.evaluation.reference import Reference
@@ -40,6 +40,8 @@ class Evaluator:
     split: str | None
     seed: int
     out: Source | None
+    crop: int | None = None
+    """The side of the crops that the samples' model learned from, if their run says so."""
 
     def against_data(
         self, samples: ImageSet, data: ImageSet, judge: ImageSet | None, statistics: Statistics | None
@@ -47,6 +49,17 @@ class Evaluator:
         """Every measure against real `data`. If `judge` is given, the judge of classes is fitted on that."""
         measures = self.measures
         samples = measures.conform_samples(samples, data.format)
+        are_crops = self._are_crops(samples, data)
+        find_copies = copies.find_copied_crops if are_crops else copies.find_copies
+        # Copies are sought in the whole training images, whichever split the samples are scored against.
+        searched = (
+            data.split(self.split) if self.split and "train" not in data.splits else data.training_images()
+        )
+        unseen = data.spare_split() if "train" in data.splits else None
+        if are_crops:
+            wanted = self.reference_count + len(samples)
+            data = random_crops(data, samples.format, wanted)
+            judge = judge and random_crops(judge, samples.format, wanted)
         real = self._reference(samples, data, judge)
         folder = report_folder(self.out, [RESULT, *copies.FILES])
         network = measures.network(self.features, self.device, self.batch_size)
@@ -60,15 +73,20 @@ class Evaluator:
         result |= {"per_class": scorer.per_class(made), "features": network.name}
 
         obstacle = mismatch
-        if stored and data.stored_sizes != {samples.format.shape[1:]}:
+        if are_crops:
+            obstacle = "the reference is cut into crops"
+        elif stored and data.stored_sizes != {samples.format.shape[1:]}:
             obstacle = "the reference's mu and sigma are of images of another size"
         elif not statistics and len(scorer.real) < max(len(real.images), papers.MIN_REFERENCE):
             obstacle = "papers use the whole of a large reference"
         result |= papers.comparability(network, len(samples), obstacle)
         result |= {"stored_statistics": stored is not None, "seed": self.seed, "split": self.split}
-        result |= measures.own_scores(made, scorer, partial(self._held_out, data, samples.format))
+        result["crops"] = are_crops
+        spare = data.spare_split()
+        own = measures.own_scores(made, scorer, self._drawn(real.compared), spare and self._drawn(spare))
+        result |= own | {"floor": result["floor"] and result["floor"] | own.get("floor", {})}
 
-        found = _copies(samples, data, real)
+        found = find_copies(samples, searched, unseen)
         if folder:
             found.write(folder, self.draw)
         return _reported(result | found.summary(), folder)
@@ -98,16 +116,20 @@ class Evaluator:
             )
         return real
 
-    def _held_out(self, data: ImageSet, like: ImageFormat) -> ImageSet | None:
-        spare = data.spare_split()
-        return spare and spare.as_format(like).at_random(self.reference_count, self.seed)
+    def _are_crops(self, samples: ImageSet, data: ImageSet) -> bool:
+        side = samples.format.height
+        if self.crop == side == samples.format.width:
+            reason = "their model learned from crops"
+        elif look_like_crops(samples, data):
+            reason = "their detail fits crops of the reference, and not its whole images"
+        else:
+            return False
+        log.info(f"The samples are compared with crops of {side}×{samples.format.width}, as {reason}.")
+        return True
 
-
-def _copies(samples: ImageSet, data: ImageSet, real: Reference) -> copies.Copies:
-    """Seek copies among the training images, whichever split the samples are scored against."""
-    if "train" in data.splits:
-        return copies.find_copies(samples, data.split("train").as_format(samples.format), data.spare_split())
-    return copies.find_copies(samples, real.images, None)
+    def _drawn(self, images: ImageSet) -> ImageSet:
+        """As many random images as are compared, in their stored order."""
+        return images.subset(np.sort(images.random_order(self.seed)[: self.reference_count]))
 
 
 def _reported(result: Json, folder: Path | None) -> Evaluation:

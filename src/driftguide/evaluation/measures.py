@@ -1,6 +1,5 @@
 """How each kind of data is measured. No extra is imported, and no network loaded, until it is needed."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -9,13 +8,11 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.evaluation.features import FeatureNetwork, feature_network
 from driftguide.evaluation.scorer import Embedded, Scorer
-from driftguide.evaluation.values import Values, told_apart, trained_on
+from driftguide.evaluation.values import Values, told_apart, told_apart_floor, trained_on
 from driftguide.results import Json
 from driftguide.support.devices import choose_device
 
 Device = str | torch.device | None
-DrawHeldOut = Callable[[], ImageSet | None]
-"""Draws real data that the model was not trained on, if there is any."""
 
 
 class Measures(Protocol):
@@ -30,8 +27,8 @@ class Measures(Protocol):
     def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
         """The real data, at the size of the samples. Data of another kind is refused."""
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
-        """The scores that only this kind of data has."""
+    def own_scores(self, made: Embedded, scorer: Scorer, real: ImageSet, held_out: ImageSet | None) -> Json:
+        """The scores that only this kind of data has, with their `floor`. The sets are in stored order."""
 
 
 class PictureMeasures(Measures):
@@ -49,7 +46,7 @@ class PictureMeasures(Measures):
             return real.at_size(samples.height, samples.width)
         return real.as_format(samples)
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
+    def own_scores(self, made: Embedded, scorer: Scorer, real: ImageSet, held_out: ImageSet | None) -> Json:
         return {}
 
 
@@ -65,8 +62,11 @@ class ValueMeasures(Measures):
     def conform_real(self, real: ImageSet, samples: ImageFormat) -> ImageSet:
         return real.as_format(samples)
 
-    def own_scores(self, made: Embedded, scorer: Scorer, held_out: DrawHeldOut) -> Json:
-        if not (spare := held_out()):
-            return {"told_apart": told_apart(made, scorer.real), "trained_on": None}
-        test = Embedded.of(spare, scorer.network, keep=False)
-        return {"told_apart": told_apart(made, test), "trained_on": trained_on(made, scorer.real, test)}
+    def own_scores(self, made: Embedded, scorer: Scorer, real: ImageSet, held_out: ImageSet | None) -> Json:
+        training = Embedded.of(real, scorer.network, keep=False)
+        test = Embedded.of(held_out.as_format(real.format), scorer.network, keep=False) if held_out else None
+        return {
+            "told_apart": told_apart(made, test or training),
+            "trained_on": trained_on(made, scorer.real, test) if test else None,
+            "floor": {"told_apart": told_apart_floor(made, training, test)},
+        }

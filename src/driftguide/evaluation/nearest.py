@@ -15,7 +15,8 @@ _MAX_SHIFT = 2
 # Candidates are found by thumbnails of about this many values, and then compared in full.
 _THUMBNAIL_VALUES = 200
 # Spare candidates for each neighbour. One that agrees only in its thumbnail would make the nearest stand out.
-_CANDIDATES_EACH = 3
+CANDIDATES_EACH = 3
+_FLAT = 0.5 / 255
 _KEYS_AT_ONCE = 4096
 _QUERIES_AT_ONCE = 32
 _DECODED_VALUES = 2**23
@@ -27,6 +28,23 @@ class Nearest(NamedTuple):
     distances: Tensor
     """The RMS difference where the two overlap, as a share of the range from black to white."""
     indices: Tensor
+    corners: Tensor | None = None
+    """The top and the left of each neighbour in its image, if it is a crop."""
+    contrasts: Tensor | None = None
+    """Each crop's distance from its own mean colour."""
+
+    def without_first(self, count: int) -> "Nearest":
+        return Nearest(self.distances[:, count:], self.indices[:, count:], None, self.contrasts)
+
+    @property
+    def ratios(self) -> Tensor:
+        """Each image's distance to its nearest neighbour, over that to its farthest."""
+        nearest = self.distances[:, 0]
+        farthest = self.distances[:, -1].clamp(min=torch.finfo().eps)
+        if self.contrasts is None:
+            return nearest / farthest
+        # Plain crops, such as those of a sky, are alike without being copies. Their detail must match too.
+        return (nearest / farthest.minimum(self.contrasts)).where(self.contrasts > _FLAT, 1)
 
 
 class _Move(NamedTuple):
@@ -60,7 +78,7 @@ class TrainingIndex:
         indices = []
         images = images.as_format(self.training.format)
         for _, batch in tracked_batches("Finding nearest images", images, _QUERIES_AT_ONCE, _DECODED_VALUES):
-            shortlists = self._candidates(batch, _CANDIDATES_EACH * count)
+            shortlists = self._candidates(batch, CANDIDATES_EACH * count)
             for image, candidates in zip(batch, shortlists, strict=True):
                 found, order = self._distances(image, candidates.tolist()).sort(stable=True)
                 distances.append(found[:count])

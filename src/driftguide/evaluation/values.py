@@ -49,20 +49,61 @@ def _forest() -> Any:
 def told_apart(made: Embedded, real: Embedded) -> float | None:
     """How often a random forest tells samples from real data, by cross-validation. A half is chance.
 
-    Both sides get the same number of each class, so that proportions give nothing away.
+    Both sides get the same number of each class, so that proportions give nothing away. A fold is a stretch
+    of each side in its stored order. Else the forest would know a window by those that overlap it.
     """
-    theirs = real.by_class()
-    pairs = [(own, theirs[name]) for name, own in made.by_class().items() if name in theirs] or [(made, real)]
+    pairs = _same_classes(made, real)
     counts = [min(len(own), len(other), _MAX_COMPARED // len(pairs)) for own, other in pairs]
     if sum(counts) < _FOLDS:
         return None
     features = torch.cat(
-        [pair[side].features[:count] for side in (0, 1) for pair, count in zip(pairs, counts, strict=True)]
+        [
+            _spread(pair[side], count).features
+            for side in (0, 1)
+            for pair, count in zip(pairs, counts, strict=True)
+        ]
     )
     is_real = np.repeat([0, 1], sum(counts))
+    # The offsets spread classes of a few members over all folds.
+    folds = np.concatenate(
+        [(np.arange(count) * _FOLDS // count + at) % _FOLDS for at, count in enumerate(counts)]
+    )
     selection = import_extra("sklearn.model_selection", "eval")
-    folds = selection.StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
-    return float(selection.cross_val_score(_forest(), features.numpy(), is_real, cv=folds).mean())
+    splits = selection.PredefinedSplit(np.tile(folds, 2))
+    return float(
+        (selection.cross_val_predict(_forest(), features.numpy(), is_real, cv=splits) == is_real).mean()
+    )
+
+
+def told_apart_floor(made: Embedded, training: Embedded, held_out: Embedded | None) -> float | None:
+    """`told_apart` of real data in the samples' place: training against held-out, or half against half."""
+    firsts = []
+    seconds = []
+    for own, real in _same_classes(made, training):
+        middle = len(real) if held_out else len(real) // 2
+        first = real.rows(range(middle))
+        firsts.append(_spread(first, min(len(own), middle)))
+        seconds.append(real.rows(range(middle, len(real))))
+    return told_apart(_joined(firsts), held_out or _joined(seconds))
+
+
+def _same_classes(made: Embedded, real: Embedded) -> list[tuple[Embedded, Embedded]]:
+    """Both sides' members of each class that they share, or else both sides whole and unlabelled."""
+    theirs = real.by_class()
+    pairs = [(own, theirs[name]) for name, own in made.by_class().items() if name in theirs]
+    return pairs or [
+        (Embedded(made.features, [None] * len(made)), Embedded(real.features, [None] * len(real)))
+    ]
+
+
+def _spread(members: Embedded, count: int) -> Embedded:
+    return members.rows([at * len(members) // count for at in range(count)])
+
+
+def _joined(parts: list[Embedded]) -> Embedded:
+    return Embedded(
+        torch.cat([part.features for part in parts]), [name for part in parts for name in part.names]
+    )
 
 
 def trained_on(made: Embedded, training: Embedded, held_out: Embedded) -> Json | None:
