@@ -51,11 +51,7 @@ class Evaluator:
         samples = measures.conform_samples(samples, data.format)
         are_crops = self._are_crops(samples, data)
         find_copies = copies.find_copied_crops if are_crops else copies.find_copies
-        # Copies are sought in the whole training images, whichever split the samples are scored against.
-        searched = (
-            data.split(self.split) if self.split and "train" not in data.splits else data.training_images()
-        )
-        unseen = data.spare_split() if "train" in data.splits else None
+        searched, unseen = self._searched(data)
         if are_crops:
             wanted = self.reference_count + len(samples)
             data = random_crops(data, samples.format, wanted)
@@ -126,6 +122,12 @@ class Evaluator:
             return False
         log.info(f"The samples are compared with crops of {side}×{samples.format.width}, as {reason}.")
         return True
+
+    def _searched(self, data: ImageSet) -> tuple[ImageSet, ImageSet | None]:
+        """The training images, where copies are sought whichever split is scored, and any held-out ones."""
+        if "train" in data.splits:
+            return data.split("train"), data.spare_split()
+        return data.split(self.split) if self.split else data.training_images(), None
 
     def _drawn(self, images: ImageSet) -> ImageSet:
         """As many random images as are compared, in their stored order."""
