@@ -15,6 +15,7 @@ from huggingface_hub.utils import filter_repo_objects
 
 import driftguide as dg
 from driftguide.checkpoints import hub
+from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.pipelines import StoredPipeline
 from tests.helpers import assert_same
 from tests.models import latent_pipelines as tiny
@@ -109,11 +110,11 @@ def test_torchscript_is_named_and_its_remedy_works():
     assert len(dg.load("fashion", classifier=classifier).sample("a", 1, steps=1)) == 1
 
 
-def test_a_clone_without_git_lfs_is_named(text_to_image):
-    folder = shutil.copytree(text_to_image[1], Path("clone"))
-    (folder / "unet/diffusion_pytorch_model.safetensors").write_text("version https://git-lfs.github.com/")
+def test_a_clone_without_git_lfs_is_named():
+    folder = shutil.copytree(BUILT_IN_FOLDER / "fashion", Path("clone"))
+    (folder / "denoiser.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(dg.InputError, match="git lfs pull"):
-        dg.load(folder).sample(**ASKED)
+        dg.load(folder)
 
 
 @pytest.mark.parametrize(("cached", "wanted"), [("float32", "bfloat16"), ("bfloat16", "float32")])
