@@ -193,3 +193,9 @@ def test_the_set_up_of_examples_shows_progress_and_can_be_cancelled(monkeypatch,
 
     with pytest.raises(TimeoutError):
         cases.load("pictures").watch(like="pictures/0.png", progress=cancel)
+
+
+def test_strong_guidance_raises_the_cap_only_gently():
+    model = cases.load("pictures")
+    usual, stronger = (model.resolve_settings(guidance=g) for g in (1, 16))
+    assert (stronger.scale, stronger.cap) == (16 * usual.scale, 2 * usual.cap)

@@ -1,18 +1,13 @@
 """The aims that a network takes as its own input: a class label, or a prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Self
-
-from torch import Tensor
 
 from driftguide.aims.aim import Effect, take_turns
 from driftguide.aims.steering import RequestedAim, Steering
-from driftguide.backbones.backbone import Backbone, Call
+from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.pipeline import PipelineBackbone
-from driftguide.diffusion.prediction import Denoiser, Prediction
-from driftguide.diffusion.schedule import Level
 from driftguide.results import Manifest
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
@@ -62,9 +57,6 @@ class Conditioning(RequestedAim):
 class Prompting(RequestedAim):
     prompt: str
     negative_prompt: str
-    weight: float | None = None
-    """The prompt's weight against the negative one, if `cfg_scale` asks for the prompt alone."""
-    precision: str = "auto"
 
     @classmethod
     def defaults(cls, steering: Steering) -> Defaults | None:
@@ -85,20 +77,10 @@ class Prompting(RequestedAim):
             name = steering.backbone.name
             option = "prompt" if goals.prompt else "negative_prompt"
             raise InputError(f"{name} reads no text. Drop `{option}`, or use a Stable Diffusion pipeline.")
-        # As in diffusers, a scale below 1 means 1. It is the user's own, as `guidance` must still reach 0.
-        user = steering.user_settings
-        if "cfg_scale" in user.named and user.cfg_scale < 1 and steering.guidance:
-            return cls(goals.prompt, goals.negative_prompt, steering.guidance, steering.precision)
         return cls(goals.prompt, goals.negative_prompt)
 
     def bind(self, backbone: Backbone, indices: Sequence[int]) -> Effect:
-        if self.weight is None:
-            return Effect(prompts=(self.prompt, self.negative_prompt))
-        alone = Effect(prompts=(self.prompt, self.prompt))
-        if self.weight == 1:
-            return alone
-        negative = backbone.denoiser(Call(precision=self.precision, prompt=self.negative_prompt))
-        return replace(alone, project=partial(_weighted, negative=negative, weight=self.weight))
+        return Effect(prompts=(self.prompt, self.negative_prompt))
 
     @property
     def settings_used(self) -> set[str]:
@@ -111,15 +93,3 @@ class Prompting(RequestedAim):
         if self.negative_prompt:
             manifest["negative_prompt"] = self.negative_prompt
         return manifest
-
-
-def _weighted(prompted: Denoiser, negative: Denoiser, weight: float) -> Denoiser:
-    """Classifier-free guidance of a denoiser that has its guides' gradients attached already."""
-
-    def denoise(x: Tensor, level: Level) -> Prediction:
-        prediction = prompted(x, level)
-        if (level.alpha_bar == 1).all():
-            return prediction
-        return replace(prediction, x0=negative(x, level).x0.lerp(prediction.x0, weight))
-
-    return denoise

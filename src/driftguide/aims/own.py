@@ -8,7 +8,7 @@ from typing import Self
 from driftguide.aims.aim import Aim, Effect, combined
 from driftguide.aims.steering import RequestedAim, Steering
 from driftguide.backbones.backbone import Backbone
-from driftguide.guidance.compose import Guidance
+from driftguide.guidance.compose import Guidance, cap_factor
 from driftguide.results import Manifest
 from driftguide.sampling.defaults import CLEAN_GUIDE_DEFAULTS, Defaults
 from driftguide.sampling.settings import Settings
@@ -38,7 +38,10 @@ class OwnAims(RequestedAim):
         goals = self.steering.goals
         effect = combined([Effect(goals.guide), *(aim.bind(backbone, indices) for aim in goals.aims)])
         factor = self.steering.guidance
-        guidances = [replace(one, scale=factor * one.scale, cap=factor * one.cap) for one in effect.guidances]
+        guidances = [
+            replace(one, scale=factor * one.scale, cap=cap_factor(factor) * one.cap)
+            for one in effect.guidances
+        ]
         return replace(effect, guidances=guidances)
 
     @cached_property

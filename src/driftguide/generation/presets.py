@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.schedule import Schedule
+from driftguide.guidance.compose import cap_factor
 from driftguide.sampling.defaults import Defaults, Qualities, Quality
 from driftguide.sampling.registry import DEFAULT_SAMPLER, SAMPLERS, Sampler, as_sampler
 from driftguide.sampling.samplers import Step
@@ -67,6 +68,9 @@ def resolve(
     settings = _fitted(_for_sampler(settings, sampler), user, backbone.schedule)
     if not backbone.snapshot and "snapshot_guidance" not in user.named:
         settings = settings.changed(snapshot_guidance=0.0)
+    if backbone.takes_prompts:
+        # As in diffusers, a scale below 1 means the prompt alone. Only `guidance` weakens a prompt.
+        settings = settings.changed(cfg_scale=max(1.0, settings.cfg_scale))
     own = settings.model_dump(include=set(type(sampler).model_fields))
     sampler = sampler.parse(dict(sampler) | own, f"The sampler {sampler.name}")
     return Resolved(_strengthened(settings, choices.guidance, backbone), sampler, origins)
@@ -182,9 +186,10 @@ def _fitted(settings: Settings, user: Settings, schedule: Schedule) -> Settings:
 
 
 def _strengthened(settings: Settings, guidance: float, backbone: Backbone) -> Settings:
-    """Multiply every strength by `guidance`. While the cap binds, the scale alone would change nothing."""
+    """The settings with every strength raised or lowered by `guidance`."""
     if guidance == 1:
         return settings
-    # A network that never learned to do without a label has no classifier-free guidance.
-    names = [name for name in STRENGTHS if name != "cfg_scale" or not backbone.needs_labels]
-    return settings.changed(**{name: round(guidance * getattr(settings, name), 12) for name in names})
+    factors = dict.fromkeys(STRENGTHS, guidance) | {"cap": cap_factor(guidance)}
+    if backbone.needs_labels:
+        del factors["cfg_scale"]  # Such a network has no classifier-free guidance.
+    return settings.changed(**{name: round(by * getattr(settings, name), 12) for name, by in factors.items()})

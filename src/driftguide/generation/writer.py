@@ -54,7 +54,7 @@ _INCIDENTAL = {
         "versions",
         "trajectory",
     ),
-    *("guidance", "noun", "count", "network_calls", "seconds", "targets", "edits", "restorations"),
+    *("guidance", "noun", "crop", "count", "network_calls", "seconds", "targets", "edits", "restorations"),
     *("effective_sample_size", "measurement_error", "reconstruction_error", "reconstruction_psnr"),
 }
 

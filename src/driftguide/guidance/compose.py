@@ -82,6 +82,14 @@ class Guidance:
         return gradient * (limit / size).clamp(max=1)
 
 
+def cap_factor(strength: float) -> float:
+    """The factor on a cap when guidance is that many times as strong as its default.
+
+    While a cap binds, the scale alone changes little. But a cap far above its default saturates the colours.
+    """
+    return min(strength, strength**0.25)
+
+
 @dataclass(frozen=True)
 class ClassifierFree:
     """Classifier-free guidance (Ho and Salimans 2022): x_0 + scale·(conditional x_0 − x_0)."""
