@@ -9,6 +9,8 @@ _WithClass = TypedDict("_WithClass", {"class": str | None})
 class EditRecord(_WithClass):
     index: int
     source: str
+    file: NotRequired[str]
+    """The path of the result in the run's folder, once it is saved."""
     map: str
     """The stem of its input's files in `maps/`."""
     before: float | None
@@ -24,6 +26,7 @@ class EditRecord(_WithClass):
 class Restoration(_WithClass):
     index: int
     source: str
+    file: NotRequired[str]
     noise: float
     measurement_error: float
 

@@ -51,7 +51,7 @@ def test_maps_find_the_blots_from_image_labels_alone(of_crops, tmp_path, cli):
         source = Path("plates", edit["source"])
         size = Image.open(source).size
         maps.append(np.load(f"edits/maps/{source.stem}.npy"))
-        assert maps[-1].shape[::-1] == Image.open(f"edits/images/clean/{edit['index']}.png").size == size
+        assert maps[-1].shape[::-1] == Image.open(Path("edits/images", edit["source"])).size == size
         mask = Path("masks", source.name)
         masks.append(np.asarray(Image.open(mask)) > 0 if mask.exists() else np.zeros(size[::-1], bool))
         changes[source.parent.name].append(edit["change"])

@@ -130,10 +130,11 @@ def stop_at(monkeypatch):
 
     def arrange(index, number):
         real = stores.write_bytes
+        earlier = iter(range(index))
 
         def write_bytes(path, content):
             real(path, content)
-            if path.name == f"{index}.png":
+            if next(earlier, None) is None:
                 monkeypatch.setattr(stores, "write_bytes", real)
                 signal.raise_signal(number)
 

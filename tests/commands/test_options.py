@@ -86,7 +86,7 @@ def test_an_error_names_the_option_in_the_callers_terms(cli, trained, model):
 
 def test_no_library_message_names_one_of_our_flags():
     flags = re.compile(rf"(?<![\w-])({'|'.join(set(flags_by_keyword().values()))})(?![\w-])")
-    speaks_flags = ("cli", "studio", "options.py", "openai_flags.py")
+    speaks_flags = ("cli", "studio", "options.py", "openai_flags.py", "card.py")
     for path in SOURCE.rglob("*.py"):
         if set(path.parts).isdisjoint(speaks_flags):
             assert not flags.findall(re.sub(r"usage = .*", "", path.read_text(encoding="utf-8"))), path

@@ -266,7 +266,7 @@ def test_the_command_takes_any_sizes_and_keeps_their_order(cli, trained):
         save_image(Path(f"in/{name}.png"), flat(128, shape))
     options = ("--model", trained, "--upscale", 2, "-n", 2, "--steps", 3)
     result = cli("restore", "in", *options, "--class", "down", "--out", "out", "--json").json
-    sizes = [Image.open(f"out/images/down/{index}.png").size for index in range(6)]
+    sizes = [Image.open(f"out/images/{name}-{turn}.png").size for name in "abc" for turn in (1, 2)]
     assert sizes == [(42, 10)] * 2 + [(8, 8)] * 2 + [(18, 26)] * 2
     assert [row["source"] for row in result["restorations"]][::2] == ["a.png", "b.png", "c.png"]
     assert result["measurement_error"] < 0.01

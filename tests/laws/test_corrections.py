@@ -43,8 +43,8 @@ def test_each_deep_file_keeps_its_own_range(given):
     save_image(Path("deep/dark.png"), bar * 4)
     save_image(Path("deep/light.png"), bar * 256)
     driftguide.edit(given, cases.load("pictures"), "out", "across", guidance=0)
-    for index, factor in enumerate((4, 256)):
-        result = np.asarray(Image.open(f"out/images/across/{index}.png")).astype(int)
+    for name, factor in (("dark", 4), ("light", 256)):
+        result = np.asarray(Image.open(f"out/images/{name}.png")).astype(int)
         assert np.abs(result - bar * factor).max() <= 1
 
 

@@ -320,7 +320,8 @@ def test_a_guided_step_neither_reads_from_its_device_nor_copies_to_it(trained, m
     model = driftguide.load(trained, device="cpu")
     model.network.to("meta")
     model.classifier.to("meta")
-    monkeypatch.setattr("driftguide.backbones.network.network_digest", lambda _: "on meta")
+    for module in ("backbones.network", "checkpoints.stored"):
+        monkeypatch.setattr(f"driftguide.{module}.network_digest", lambda _: "on meta")
     model.backbone.device = torch.device("meta")
     plan = planned(model, "down", 1, {"seed": 0, "avoid": "across"}).job.plan
     denoiser = plan._denoiser(plan.stages[0], plan._effect([0, 1]))

@@ -177,7 +177,10 @@ def repeat(cli, page):
     """Run the command that the page shows, in another folder than the studio's."""
     result = cli(*shlex.split(page.locator("samp:visible").text_content())[1:], "--json").json
     return result | {
-        "images": {path.stem: pixels(path) for path in Path(result["out"]).glob("images/**/*.png")}
+        "images": {
+            path.stem.replace("original", "0"): pixels(path)
+            for path in Path(result["out"]).glob("images/**/*.png")
+        }
     }
 
 
@@ -254,7 +257,7 @@ def test_dropped_examples_steer_and_the_command_repeats_that(open_page, studio, 
     monkeypatch.setattr(baseline, "mean_activations", held)
     studio.gate.clear()
     press(page, "Generate")
-    says(page, "Setting up.")
+    says(page, re.compile(r"Step \d+ of \d+"))
     expect(notices(page)).to_contain_text(["Sampling the model's usual images. This is done once."])
     expect(page.get_by_role("timer")).to_have_text(re.compile(r"\d+ s"))
     studio.gate.set()

@@ -75,13 +75,13 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
     tree = own.others
     if manifest := own.manifest_of_sample_array():
         return [read_sample_array(whole, manifest, options)]
-    if tables := series_files(tree.names, options.signals):
+    if tables := series_files(tree.names, options):
         return [read_series(tree, name, options) for name in tables]
     tree = _without_masks(tree)
     files, containers = _by_format(tree, options)
     added = own.classes_among_samples(files)
     if own.samples and not containers and len(added) == len(files):
-        return [read_sample_files(whole, own, added, options)]
+        return read_sample_files(whole, own, added, options)
     if not files and not containers:
         held = f" It holds {listing(whole.names, 5)}." if whole.names else ""
         raise InputError(f"No images found in {tree.root}.{held} {READABLE}; unpack other archives first.")

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from driftguide.data.arrays.band_files import band_files
 from driftguide.data.arrays.numpy_files import is_numpy
-from driftguide.data.arrays.single_images import image_array, value_files
+from driftguide.data.arrays.single_images import image_array, picture_form, value_files
 from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.spool import Spool
 from driftguide.data.files.tables import Column, split_rows, table_text
 from driftguide.data.files.tree import Tree, reading, stem
+from driftguide.data.forms.form import Form
 from driftguide.data.labels.classes import Labels, words
 from driftguide.data.labels.columns import column_cells, declared_columns
 from driftguide.data.labels.image_finder import ImageFinder
@@ -56,8 +57,11 @@ def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
         inner, key = image_array(tree, name) if is_numpy(name) else (tree, name)
         return inner.read(key)
 
+    def array_form(index: int) -> Form | None:
+        return picture_form(tree, names[index]) if is_numpy(names[index]) else None
+
     if tree.path(names[0]):
-        return EncodedImages(names, content)
+        return EncodedImages(names, content, array_form)
     spool = Spool()
     for name in names:
         with reading(tree.describe(name), "a member of a zip archive"):
@@ -65,7 +69,7 @@ def encoded_images(tree: Tree, names: Sequence[str]) -> EncodedImages:
                 spool.append(tree.read(name))
             except (zipfile.BadZipFile, zlib.error):
                 spool.append(b"")  # It is then named and skipped, like any damaged image.
-    return EncodedImages(names, spool.__getitem__)
+    return EncodedImages(names, spool.__getitem__, array_form)
 
 
 def _read_tables(tree: Tree, images: Sequence[str], source: str | None) -> list[LabelTable]:

@@ -17,9 +17,11 @@ from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.arrays.value_arrays import ValueArrays
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.spool import Array, DiskArray, Spool
+from driftguide.data.forms.form import Form
+from driftguide.data.forms.scale import Scale
 from driftguide.data.labels.attributes import Attribute, named_classes
 from driftguide.data.parts import Images
-from driftguide.data.pixels import EIGHT_BIT, ImageFormat, conform, quantise
+from driftguide.data.pixels import EIGHT_BIT, ImageFormat, quantise
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
@@ -84,18 +86,26 @@ class ImageSet:
         source, at, label, _ = self.rows[index].item()
         # Twice the size leaves the resize, not the JPEG decoder's coarser one, in charge of the result.
         picture = self.sources[source].picture(at, 2 * max(self.format.height, self.format.width))
-        return self._conformed(picture, self.format), None if label < 0 else label
+        return self.scale.planes(picture, self.format.shape[1:]), None if label < 0 else label
 
     def whole(self, index: int) -> Tensor:
         """The image at the size at which it is stored."""
-        source, at, *_ = self.rows[index].item()
-        picture = self.sources[source].picture(at, None)
-        return self._conformed(picture, self.format.at_size(*picture.size))
+        picture = self.picture(index)
+        return self.scale.planes(picture, picture.size)
 
-    def _conformed(self, picture: Picture, target: ImageFormat) -> Tensor:
-        stored = self.byte_range if picture.pixels.dtype == np.uint8 else self.format.intensity
-        image = conform(picture.pixels, stored, target)
-        return -image if picture.white_is_zero else image
+    def picture(self, index: int) -> Picture:
+        """The image's stored values, without opacity."""
+        source, at, *_ = self.rows[index].item()
+        return self.sources[source].picture(at, None)
+
+    def form(self, index: int) -> Form | None:
+        """The file that holds the image, if results can be written as that is."""
+        source, at, *_ = self.rows[index].item()
+        return self.sources[source].form(at)
+
+    @cached_property
+    def scale(self) -> Scale:
+        return Scale(self.format, self.byte_range)
 
     def __iter__(self) -> Iterator[tuple[Tensor, int | None]]:
         return (self[index] for index in range(len(self)))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Protocol
 
@@ -12,6 +12,8 @@ from driftguide.data.files.limits import check_expansion
 from driftguide.data.files.spool import DiskArray, Spool
 from driftguide.data.files.tables import Cells
 from driftguide.data.files.tree import DAMAGE
+from driftguide.data.forms.form import Form
+from driftguide.data.forms.pictures import PictureForm
 from driftguide.data.labels.classes import Labels
 from driftguide.data.pixels import is_gray
 from driftguide.data.survey import Contents, Survey
@@ -29,6 +31,9 @@ class Images(Protocol):
 
     def picture(self, index: int, needed: int | None) -> Picture:
         """The image without opacity, and with at least `needed` pixels a side, or else all of them."""
+
+    def form(self, index: int) -> Form | None:
+        """The file that holds the image, if results can be written as that is."""
 
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         """Add each image to the `contents` for its index, and return the indices of the readable images.
@@ -63,6 +68,8 @@ class EncodedImages:
 
     names: Sequence[str]
     content: Callable[[int], bytes]
+    array_form: Callable[[int], Form | None] = lambda file: None
+    """Gives the form of a file that is a NumPy array."""
     _pages: dict[int, tuple[DiskArray, bool]] = field(default_factory=dict)
     """The decoded pages of files that have several, as finding a page means passing all before it."""
 
@@ -82,6 +89,10 @@ class EncodedImages:
                 return next(decode(self.content(index), self.names[index], needed)).opaque()
         except DAMAGE as error:
             raise InputError(f"{self.names[index]} changed or vanished while in use: {error}") from error
+
+    def form(self, index: int) -> Form:
+        file = index % len(self)
+        return self.array_form(file) or PictureForm(self.names[file], partial(self.content, file))
 
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         readable: list[int] = []

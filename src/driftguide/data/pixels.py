@@ -1,6 +1,7 @@
 """From pixels to the tensor that a model takes, and back."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -74,6 +75,12 @@ class ImageFormat(Record):
         low, high = self.intensity
         return min(int(high - low), 65535) if high - low > 255 else 255
 
+    @property
+    def offset(self) -> int:
+        """The value of black in a sample's file. It is 0 unless the data lay further from 0 than it spans."""
+        low, high = self.intensity
+        return int(low) if 255 < self.peak < low and high <= 65535 else 0
+
     def at_size(self, height: int, width: int) -> Self:
         units = self.units and self.units.model_copy(update={"axes": self.units.axes.at_size(height, width)})
         return self.model_copy(update={"height": height, "width": width, "units": units})
@@ -87,9 +94,53 @@ class ImageFormat(Record):
         return f"{self.height}×{self.width} {'gray' if self.channels == 1 else 'colour'}"
 
 
+class Window(NamedTuple):
+    """The centre of an image, in the proportions of the size to which it is resized."""
+
+    top: int
+    left: int
+    rows: int
+    columns: int
+    step: tuple[float, float]
+    """The height and the width of a resized pixel, in the image's pixels."""
+
+    @classmethod
+    def of(cls, size: Sequence[int], target: Sequence[int]) -> Self:
+        zoom = min(size[0] / target[0], size[1] / target[1])
+        rows = max(1, round(target[0] * zoom))
+        columns = max(1, round(target[1] * zoom))
+        step = rows / target[0], columns / target[1]
+        return cls((size[0] - rows) // 2, (size[1] - columns) // 2, rows, columns, step)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.step == (1, 1) and self.top == self.left == 0
+
+    @property
+    def first_centre(self) -> tuple[float, float]:
+        """The centre of the first resized pixel, measured from that of the image's first pixel."""
+        return self.top + (self.step[0] - 1) / 2, self.left + (self.step[1] - 1) / 2
+
+    def cut(self, pixels: Pixels) -> Pixels:
+        return pixels[self.top : self.top + self.rows, self.left : self.left + self.columns]
+
+
+class Rescale(NamedTuple):
+    """The line that takes a scan's stored values to its units."""
+
+    slope: float
+    intercept: float
+
+    def apply(self, stored: Pixels) -> Pixels:
+        return stored if self == (1, 0) else stored.astype(np.float64) * self.slope + self.intercept
+
+    def undo(self, values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+        return as_type(values if self == (1, 0) else (values - self.intercept) / self.slope, dtype)
+
+
 def flatten(pixels: Pixels) -> Pixels:
-    """An image without its opacity: over white, or over black if it is drawn in white, which would vanish."""
-    if pixels.shape[2] not in (2, 4):
+    """An image without its opacity, over its background."""
+    if not has_alpha(pixels):
         return pixels
     if pixels.dtype.kind != "u" or pixels.itemsize > 2:
         raise ValueError(
@@ -100,10 +151,29 @@ def flatten(pixels: Pixels) -> Pixels:
     peak = np.iinfo(pixels.dtype).max
     if alpha.min() == peak:
         return colour
-    drawn_in_white = alpha.min() < alpha.max() and colour[alpha == alpha.max()].min() >= _NEARLY_WHITE * peak
     opacity = alpha[..., None].astype(f"u{2 * pixels.itemsize}")
     over_black = (colour * opacity + peak // 2) // peak
-    return (over_black if drawn_in_white else over_black + (peak - opacity)).astype(pixels.dtype)
+    return (over_black + (peak - opacity) if background(pixels) else over_black).astype(pixels.dtype)
+
+
+def has_alpha(pixels: Pixels) -> bool:
+    return pixels.shape[2] in (2, 4)
+
+
+def background(pixels: Pixels) -> int:
+    """The value that an image is shown over: white, or black if it is drawn in white, which would vanish."""
+    alpha = pixels[..., -1]
+    white = np.iinfo(pixels.dtype).max
+    drawn = pixels[alpha == alpha.max()][:, :-1]
+    return 0 if alpha.min() < alpha.max() and drawn.min() >= _NEARLY_WHITE * white else white
+
+
+def as_type(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """Values in a type of storage, rounded and clipped if that holds whole numbers."""
+    if dtype.kind == "f" or values.dtype == dtype:
+        return values.astype(dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.round().clip(low, high).astype(dtype)
 
 
 def is_gray(pixels: Pixels) -> bool:
@@ -118,22 +188,28 @@ def luma(images: Tensor) -> Tensor:
 
 def conform(pixels: Pixels, stored: tuple[float, float], target: ImageFormat) -> Tensor:
     """A CHW tensor in [−1, 1]: crop the centre to the target's proportions, then resize."""
-    height, width = pixels.shape[:2]
-    zoom = min(height / target.height, width / target.width)
-    rows = max(1, round(target.height * zoom))
-    columns = max(1, round(target.width * zoom))
-    top = (height - rows) // 2
-    left = (width - columns) // 2
-    cropped = pixels[top : top + rows, left : left + columns].transpose(2, 0, 1)
+    cropped = Window.of(pixels.shape, target.shape[1:]).cut(pixels).transpose(2, 0, 1)
     if target.units:
-        image = target.units.scaled(torch.tensor(cropped))
+        image = target.units.scaled(torch.from_numpy(cropped.astype(np.float64)))
     else:
         image = torch.from_numpy(cropped.astype(np.float32))
         image = luma(image) if len(image) > target.channels else image
         image = (image - stored[0]) / ((stored[1] - stored[0]) / 2) - 1
-    if (rows, columns) != (target.height, target.width):
-        image = F.interpolate(image[None], (target.height, target.width), mode="bicubic", antialias=True)[0]
+    image = resized(image, target.shape[1:])
     return (image if target.units else image.clamp(-1, 1)).expand(target.shape).contiguous()
+
+
+def resized(image: Tensor, size: Sequence[int]) -> Tensor:
+    """A whole CHW image at another size, stretched if its proportions differ."""
+    if image.shape[1:] == tuple(size):
+        return image
+    return F.interpolate(image[None], tuple(size), mode="bicubic", antialias=True)[0]
+
+
+def resampled(pixels: Pixels, size: Sequence[int]) -> Pixels:
+    """Stored pixels, cropped and resized as `conform` does."""
+    cropped = torch.from_numpy(Window.of(pixels.shape, size).cut(pixels).astype(np.float32))
+    return as_type(resized(cropped.movedim(2, 0), size).movedim(0, 2).numpy(), pixels.dtype)
 
 
 def quantise(image: Tensor, peak: int = 255) -> Pixels:

@@ -87,7 +87,10 @@ class Contents:
         elif high == 0:
             usual = [EIGHT_BIT]
         fitting = (pair for pair in usual if pair[0] <= low and high <= pair[1])
-        return next(fitting, (low, high if high > low else low + 1))
+        black, white = next(fitting, (low, high if high > low else low + 1))
+        # CT that is stored with an offset of 32,768 would use a twentieth of its range.
+        is_offset = white > 255 and 0 < high - low < min(low, (white - black) / 8)
+        return (low, max(high, low + 256)) if is_offset else (black, white)
 
     def format(self, size: tuple[int, int] | None) -> ImageFormat:
         """The format of the images at `size`, or else at their own size. Signals keep their length."""

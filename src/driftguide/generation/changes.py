@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from driftguide.data.pixels import luma, resized
 from driftguide.generation.damage import blurred
-from driftguide.generation.originals import resized
 from driftguide.support.names import fold, folder_name
 
 # Where the state moves by more than this, the input's fine detail belongs to what was there before.
@@ -25,6 +25,11 @@ def mask_at(mask: Tensor, images: Tensor) -> Tensor:
 
 def at_full_size(original: Tensor, seen: Tensor, edited: Tensor, mask: Tensor | None) -> Tensor:
     """The change from `seen` to `edited`, at the original's size. Where it is slight, fine detail stays."""
+    if len(original) > len(edited):
+        gray = at_full_size(luma(original), seen, edited, mask)
+        return in_colour(gray, original, mask)
+    if len(original) < len(edited):
+        seen, edited = luma(seen), luma(edited)
     if seen.shape == original.shape and (mask is not None or torch.equal(seen, original)):
         return edited if mask is None else edited.where(mask, original)
     size = original.shape[1:]
@@ -36,6 +41,24 @@ def at_full_size(original: Tensor, seen: Tensor, edited: Tensor, mask: Tensor | 
     return coarse + kept * (original - resized(seen, size))
 
 
+def in_colour(gray: Tensor, original: Tensor, mask: Tensor | None = None) -> Tensor:
+    """A gray result in its input's colours. Those under a `mask` are replaced by the colours around it."""
+    brightness = luma(original)
+    if mask is not None:
+        return (gray + _filled(original - brightness, mask)).where(mask, original)
+    size = gray.shape[1:]
+    return resized(original, size) + (gray - resized(brightness, size))
+
+
+def _filled(values: Tensor, mask: Tensor) -> Tensor:
+    """Values that are continued smoothly under the mask, from ever coarser means (Gortler et al. 1996)."""
+    if not mask.any() or mask.shape[1:] == (1, 1):
+        return values
+    weights = F.avg_pool2d((~mask).float(), 2, ceil_mode=True)
+    coarse = F.avg_pool2d(values * ~mask, 2, ceil_mode=True) / weights.clamp(min=1e-6)
+    return resized(_filled(coarse, weights == 0), values.shape[1:]).where(mask, values)
+
+
 def change_map(original: Tensor, result: Tensor, mask: Tensor | None) -> Tensor:
     """The size of the change at each pixel, as a share of the range. A slight blur hides pixel noise."""
     change = blurred((result - original)[None], _MAP_BLUR)[0].abs().mean(0) / 2
@@ -44,7 +67,7 @@ def change_map(original: Tensor, result: Tensor, mask: Tensor | None) -> Tensor:
 
 def map_stems(names: Sequence[str]) -> list[str]:
     """A distinct file stem for each input's map. Stems that repeat get their folders' names, or a number."""
-    paths = [PurePosixPath(re.sub(r"(\.\w+)?\[(\d+)\]$", r"-\2.png", name)) for name in names]
+    paths = [PurePosixPath(re.sub(r"(\.\w+)?(\.gz)?\[(\d+)\]$", r"-\3.png", name)) for name in names]
     stems = [path.stem for path in paths]
     for longer in (
         ["-".join(path.with_suffix("").parts) for path in paths],

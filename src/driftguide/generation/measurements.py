@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from driftguide.data.reading import sides
+from driftguide.generation.changes import in_colour
 from driftguide.generation.damage import blurred, noise_deviation, shrunk
 from driftguide.generation.noise_profile import NoiseProfile, noise_profile
 from driftguide.generation.operators import UserOperator
 from driftguide.generation.originals import Originals, with_channels
 from driftguide.generation.request import RestoreRequest
 from driftguide.guidance.measurement import Operator
-from driftguide.kinds.kind import Kind
+from driftguide.kinds.kind import Destination, Kind
 from driftguide.results import Manifest
 from driftguide.support.console import log
 from driftguide.support.declarations import given
@@ -36,6 +37,7 @@ class Measurements(ABC):
     shapes: Sequence[tuple[int, ...]]
     """The shape of each measurement's results."""
     forms: Sequence[Kind]
+    destinations: Sequence[Destination | None]
     deviations: Sequence[float]
     """The deviation of each measurement's noise."""
     profiles: Mapping[int, NoiseProfile] = {}
@@ -57,6 +59,10 @@ class Measurements(ABC):
     @abstractmethod
     def describe(self) -> Manifest: ...
 
+    def completed(self, number: int, result: Tensor) -> Tensor:
+        """A result with the part of its input that the model does not see."""
+        return result
+
 
 def read_measurements(request: RestoreRequest, kind: Kind) -> Measurements:
     has_operator = request.operator is not None
@@ -76,13 +82,14 @@ class _DamagedImages(Measurements):
         self._factor = request.upscale or 1
         self.names = originals.names
         self.forms = originals.forms
+        self.destinations = originals.destinations
         self.sources = originals.sources
         self.shapes = [
             (min(channels, self._model_channels), height * self._factor, width * self._factor)
             for channels, height, width in originals.shapes
         ]
         if any(shape[0] > self._model_channels for shape in originals.shapes):
-            log.warning("The model knows only gray images, so the results are gray.")
+            log.warning("The model knows only gray images, so it restores the brightness, and colours stay.")
         found = list(map(self._noise, range(len(originals))))
         self.deviations = [deviation for deviation, _ in found]
         self.profiles = {number: profile for number, (_, profile) in enumerate(found) if profile}
@@ -106,6 +113,11 @@ class _DamagedImages(Measurements):
 
     def measured(self, number: int) -> Tensor:
         return with_channels(self._originals.planes(number), self.shapes[number][0])
+
+    def completed(self, number: int, result: Tensor) -> Tensor:
+        if len(result) == self._originals.shapes[number][0]:
+            return result
+        return in_colour(result, self._originals.planes(number)).clamp(-1, 1)
 
     def hiding_noise(self, number: int) -> float:
         level = self.profiles[number].level if number in self.profiles else self.deviations[number]
@@ -137,6 +149,7 @@ class _OperatorMeasurements(Measurements):
         self.deviations = (2 * levels).clamp(min=_ROUNDING).tolist()
         self.names = [f"measured[{row}]" for row in range(len(rows))]
         self.forms = [kind] * len(rows)
+        self.destinations = [None] * (len(rows) * request.each)
         guesses = [kind.format.shape[1:], *([tuple(rows.shape[2:])] if rows.ndim == 4 else [])]
         sizes = [sides(request.size)] if request.size else guesses
         # An operator with a mask for each image takes only the whole batch.

@@ -1,14 +1,13 @@
 """The real items that an edit or a restoration starts from, each whole and at its own size."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import lru_cache
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide import options
 from driftguide.data.pixels import luma
+from driftguide.generation.destinations import destinations
 from driftguide.generation.request import RealDataRequest
 from driftguide.kinds.kind import Kind, as_list, input_name
 from driftguide.support.errors import InputError
@@ -21,12 +20,15 @@ class Originals:
         parts = as_list(request.images)
         # With `like`, the options for reading are those of the examples.
         reading = request.reading if request.goals.like is None else options.Reading()
-        items = [item for part in parts for item in kind.originals(part, request.size, reading)]
+        by_part = [(part, list(kind.originals(part, request.size, reading))) for part in parts]
+        self.items = items = [item for _, of_part in by_part for item in of_part]
         if not items:
             raise InputError(f"There are no {kind.noun} to work on. Give a file or a folder.")
         self.sources = list(map(input_name, parts))
         self.names = [item.name for item in items]
-        self.forms = [item.form for item in items]
+        self.forms = [item.kind for item in items]
+        self.destinations = destinations(by_part, request.each)
+        """The file of each result, if its input is in one."""
         self.planes = lru_cache(1)(lambda number: items[number].read().contiguous())
         self.shapes: list[tuple[int, ...]] = []
         self.gapped: set[int] = set()
@@ -43,13 +45,6 @@ class Originals:
 
     def __len__(self) -> int:
         return len(self.names)
-
-
-def resized(image: Tensor, size: Sequence[int]) -> Tensor:
-    """A whole CHW image at another size, stretched if its proportions differ."""
-    if image.shape[1:] == tuple(size):
-        return image
-    return F.interpolate(image[None], tuple(size), mode="bicubic", antialias=True)[0]
 
 
 def with_channels(image: Tensor, channels: int) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from driftguide.data.forms.form import Form
 from driftguide.generation.jobs.job import Job, Result
 from driftguide.generation.jobs.registry import jobs_for
 from driftguide.generation.jobs.sample import Sample
@@ -80,11 +81,12 @@ class Run:
     def collect(self, world: World) -> Samples:
         """All the results, in memory."""
         results = [result for batch in self.batches(world) for result in batch]
-        samples = self._as_samples([result.planes for result in results])
+        slots = _without_files([result.slot for result in results])
+        samples = self._as_samples(slots, [result.planes for result in results])
         maps = [result.map for result in results if result.map]
         if not maps:
             return samples
-        originals = [self.job.kind.in_units(one.original) for one in results if one.original is not None]
+        originals = [one.slot.in_units(one.original) for one in results if one.original is not None]
         return Edits(
             **vars(samples), originals=stacked(originals), maps=stacked([one.values for one in maps])
         )
@@ -101,7 +103,7 @@ class Run:
         with out_of_memory(f"{job.count} {job.kind.noun} at once. Lower `n`"):
             for frame in self._steps(job, indices, progress, []):
                 self._seconds = time.perf_counter() - began
-                yield self._as_samples(list(job.preview(frame)))
+                yield self._as_samples(self.slots(indices), list(job.preview(frame)))
 
     def resume(self, earlier: Manifest, saved: Iterator[Result]) -> int:
         """Take over from a stopped run of the same request, and return the index to go on from."""
@@ -174,7 +176,19 @@ class Run:
             progress.step()
             yield frame
 
-    def _as_samples(self, planes: Sequence[torch.Tensor]) -> Samples:
-        slots = self.slots(range(len(planes)))
-        images = stacked([slot.form.in_units(one) for slot, one in zip(slots, planes, strict=True)])
+    def _as_samples(self, slots: Sequence[Slot], planes: Sequence[torch.Tensor]) -> Samples:
+        images = stacked(list(map(Slot.in_units, slots, planes)))
         return Samples(images, slots, self.manifest(), self.pictures(), self.header)
+
+
+def _without_files(slots: Sequence[Slot]) -> list[Slot]:
+    """Slots that hold their input files' content, so that they can be saved once those files are gone."""
+    forms: dict[str, Form] = {}
+    held = []
+    for slot in slots:
+        if destination := slot.destination:
+            if destination.path not in forms:
+                forms[destination.path] = destination.form.holding(destination.form.content())
+            slot = slot._replace(destination=destination._replace(form=forms[destination.path]))
+        held.append(slot)
+    return held

@@ -3,9 +3,10 @@
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -18,7 +19,7 @@ from driftguide.generation.writer import Header, write_run
 from driftguide.kinds.kind import Slot
 from driftguide.plots.grid import png_bytes
 from driftguide.plots.maps import difference_map, overlay, signed_map
-from driftguide.results import Manifest
+from driftguide.results import Json, Manifest
 from driftguide.support.errors import InputError
 from driftguide.support.world import World
 
@@ -61,7 +62,7 @@ class Samples:
 
     def to_pil(self) -> list[Image.Image]:
         """A picture of each result. Gray images keep a depth of more than 8 bits."""
-        return [slot.form.to_pil(one) for slot, one in zip(self.slots, self.planes(self.images), strict=True)]
+        return [slot.kind.to_pil(one) for slot, one in zip(self.slots, self.planes(self.images), strict=True)]
 
     def previews(self) -> list[Image.Image]:
         """An 8-bit picture of each result, for a screen."""
@@ -75,8 +76,8 @@ class Samples:
         """The data set that `read_images` would give for the saved files."""
         if isinstance(self.images, list):
             raise InputError("These images differ in size. Save them, and read the folder with a `size`.")
-        deepest = max(self.slots, key=lambda slot: slot.form.format.peak)
-        return deepest.form.as_data(self.images, self.classes)
+        deepest = max(self.slots, key=lambda slot: slot.kind.format.peak)
+        return deepest.kind.as_data(self.images, self.classes)
 
     def save(self, out: str | os.PathLike[str], *, npz: bool = False) -> Path:
         """Write the results, the grid and the manifest, as the command `sample` does."""
@@ -84,7 +85,7 @@ class Samples:
         return Path(write_run(_FinishedRun(self), out, world, npz=npz)["out"])
 
     def results(self) -> list[Result]:
-        return list(map(Result, self.slots, self.planes(self.images)))
+        return list(map(Result, self.slots, map(Slot.as_planes, self.slots, self.images)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,21 +139,25 @@ class _FinishedRun:
 
     def __init__(self, samples: Samples) -> None:
         self._samples = samples
-        self.header = replace(samples.header, is_repeatable=False, records_key=None)
+        self.header = replace(samples.header, is_repeatable=False)
 
     def slots(self, indices: Sequence[int]) -> list[Slot]:
         return [self._samples.slots[index] for index in indices]
 
     def batches(self, world: World, first: int = 0) -> list[list[Result]]:
-        return [self._samples.results()]
+        key = self.header.records_key
+        results = self._samples.results()
+        records = cast(Json, self._samples.manifest)[key] if key else [None] * len(results)
+        return [[replace(result, record=record) for result, record in zip(results, records, strict=True)]]
 
     def resume(self, earlier: Manifest, saved: Iterator[Result]) -> int:
         raise AssertionError("A run that is not repeatable is never resumed.")
 
     def manifest(self) -> Manifest:
-        return self._samples.manifest
+        return deepcopy(self._samples.manifest)
 
-    summary = manifest
+    def summary(self) -> Manifest:
+        return self._samples.manifest
 
     def pictures(self) -> Mapping[str, bytes]:
         return self._samples.pictures

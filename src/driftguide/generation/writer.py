@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -122,6 +122,9 @@ class _Writer:
         self._archive = self._new_archive() if npz else None
         self._request_digest = _request_digest(run.summary())
         self.count = 0
+        self._files: list[str] = []
+        self._is_numbered = False
+        """Whether the run was begun by 0.2.0, which wrote every result under its index."""
         self._resumed_at = 0
         self._drawn = 0
         self._pictured = 0
@@ -131,7 +134,7 @@ class _Writer:
         self._header.kind.require_pictures("`npz`")
         if not self._header.has_one_form:
             raise InputError("An archive holds images of one size and depth. Drop `npz`, or give `size`.")
-        return NpzWriter(self._header.known_classes, self._run.slots([0])[0].form.format.peak)
+        return NpzWriter(self._header.known_classes, self._run.slots([0])[0].kind.format.peak)
 
     def open(self, out: str | os.PathLike[str] | None, stack: ExitStack) -> tuple[Path, int]:
         """Lock the folder. Return it, and the index of the first result to make."""
@@ -150,7 +153,7 @@ class _Writer:
 
     def add(self, batch: Sequence[Result]) -> None:
         """Write a batch. A resumed run may make its first results again, and those are passed over."""
-        batch = [result for result in batch if result.slot.position >= self.count]
+        batch = [self._placed(result) for result in batch if result.slot.position >= self.count]
         if not batch:
             return
         if self.count == self._resumed_at:
@@ -173,7 +176,8 @@ class _Writer:
         manifest: Manifest = {**self._run.manifest(), "count": self.count}
         if key := self._header.records_key:
             # A batch may have been made, and then stopped before it was written.
-            del cast(Json, manifest)[key][self.count :]
+            records = zip(cast(Json, manifest)[key], self._files, strict=False)
+            cast(Json, manifest)[key] = [record | {"file": file} for record, file in records]
         if self.count > self._resumed_at:
             self._draw()
             if self._archive:
@@ -181,6 +185,13 @@ class _Writer:
             write_json(self._folder / _MANIFEST, manifest)
             (self._folder / _RECORDS).unlink(missing_ok=True)
         return manifest
+
+    def _placed(self, result: Result) -> Result:
+        """A result whose record names its file."""
+        slot = result.slot._replace(destination=None) if self._is_numbered else result.slot
+        return replace(
+            result, slot=slot, record=result.record and result.record | {"file": self._store.path(slot)}
+        )
 
     def _begin(self) -> None:
         """Write a manifest before any result, and drop a stale archive. Then even `kill -9` leaves a run."""
@@ -203,6 +214,8 @@ class _Writer:
 
     def _remember(self, result: Result) -> Result:
         self.count += 1
+        if result.record:
+            self._files.append(self._store.path(result.slot))
         self._grid.add([result.planes], [result.slot.label])
         if self._archive:
             self._archive.add([result.planes], [result.slot.label])
@@ -228,16 +241,20 @@ class _Writer:
         if (
             slots
             and self._archive
-            and slots[0].form.format.peak > 255
+            and slots[0].kind.format.peak > 255
             and self._header.kind.format.channels > 1
         ):
             raise InputError("Cannot finish the archive: colour PNGs hold only 8 bits. Choose another `out`.")
         try:
             self._records = self._earlier_records(earlier)
+            named = zip(self._records, map(self._store.path, slots), strict=False)
+            self._is_numbered = any(record.get("file") != file for record, file in named)
+            if self._is_numbered:
+                slots = [slot._replace(destination=None) for slot in slots]
             records: Sequence[Json | None] = self._records or [None for _ in slots]
             saved = zip(slots, self._store.take_over(slots), records, strict=True)
             first = self._run.resume(earlier, (self._remember(Result(*parts)) for parts in saved))
-        except (*DAMAGE, IndexError) as error:
+        except (*DAMAGE, LookupError) as error:
             raise InputError(f"Cannot finish the run: {error}. Choose another `out`.") from error
         self._resumed_at = self.count
         log.info(

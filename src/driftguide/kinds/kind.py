@@ -1,6 +1,5 @@
 """The type of a kind of data."""
 
-import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
 from driftguide import options
+from driftguide.data.forms.arrays import npy_bytes
+from driftguide.data.forms.form import Form
+from driftguide.data.forms.scale import Scale
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size
@@ -40,6 +42,12 @@ Input = options.Source | ImageSet | Generated | Tensor | Image.Image
 """Real data in any form that a call takes. A tensor of pictures is CHW or NCHW, with floats in [−1, 1]."""
 
 
+def file_of(given: Input, items: ImageSet, index: int) -> tuple[Form, Scale] | None:
+    """The file and the scale of an item, if the user gave it by a path."""
+    form = items.form(index) if isinstance(given, str | os.PathLike) else None
+    return (form, items.scale) if form else None
+
+
 def as_list(given: Input | Sequence[Input]) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
@@ -53,22 +61,56 @@ class Original(NamedTuple):
 
     name: str
     read: Callable[[], Tensor]
-    form: "Kind"
-    """The kind with the item's own format, which writes the item's results."""
+    kind: "Kind"
+    """The kind with the item's own format."""
+    file: tuple[Form, Scale] | None = None
+    """The file that holds the item, and the scale on which that is read."""
+    read_exact: Callable[[], Tensor | None] = lambda: None
+    """Gives the item in the user's units and axes, with more digits than its planes have."""
+
+
+class Destination(NamedTuple):
+    """A file of results that has the form of an input file."""
+
+    path: str
+    """The file's path under the run's `images`."""
+    form: Form
+    scale: Scale
+    is_last: bool
+    """Whether this result is the last that the file waits for."""
 
 
 class Slot(NamedTuple):
-    """A result's place in its run, with its class and the form that writes it."""
+    """A result's place in its run, with what was asked of it and how it is written."""
 
     position: int
     label: str | None
-    form: "Kind"
+    kind: "Kind"
+    targets: Mapping[str, object] = {}
+    destination: Destination | None = None
+    exact: Tensor | None = None
+    """The result's input in the user's units. What is unchanged comes back as it is here."""
+
+    def in_units(self, planes: Tensor) -> Tensor:
+        values = self.kind.in_units(planes)
+        if self.exact is None:
+            return values
+        is_unchanged = values == self.kind.in_units(self.kind.as_planes(self.exact))
+        return torch.where(is_unchanged, self.exact.to(values.dtype), values)
+
+    def as_planes(self, values: Tensor) -> Tensor:
+        if self.exact is not None:
+            values = torch.where(values == self.exact.to(values.dtype), self.exact, values)
+        return self.kind.as_planes(values)
 
 
 class Store(Protocol):
     @property
     def names(self) -> Sequence[str]:
         """The files and folders that the store writes in the run's folder."""
+
+    def path(self, slot: Slot) -> str:
+        """The file that holds a result, as a path in the run's folder."""
 
     def add(self, slots: Sequence[Slot], planes: Sequence[Tensor]) -> None:
         """Write the next results. They are on the disk when this returns."""
@@ -183,7 +225,7 @@ class Kind(ABC):
     def map_files(self, stem: str, original: Tensor, change: Tensor) -> dict[str, bytes]:
         """The files that hold an edit's map, by their paths in the run's folder."""
         picture = png_bytes(overlay(original, change))
-        return {f"maps/{stem}.npy": npy_bytes(change), f"maps/{stem}.png": picture}
+        return {f"maps/{stem}.npy": npy_bytes(change.numpy()), f"maps/{stem}.png": picture}
 
     # Learning
 
@@ -207,9 +249,3 @@ class Kind(ABC):
     def bands(self, data: ImageSet) -> Bands | None:
         """A summary of real data that a model stores, for `grid` to draw beside its samples."""
         return None
-
-
-def npy_bytes(values: Tensor) -> bytes:
-    content = io.BytesIO()
-    np.save(content, values.numpy())
-    return content.getvalue()

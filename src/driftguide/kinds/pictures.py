@@ -15,7 +15,7 @@ from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat, to_pil
 from driftguide.data.reading import Size, read_each_alone, read_images, sides
 from driftguide.evaluation.measures import PictureMeasures
-from driftguide.kinds.kind import Generated, Input, Kind, Original, Store, input_name
+from driftguide.kinds.kind import Generated, Input, Kind, Original, Store, file_of, input_name
 from driftguide.kinds.stores import FileStore
 from driftguide.plots.grid import png_bytes
 from driftguide.support.errors import InputError
@@ -44,25 +44,27 @@ class Pictures(Kind):
             raise InputError(f"`{for_labels}` is for reading the data of `like`. Drop it.")
         if isinstance(given, str | os.PathLike):
             for images in read_each_alone(given, size or self.format.shape[1:]):
-                yield from self._conformed(images, size, whole=size is None)
+                yield from self._conformed(given, images, size)
         elif isinstance(given, Generated | Tensor) and size is None:
             # Rounding and clipping their floats would change a noisy image's noise.
             batch = given.images if isinstance(given, Generated) else _checked_batch(given)
             for index, image in enumerate(batch):
-                yield Original(f"samples[{index}]", image.clone, self)
+                own = self.format.model_copy(update={"channels": len(image)})
+                yield Original(f"samples[{index}]", image.clone, Pictures(own))
         else:
-            yield from self._conformed(as_image_set(given, self.format.peak), size, whole=False)
+            yield from self._conformed(given, as_image_set(given, self.format.peak), size)
 
-    def _conformed(self, images: ImageSet, size: Size | None, *, whole: bool) -> Iterator[Original]:
+    def _conformed(self, given: Input, images: ImageSet, size: Size | None) -> Iterator[Original]:
         """The images with their own channels, and on this model's scale if both are deep."""
         if not self.holds(images.format):
             raise InputError(f"The data is {images.format}, where {self.format} is needed. Give pictures.")
         target = self.format.at_size(*sides(size or images.format.shape[1:]))
         images = images.as_format(target.model_copy(update={"channels": images.format.channels}))
-        read = images.whole if whole else lambda index: images[index][0]
-        form = Pictures(images.format)
+        is_whole = size is None and isinstance(given, str | os.PathLike)
+        read = images.whole if is_whole else lambda index: images[index][0]
+        kind = Pictures(images.format)
         for index in range(len(images)):
-            yield Original(images.name(index), partial(read, index), form)
+            yield Original(images.name(index), partial(read, index), kind, file_of(given, images, index))
 
     def read(self, path: Path) -> Tensor:
         with Image.open(path) as file:
@@ -73,8 +75,8 @@ class Pictures(Kind):
 
     def _from_file(self, file: Image.Image) -> Tensor:
         pixels = np.atleast_3d(np.asarray(file))
-        white = 255 if pixels.dtype == np.uint8 else self.format.peak
-        return torch.from_numpy(pixels / (white / 2) - 1).float().permute(2, 0, 1)
+        black, span = (0, 255) if pixels.dtype == np.uint8 else (self.format.offset, self.format.peak)
+        return torch.from_numpy((pixels - black) / (span / 2) - 1).float().permute(2, 0, 1)
 
     def clipped(self, planes: Tensor) -> Tensor:
         return planes.clamp(-1, 1)
@@ -92,7 +94,10 @@ class Pictures(Kind):
         return to_pil(planes)
 
     def to_pil(self, planes: Tensor) -> Image.Image:
-        return to_pil(planes, self.format.peak)
+        picture = to_pil(planes, self.format.peak)
+        if picture.mode == "I;16" and self.format.offset:
+            return Image.fromarray(np.asarray(picture) + self.format.offset)
+        return picture
 
     def for_fine_tuning(self, data: ImageSet) -> ImageSet:
         """Pictures keep their own colour and depth."""

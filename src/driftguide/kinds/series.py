@@ -1,9 +1,10 @@
 """Time series of one length, with any number of channels. Their planes are one row high."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -30,6 +31,9 @@ class Series(ValueKind):
     )
     is_spatial = False
     is_tiny = True
+    # Six deviations. A fault or a burst may take one series there, but not much of a table.
+    far = 3.0
+    max_far_share = 0.25
     # Series are often few, and their held-out loss decides when a run stops.
     held_out_share = 0.1
     refused_options: ClassVar[Mapping[str, str]] = {
@@ -49,6 +53,11 @@ class Series(ValueKind):
     def __str__(self) -> str:
         channels, _, steps = self.format.shape
         return f"signals of {steps:,} steps" + (f" in {channels} channels" if channels > 1 else "")
+
+    def judged_together(self, items: ImageSet) -> Iterator[ImageSet]:
+        sources = items.rows["source"]
+        files = (items.subset(np.flatnonzero(sources == source)) for source in np.unique(sources))
+        return (file.at_random(_SERIES_FOR_BANDS, 0) for file in files)
 
     def picture(self, planes: Tensor) -> Image.Image:
         return line_picture(planes)

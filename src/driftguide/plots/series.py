@@ -46,7 +46,8 @@ def line_picture(series: Tensor) -> Image.Image:
     for channel, colour in zip(series[:, 0].cpu().numpy(), _COLOURS, strict=False):
         points = np.stack([across, height * (1 - 0.97 * channel / reach)], 1)
         for run in np.split(points, np.flatnonzero(np.isnan(channel))):
-            ImageDraw.Draw(picture).line(run[~np.isnan(run[:, 1])].flatten().tolist(), colour, 3)
+            if points := run[~np.isnan(run[:, 1])].flatten().tolist():
+                ImageDraw.Draw(picture).line(points, colour, 3)
     return picture.reduce(2)
 
 

@@ -171,4 +171,7 @@ def read_results(folder):
     if (folder / "samples.npy").exists():
         series = np.load(folder / "samples.npy")
         return (series - series.mean((0, 2), keepdims=True)) / series.std((0, 2), keepdims=True)
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    if records := manifest.get("edits") or manifest.get("restorations"):
+        return np.stack([driftguide.read_images(folder / record["file"])[0][0] for record in records])
     return np.stack([image for image, _ in driftguide.read_images(folder)])

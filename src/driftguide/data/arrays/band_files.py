@@ -1,12 +1,15 @@
 """TIFF files that each hold one image of many bands, as satellites and microscopes write them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from driftguide.data.arrays.value_arrays import ValueArrays, has_opacity
 from driftguide.data.files.decoding import BROKEN_IMAGE, Picture, upright
 from driftguide.data.files.tiff import is_tiff, tiff_pages
 from driftguide.data.files.tree import Tree, evenly, reading
+from driftguide.data.forms.form import Form
+from driftguide.data.forms.pictures import PictureForm
 from driftguide.data.pixels import Pixels
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.survey import Contents, Survey
@@ -34,6 +37,9 @@ class BandFiles:
         with reading(self.tree.describe(self.names[index]), "a TIFF file"):
             return self._image(self.names[index]).picture(0, needed)
 
+    def form(self, index: int) -> Form:
+        return _BandForm(self.names[index], partial(self.tree.read, self.names[index]))
+
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         readable = []
         for index, name in enumerate(self.names):
@@ -43,15 +49,24 @@ class BandFiles:
         return readable
 
     def _image(self, name: str) -> ValueArrays:
-        content = self.tree.read(name)
-        if not is_tiff(content):
-            raise InputError("The other files are TIFF files of many bands.")
-        page, *more = tiff_pages(content)
-        if more:
-            raise InputError("A TIFF file of many bands may have one page. Save each page by itself.")
-        pixels = upright(page.pixels(content, name), page.tags)
+        pixels = _bands(self.tree.read(name), name)
         axes = Axes.parse({"shape": pixels.shape, "channels_last": True}, name)
         return ValueArrays(pixels[None], axes, lambda _: name, self.allows_gaps)
+
+
+class _BandForm(PictureForm):
+    def pictures(self) -> Iterator[Picture]:
+        pixels = _bands(self.content(), self.name)
+        yield Picture(pixels, pixels.shape[:2])
+
+
+def _bands(content: bytes, name: str) -> Pixels:
+    if not is_tiff(content):
+        raise InputError("The other files are TIFF files of many bands.")
+    page, *more = tiff_pages(content)
+    if more:
+        raise InputError("A TIFF file of many bands may have one page. Save each page by itself.")
+    return upright(page.pixels(content, name), page.tags)
 
 
 def band_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> BandFiles | None:

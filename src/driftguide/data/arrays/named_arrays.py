@@ -2,8 +2,8 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any
@@ -27,6 +27,7 @@ from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.arrays.value_arrays import ValueArrays, stack_axes
 from driftguide.data.files.tables import Cells
 from driftguide.data.files.tree import Tree, stem
+from driftguide.data.forms.arrays import ArrayForm
 from driftguide.data.labels.classes import (
     LABEL_WORDS,
     Labels,
@@ -60,6 +61,7 @@ class _ArraySet:
     names: Sequence[str]
     archive: str = ""
     """The name of the `.npz` file, if they are in one."""
+    read_archive: Callable[[], bytes] = bytes
 
     @property
     def files(self) -> Sequence[str]:
@@ -82,7 +84,7 @@ class _ArraySet:
         labels = paired or (label_arrays if self.archive and len(stacks) == 1 else [])
         for name in stacks:
             own = [other for other in paired if _pairing(other) == _pairing(name)] if paired else labels
-            images = _read_stack(self.tree, name, options)
+            images = self._with_form(_read_stack(self.tree, name, options), name, len(stacks))
             yield Part(
                 images,
                 [split_of_file(f"{self.archive}/{name}")] * len(images),
@@ -92,6 +94,14 @@ class _ArraySet:
                 has_labels=bool(own),
             )
         self._report_unused({*stacks, *labels}, options.columns)
+
+    def _with_form(self, images: ArrayImages | ValueArrays, name: str, stacks: int) -> Images:
+        """An archive of one stack comes back whole, and one of several as a folder of them."""
+        layout = images.axes.planes, images.axes.channels_last
+        if self.archive and stacks == 1:
+            return replace(images, file=ArrayForm(self.archive, self.read_archive, *layout, name))
+        path = posixpath.join(posixpath.splitext(self.archive)[0], name)
+        return replace(images, file=ArrayForm(path, partial(self.tree.read, name), *layout))
 
     @cached_property
     def _class_lists(self) -> list[str]:
@@ -172,12 +182,12 @@ def _array_sets(tree: Tree, names: Sequence[str]) -> Iterator[_ArraySet]:
     """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
     for name in filterfalse(is_npy, names):
         inner = members(tree, name)
-        yield _ArraySet(inner, inner.names, name)
+        yield _ArraySet(inner, inner.names, name, partial(tree.read, name))
     if loose := list(filter(is_npy, names)):
         yield _ArraySet(tree, loose)
 
 
-def _read_stack(tree: Tree, name: str, options: ReadOptions) -> Images:
+def _read_stack(tree: Tree, name: str, options: ReadOptions) -> ArrayImages | ValueArrays:
     array = load_array(tree, name)
     if not options.signals:
         array = unflattened(array)

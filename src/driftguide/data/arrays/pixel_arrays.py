@@ -8,8 +8,10 @@ import numpy as np
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.limits import check_pixels
 from driftguide.data.files.spool import Array, chunks
+from driftguide.data.forms.form import Form
 from driftguide.data.pixels import Pixels, flatten
 from driftguide.data.survey import Contents, Survey
+from driftguide.data.units import Axes
 from driftguide.support.errors import InputError
 
 
@@ -19,6 +21,7 @@ class ArrayImages:
 
     title: str
     array: Array
+    file: Form | None = None
 
     def __post_init__(self) -> None:
         shape = self.array.shape
@@ -35,6 +38,11 @@ class ArrayImages:
     def _channels_first(self) -> bool:
         return len(self.array.shape) == 4 and self.array.shape[3] not in (1, 3, 4)
 
+    @property
+    def axes(self) -> Axes:
+        shape = self.array.shape[1:]
+        return Axes(shape=(1, *shape)[-3:], channels_last=len(shape) == 3 and not self._channels_first)
+
     def __len__(self) -> int:
         return self.array.shape[0]
 
@@ -44,6 +52,9 @@ class ArrayImages:
     def picture(self, index: int, needed: int | None) -> Picture:
         pixels = self._read(slice(index, index + 1))[0]
         return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
+
+    def form(self, index: int) -> Form | None:
+        return self.file
 
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         found = contents(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse
 
 from driftguide.data.arrays.numpy_files import (
@@ -23,6 +24,8 @@ from driftguide.data.arrays.value_arrays import ValueArrays, image_axes
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.spool import DiskArray
 from driftguide.data.files.tree import Tree, stem
+from driftguide.data.forms.arrays import ArrayForm
+from driftguide.data.forms.form import Form
 from driftguide.data.labels.classes import split_in, words
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.survey import Contents, Survey
@@ -65,6 +68,18 @@ def image_array(tree: Tree, name: str) -> tuple[Tree, str]:
     raise InputError(f"{tree.describe(name)} does not hold one image. Save it under the name 'image'.")
 
 
+def picture_form(tree: Tree, name: str) -> Form:
+    """The form of a file that holds one gray or colour image."""
+    shape = read_header(*image_array(tree, name)).shape
+    channels_last = len(shape) == 3 and shape[2] <= 4
+    return _form(tree, name, Axes(shape=(1, *shape)[-3:], channels_last=channels_last))
+
+
+def _form(tree: Tree, name: str, axes: Axes) -> Form:
+    member = None if is_npy(name) else image_array(tree, name)[1]
+    return ArrayForm(name, partial(tree.read, name), axes.planes, axes.channels_last, member)
+
+
 def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bool:
     try:
         inner, key = image_array(tree, name)
@@ -79,6 +94,8 @@ def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bo
         return len(shape) == 3 and _has_channel_axis(shape, channels, files if one_of_many else 1)
     if shape[1] in USUAL_ROW_LENGTHS or min(shape) <= 4:
         return False
+    if not is_npy(name) and stem(key) in ("image", "img"):
+        return True
     return one_of_many or (files > 0 and _is_a_plane(load_array(inner, key)))
 
 
@@ -122,6 +139,9 @@ class ValueFiles:
 
     def picture(self, index: int, needed: int | None) -> Picture:
         return self._image(index).picture(0, needed)
+
+    def form(self, index: int) -> Form:
+        return _form(self.tree, self.names[index], self._image(index).axes)
 
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         for index in range(len(self)):

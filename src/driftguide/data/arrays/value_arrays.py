@@ -12,6 +12,7 @@ from driftguide.data.arrays.numpy_files import roughness
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.limits import check_pixels
 from driftguide.data.files.spool import Array, chunks
+from driftguide.data.forms.form import Form
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.survey import Contents, Survey
 from driftguide.data.units import MAX_CHANNELS, MAX_LENGTH, Axes, ChannelSurvey
@@ -30,6 +31,7 @@ class ValueArrays:
     axes: Axes
     name: Callable[[int], str]
     allows_gaps: bool
+    file: Form | None = None
 
     @classmethod
     def of_stack(cls, title: str, array: Array, axes: Axes, allows_gaps: bool = False) -> "ValueArrays":
@@ -49,6 +51,9 @@ class ValueArrays:
 
     def picture(self, index: int, needed: int | None) -> Picture:
         return Picture(self._pixels(slice(index, index + 1))[0], self.axes.planes[1:])
+
+    def form(self, index: int) -> Form | None:
+        return self.file
 
     def survey(self, survey: Survey, contents: Callable[[int], Contents]) -> Sequence[int]:
         self.add_to(survey, contents(0))

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from driftguide.data.files.dicom import DICOM_SUFFIXES, dicom_frames, is_dicom
 from driftguide.data.files.limits import check_pixels, too_many_pixels
+from driftguide.data.files.nifti import NIFTI_SUFFIXES, is_nifti, nifti_slices
 from driftguide.data.files.tiff import is_tiff, tiff_pages
 from driftguide.data.files.tree import DAMAGE
 from driftguide.data.pixels import Pixels, flatten
@@ -18,7 +20,7 @@ from driftguide.support.extras import import_extra
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".avif", *_HEIC_SUFFIXES),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".avif", *_HEIC_SUFFIXES, *DICOM_SUFFIXES, *NIFTI_SUFFIXES),
 )
 BROKEN_IMAGE = (*DAMAGE, SyntaxError, TypeError, LookupError)
 """What `decode` raises for a damaged file. The last three come from broken PNG chunks and TIFF pages."""
@@ -48,20 +50,25 @@ def is_image(name: str) -> bool:
 
 
 def decode(content: bytes, name: str, needed: int | None = None) -> Iterator[Picture]:
-    """Each page of a TIFF file, or the one picture of any other file.
+    """Each page of a TIFF file or slice of a scan, or the one picture of any other file.
 
     A large JPEG is decoded at a fraction of its size that still leaves `needed` pixels on each side.
     """
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         yield _array_picture(content, name)
+    elif is_dicom(content):
+        frames, inverted = dicom_frames(content, name)
+        yield from (Picture(pixels, frames.shape[1:3], inverted) for pixels in frames)
+    elif is_nifti(name):
+        yield from (Picture(pixels, pixels.shape[:2]) for pixels in nifti_slices(content, name))
     elif is_tiff(content):
         yield from _tiff_pictures(content, name)
     else:
-        yield _picture(_open(content, name), content, name, needed)
+        yield _picture(open_image(content, name), content, name, needed)
 
 
 def _tiff_pictures(content: bytes, name: str) -> Iterator[Picture]:
-    opened = cache(lambda: _open(content, name))
+    opened = cache(lambda: open_image(content, name))
     for page in tiff_pages(content):
         if page.has_bands:
             raise InputError(
@@ -91,7 +98,7 @@ def _array_picture(content: bytes, name: str) -> Picture:
     return Picture(pixels, (height, width))
 
 
-def _open(content: bytes, name: str) -> Image.Image:
+def open_image(content: bytes, name: str) -> Image.Image:
     formats = _FORMATS
     if content.startswith(_HEIC_BRANDS, 4) or name.lower().endswith(_HEIC_SUFFIXES):
         import_extra("pillow_heif", "heic").register_heif_opener()

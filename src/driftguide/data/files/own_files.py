@@ -3,7 +3,9 @@
 import json
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from driftguide.data.files.tree import DAMAGE, Tree
@@ -12,7 +14,8 @@ from driftguide.support.names import fold, folder_name
 SAMPLE_ARRAY = "samples.npy"
 _MANIFEST = "manifest.json"
 _PICTURES = ("grid.png", "sheet.png", "trajectory.png", "trajectory.gif")
-_RUN_FILES = (_MANIFEST, "records.jsonl", "samples.npz", *_PICTURES)
+_RECORDS = "records.jsonl"
+_RUN_FILES = (_MANIFEST, _RECORDS, "samples.npz", *_PICTURES)
 _ARRAY_FILES = (SAMPLE_ARRAY, "labels.csv")
 """The further files of a run of signals or many-channel images, whose manifest has `axes`."""
 _SAMPLE = re.compile(r"(?:(?P<folder>[^/]+)/)?(?P<index>0|[1-9][0-9]*)\.(?P<suffix>png|npy)")
@@ -40,14 +43,23 @@ _REPORTS = (
 class OwnFiles:
     """Divides a tree into the `names` that driftguide wrote and the `others`.
 
-    `samples` gives the class, or None, of each file that holds one result of a run.
+    `samples` gives the class, or None, of each file that holds results of a run, and `records` the
+    records of the results in each file of an edit or a restoration.
     """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         manifests = {folder: self._json(folder + _MANIFEST) for folder in self._holding(_MANIFEST)}
         self._runs = {folder: manifest for folder, manifest in manifests.items() if _is_manifest(manifest)}
-        self.samples = dict(self._samples())
+        self.records: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for folder in self._runs:
+            for record in self._records(folder):
+                if (name := folder + str(record["file"])) in tree and record["file"] != SAMPLE_ARRAY:
+                    self.records[name].append(record)
+        self.samples = dict(self._numbered_samples())
+        for name, records in self.records.items():
+            classes = {record.get("class") for record in records}
+            self.samples[name] = classes.pop() if len(classes) == 1 else None
         training_records = filter(_TRAINING_RECORD.search, tree.names)
         own = {*self.samples, *self._run_files(), *self._reports(), *training_records}
         self.names = sorted(own.intersection(tree.names))
@@ -59,9 +71,9 @@ class OwnFiles:
         return manifest if "axes" in manifest and SAMPLE_ARRAY in self._tree else {}
 
     def manifest_of_array(self, name: str) -> dict[str, Any]:
-        """The manifest with the axes of an `.npy` file in a run's `images`. For other files it is empty."""
+        """The manifest with the axes of a file of values in a run's `images`. For others it is empty."""
         found = (manifest for manifest, _ in self._within("images", name) if "axes" in manifest)
-        return next(found, {}) if name.lower().endswith(".npy") else {}
+        return next(found, {}) if name.lower().endswith(".npy") or name in self.records else {}
 
     def classes_among_samples(self, names: Sequence[str]) -> dict[str, str | None]:
         """The class, by its folder, of each of the files `names` that lies in a run's `images`."""
@@ -83,7 +95,18 @@ class OwnFiles:
             if manifest := self._runs.get(name[: match.start()]):
                 yield manifest, name[match.end() :]
 
-    def _samples(self) -> Iterator[tuple[str, str | None]]:
+    def _records(self, folder: str) -> list[dict[str, Any]]:
+        """The records of an edit or a restoration that name their files."""
+        manifest = self._runs[folder]
+        records = manifest.get("edits") or manifest.get("restorations") or []
+        if not records and folder + _RECORDS in self._tree:
+            with suppress(*DAMAGE):
+                records = list(
+                    map(json.loads, self._tree.read(folder + _RECORDS).splitlines()[: manifest["count"]])
+                )
+        return [record for record in records if isinstance(record, dict) and "file" in record]
+
+    def _numbered_samples(self) -> Iterator[tuple[str, str | None]]:
         for name in self._tree.names:
             for manifest, path in self._within("images", name):
                 match = _SAMPLE.fullmatch(path)
@@ -99,6 +122,9 @@ class OwnFiles:
         for folder, manifest in self._runs.items():
             names = _RUN_FILES + _ARRAY_FILES if "axes" in manifest else _RUN_FILES
             yield from (folder + name for name in names)
+            # A run that was killed may have written results that it has no record of.
+            if folder + _RECORDS in self._tree:
+                yield from (name for name in self._tree.names if name.startswith(f"{folder}images/"))
         # Only an edit has a method. One that was killed has written maps that its manifest does not list.
         for name in self._tree.names:
             if any("method" in manifest for manifest, _ in self._within("maps", name)):

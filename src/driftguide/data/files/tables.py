@@ -35,17 +35,25 @@ class Column(NamedTuple):
 
 
 def table_text(tree: Tree, table: str, max_bytes: int = MAX_FILE_BYTES) -> str:
-    from charset_normalizer import from_bytes
-
     with reading(tree.describe(table), "a table"):
         content = tree.read(table, max_bytes)
+    return decoded(tree.describe(table), content)[0]
+
+
+def decoded(title: str, content: bytes) -> tuple[str, str]:
+    """A table's text, and the encoding that writes it again."""
+    from charset_normalizer import from_bytes
+
     # A table is no prose, so the order of `_ENCODINGS` decides and not how tidy each reading looks.
     readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     if not readings:
-        raise InputError(
-            f"{tree.describe(table)} is not UTF-8, UTF-16 or cp1252 text. Save it as 'CSV UTF-8'."
-        )
-    return str(min(readings, key=lambda match: _ENCODINGS.index(match.encoding)))
+        raise InputError(f"{title} is not UTF-8, UTF-16 or cp1252 text. Save it as 'CSV UTF-8'.")
+    best = min(readings, key=lambda match: _ENCODINGS.index(match.encoding))
+    return str(best), "utf_8_sig" if best.bom and best.encoding == "utf_8" else best.encoding
+
+
+def split_lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text)
 
 
 def split_rows(text: str, separator: str, limit: int | None = None) -> list[Row]:

@@ -38,7 +38,7 @@ def reading(name: str | Path, kind: str) -> Iterator[None]:
 
 def stem(name: str) -> str:
     """A file's name without its folders and its suffix."""
-    return posixpath.splitext(posixpath.basename(name))[0]
+    return posixpath.splitext(re.sub(r"(?i)(?<=\.nii)\.gz$", "", posixpath.basename(name)))[0]
 
 
 def evenly(names: Sequence[str], count: int) -> Sequence[str]:

@@ -1,13 +1,17 @@
 """Which text files hold series, and each such file as a part of a data set."""
 
+import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from driftguide.data.arrays.numpy_files import is_numpy
 from driftguide.data.arrays.value_arrays import ValueArrays
 from driftguide.data.files.decoding import is_image
 from driftguide.data.files.tables import Row, table_text, whole_number
 from driftguide.data.files.tree import Tree
+from driftguide.data.forms.tables import TableForm
 from driftguide.data.labels.classes import Labels, labels_in_cells, split_in, split_of_file, words
 from driftguide.data.parts import Part
 from driftguide.data.read_options import ReadOptions
@@ -22,28 +26,37 @@ from driftguide.support.names import fold, listing
 
 _MAX_BYTES = 2**28
 _SUFFIXES = (".ts", ".csv", ".tsv", ".arff", ".txt")
+_NAMED_AS_SPLIT = re.compile(r"_(TRAIN|TEST)\.\w+$")
 _VERSION = re.compile(
     r"(_eq|_nmv|_disc|dimension\d+)(?=(_eq|_nmv|_disc)*(_train\.|_test\.|/))", re.IGNORECASE
 )
 
 
-def series_files(names: Sequence[str], signals: bool) -> list[str]:
+def series_files(names: Sequence[str], options: ReadOptions) -> list[str]:
     """The text files to read as series, if the user asked for `signals` or they are the archive's."""
     only_archives = any(map(is_archive_file, names)) and not any(map(is_image, names))
-    if not (signals or only_archives) or any(map(is_numpy, names)):
+    if not (options.signals or only_archives) or any(map(is_numpy, names)):
         return []
-    # The archives hold each set in several formats.
-    for suffix in _SUFFIXES:
-        if found := [name for name in names if name.lower().endswith(suffix) and not _is_for_people(name)]:
-            chosen = _one_version(list(filter(split_of_file, found)) or found)
-            if skipped := [name for name in found if name not in chosen]:
-                log.warning(f"Read {listing(chosen, 5)}, and skipped {listing(skipped, 5)}.")
-            return chosen
-    return []
+    found = [name for name in names if name.lower().endswith(_SUFFIXES) and not _is_for_people(name)]
+    # Beside other tables, a .txt file is a description or the same table again.
+    found = [name for name in found if not name.lower().endswith(".txt")] or found
+    chosen = _one_version(found)
+    # An edit has a result for every table. Beside a set's splits, the other tables are about the set.
+    has_splits = "train" in map(split_of_file, chosen) and not options.allows_gaps
+    if has_splits or any(map(_NAMED_AS_SPLIT.search, chosen)):
+        chosen = list(filter(split_of_file, chosen))
+    stems = set(map(_without_suffix, chosen))
+    if skipped := [name for name in found if _without_suffix(name) not in stems]:
+        log.warning(f"Read {listing(chosen, 5)}, and skipped {listing(skipped, 5)}.")
+    return chosen
+
+
+def _without_suffix(name: str) -> str:
+    return posixpath.splitext(name)[0]
 
 
 def _one_version(names: Sequence[str]) -> list[str]:
-    """The best version of each file of the archives.
+    """The best version and format of each file. The archives hold each set in several.
 
     `_eq` has equal lengths and `_nmv` no missing values, so they beat the original. `_disc` has its targets
     cut into classes and `Dimension1` has one channel, so they do not.
@@ -52,8 +65,14 @@ def _one_version(names: Sequence[str]) -> list[str]:
     def merit(name: str) -> int:
         return sum(1 if mark.lower() in ("_eq", "_nmv") else -3 for mark, *_ in _VERSION.findall(name))
 
-    best = {_VERSION.sub("", name): merit(name) for name in sorted(names, key=merit)}
-    return [name for name in names if merit(name) == best[_VERSION.sub("", name)]]
+    def preference(name: str) -> tuple[int, int]:
+        return merit(name), -_SUFFIXES.index(posixpath.splitext(name)[1].lower())
+
+    def original(name: str) -> str:
+        return _without_suffix(_VERSION.sub("", name))
+
+    best = {original(name): preference(name) for name in sorted(names, key=preference)}
+    return [name for name in names if preference(name) == best[original(name)]]
 
 
 def _is_for_people(name: str) -> bool:
@@ -67,6 +86,7 @@ def read_series(tree: Tree, name: str, options: ReadOptions) -> Part:
     table = _read_text(title, table_text(tree, name, _MAX_BYTES), options)
     series = table.series
     items = ValueArrays.of_stack(name, series, Axes(shape=series.shape[1:]), options.allows_gaps)
+    items = replace(items, file=TableForm(name, partial(tree.read, name), table.layout))
     columns = {fold(column.heading): column.cells for column in table.columns}
 
     def column(heading: str) -> Row | None:

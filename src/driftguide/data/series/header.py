@@ -23,7 +23,10 @@ def header_and_body(title: str, lines: Iterable[Line], ranges: Sequence[str]) ->
     lines = list(dropwhile(lambda line: count_filled(line[1]) < 2, lines))
     rows = [row for _, row in lines]
     first = next((at for at, row in enumerate(rows) if is_mostly_numbers(row)), len(rows))
-    header = max(reversed(rows[:first]), key=count_filled, default=[])
+    start = first
+    while 0 < start <= first < len(rows) and _is_all_gaps(rows[start - 1], rows[first], rows[: start - 1]):
+        start -= 1
+    header = max(reversed(rows[:start]), key=count_filled, default=[])
     below = rows[first + 1 : first + PROBED_ROWS]
     # A title has far fewer cells than a header.
     if (
@@ -32,10 +35,19 @@ def header_and_body(title: str, lines: Iterable[Line], ranges: Sequence[str]) ->
         and _is_header(title, rows[first], below, ranges)
     ):
         header = rows[first]
-    body = [(line, row) for line, row in lines[first:] if row != header]
+    body = [(line, row) for line, row in lines[start:] if row != header]
     if not body:
         raise InputError(f"{title} has no row of numbers, and a series needs a row of its own. {AS_WINDOWS}")
     return header, _without_totals(title, body)
+
+
+def _is_all_gaps(row: Row, series: Row, above: Sequence[Row]) -> bool:
+    """Whether a row above the first `series` is one too, with its values missing. A title looks the same."""
+    pairs = zip(row, series, strict=False)
+    values = [cell for cell, other in pairs if other.lower() in MISSING or as_number(other) is not None]
+    gaps = [cell for cell in values if cell.lower() in MISSING]
+    has_header = any(2 * count_filled(other) > len(other) for other in above)
+    return len(row) == len(series) and 2 * len(gaps) > len(values) and (has_header or all(gaps))
 
 
 def _without_totals(title: str, body: list[Line]) -> list[Line]:

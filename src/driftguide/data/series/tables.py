@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from driftguide.data.arrays.value_arrays import unequal_lengths
 from driftguide.data.files.numbers import decimal_mark, required_number
 from driftguide.data.files.tables import MISSING, Column, Line, Row, as_columns, lines_of_numbers
+from driftguide.data.forms.tables import TableLayout, cell_pattern
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.series.columns import (
     AS_WINDOWS,
@@ -30,6 +31,7 @@ from driftguide.support.names import fold, listing
 
 class SeriesTable(NamedTuple):
     series: NDArray[Any]
+    layout: TableLayout
     columns: Sequence[Column] = ()
     """The columns that are no part of the series."""
     label: str | None = None
@@ -43,19 +45,24 @@ def read_table(title: str, text: str, options: ReadOptions) -> SeriesTable:
     header, body = header_and_body(title, lines, options.series_columns)
     columns = _columns(title, header, body)
     channels, others = divide_columns(title, columns, options)
-    places = [column.number - 1 for column in chain(*channels)]
-    rows = [(line, [row[at] for at in places]) for line, row in body]
+    places = places_of(channels)
+    rows = [(line, [row[at] for at in chain(*places)]) for line, row in body]
     decimal = options.decimal or decimal_mark(title, [cell for _, row in rows for cell in row], separator)
     series = as_series(title, rows, decimal)
+    layout = TableLayout(cell_pattern(separator), [line for line, _ in body], places, decimal)
     if len(channels) > 1:
         series = series.reshape(len(rows), len(channels), -1)
     others = [column._replace(heading=column.heading or str(column.number)) for column in others]
     if any(column.heading for column in columns):
         label = _label_by_heading(others, options)
-        return SeriesTable(series, others, label.heading if label else None)
+        return SeriesTable(series, layout, others, label.heading if label else None)
     if label := _label_by_position(title, others, options):
-        return SeriesTable(series, [*others, label._replace(heading="label")], "label")
-    return SeriesTable(series, others)
+        return SeriesTable(series, layout, [*others, label._replace(heading="label")], "label")
+    return SeriesTable(series, layout, others)
+
+
+def places_of(channels: Channels) -> list[list[int]]:
+    return [[column.number - 1 for column in channel] for channel in channels]
 
 
 def _columns(title: str, header: Row, body: Sequence[Line]) -> list[Column]:

@@ -1,6 +1,9 @@
 """The `.ts` files of the UCR and UEA archives."""
 
-from driftguide.data.files.tables import Column, Line
+import numpy as np
+
+from driftguide.data.files.tables import Column, Line, split_lines
+from driftguide.data.forms.tables import TableLayout, cell_pattern
 from driftguide.data.series.tables import SeriesTable, as_series
 from driftguide.support.errors import InputError
 
@@ -27,21 +30,23 @@ def read_ts(title: str, text: str) -> SeriesTable:
             )
         rows += [(line, channel.split(",")) for channel in fields]
     series = as_series(title, rows)
+    places = np.arange(channels * series.shape[1]).reshape(channels, -1).tolist()
+    layout = TableLayout(cell_pattern(",:"), [line for line, _ in body], places)
     if channels > 1:
         series = series.reshape(len(body), channels, -1)
     if not labelled:
-        return SeriesTable(series)
+        return SeriesTable(series, layout)
     columns = [Column(channels + 1, "label", labels)]
     if "@targetlabel true" in tags:
-        return SeriesTable(series, columns, target="label")
-    return SeriesTable(series, columns, label="label")
+        return SeriesTable(series, layout, columns, target="label")
+    return SeriesTable(series, layout, columns, label="label")
 
 
 def _tags_and_body(text: str) -> tuple[set[str], list[Line]]:
     """The first two words of each line that starts with @, and the fields of each line of data."""
     tags = set()
     body = []
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, split_lines(text)), 1):
         if line.startswith("@"):
             tags.add(" ".join(line.lower().split()[:2]))
         elif line and line[0] not in "#%":

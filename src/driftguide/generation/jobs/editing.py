@@ -19,12 +19,13 @@ from driftguide.aims.classifiers import LocatingClassifier
 from driftguide.aims.conditions import Conditioning
 from driftguide.aims.targets import ClassTarget, Verdict
 from driftguide.backbones.backbone import Backbone
+from driftguide.data.pixels import resized
 from driftguide.diffusion.schedule import Level
 from driftguide.generation.changes import at_full_size, change_map, map_stems, mask_at
 from driftguide.generation.jobs.job import ChangeMap, Report, Result, Work
 from driftguide.generation.jobs.real_images import RealDataJob, RealDataReport, rms
 from driftguide.generation.masks import read_mask
-from driftguide.generation.originals import Originals, resized, with_channels
+from driftguide.generation.originals import Originals, with_channels
 from driftguide.generation.plan import Frame, Plan, Stage, finished
 from driftguide.generation.planning import Draft, Order
 from driftguide.generation.request import EditRequest
@@ -142,9 +143,7 @@ class EditJob(RealDataJob):
         if not (order.steering.classes and backbone.classes):
             plan = plan.with_aims(*self.unchanged_aims)
         originals = order.originals
-        channels = backbone.codec.image.channels
-        shapes = [(max(own, channels), *size) for own, *size in originals.shapes]
-        super().__init__(order, draft, plan, shapes, originals.forms)
+        super().__init__(order, draft, plan, originals.shapes, originals.forms, originals.destinations)
         self.stems = map_stems(originals.names)
         self.manifest["settings"]["steps"] = len(levels) - 1
         self.manifest.update(
@@ -169,8 +168,7 @@ class EditJob(RealDataJob):
 
     def original(self, index: int) -> Tensor:
         """The input of that result, with NaN in its gaps."""
-        number = index // self.each
-        return with_channels(self.kind.clipped(self.order.originals.planes(number)), self.shapes[number][0])
+        return self.kind.clipped(self.order.originals.planes(index // self.each))
 
     def run(self, indices: Sequence[int]) -> Work:
         plan = self.plan_for(indices)
@@ -194,7 +192,9 @@ class EditJob(RealDataJob):
         if unguided is not None:
             for record, error in zip(records, finished(unguided, plan.backbone) - seen.cpu(), strict=True):
                 record["reconstruction_error"] = rms(error)
-        return list(map(Result, self.slots(indices), results, records, given))
+        items = self.order.originals.items
+        slots = [self.slot(index)._replace(exact=items[index // self.each].read_exact()) for index in indices]
+        return list(map(Result, slots, results, records, given))
 
     def unguided_then_guided(
         self, batch: EditBatch, known: Tensor, start: Tensor, *more_aims: Aim
@@ -236,7 +236,7 @@ class EditJob(RealDataJob):
             "index": index,
             "source": self.order.originals.names[number],
             "map": self.stems[number],
-            "class": self.slots([index])[0].label,
+            "class": self.slot(index).label,
             "before": probability(before),
             "after": probability(after),
             "reached": all(after[at].met[row] for at in of_classes) if of_classes else None,
@@ -336,7 +336,7 @@ class _EditReport(RealDataReport):
     def row(self, result: Result) -> tuple[str, list[Image.Image]]:
         kind = self._job.kind
         # A resumed run has only the saved result, and must draw the same sheet.
-        original, change = self._change(replace(result, planes=result.slot.form.as_saved(result.planes)))
+        original, change = self._change(replace(result, planes=result.slot.kind.as_saved(result.planes)))
         pictures = [kind.picture(self._given(result)), kind.picture(result.planes)]
         pictures.append(kind.change_picture(original, result.planes, change))
         return _remark(cast(EditRecord, result.record)), pictures

@@ -10,7 +10,7 @@ from torch import Tensor
 from driftguide.aims.aim import take_turns
 from driftguide.generation.plan import Frame
 from driftguide.generation.planning import Order
-from driftguide.kinds.kind import Kind, Slot
+from driftguide.kinds.kind import Slot
 from driftguide.kinds.registry import kind_of
 from driftguide.results import Json, Manifest
 
@@ -114,13 +114,12 @@ class Job(ABC):
     def report(self) -> Report:
         return Report()
 
-    def form(self, index: int) -> Kind:
-        """The form in which that result is written."""
-        return self.kind
+    def slot(self, index: int) -> Slot:
+        (label,) = take_turns(self.manifest["classes"] or [None], [index])
+        return Slot(index, label, self.kind, self.targets(index))
 
     def slots(self, indices: Sequence[int]) -> list[Slot]:
-        labels: list[str | None] = take_turns(self.manifest["classes"] or [None], indices)
-        return [Slot(index, label, self.form(index)) for index, label in zip(indices, labels, strict=True)]
+        return list(map(self.slot, indices))
 
     def targets(self, index: int) -> Json:
         """The value that is asked of each attribute, for that result."""

@@ -17,7 +17,7 @@ from driftguide.generation.jobs.planned import PlannedJob
 from driftguide.generation.plan import Plan
 from driftguide.generation.planning import Draft, Order
 from driftguide.generation.request import RealDataRequest
-from driftguide.kinds.kind import Kind
+from driftguide.kinds.kind import Destination, Kind, Slot
 from driftguide.plots.comparison import Comparison
 from driftguide.results import Json, Manifest
 from driftguide.support.errors import InputError
@@ -46,8 +46,9 @@ class RealDataJob(PlannedJob):
         plan: Plan,
         shapes: Sequence[tuple[int, ...]],
         forms: Sequence[Kind],
+        destinations: Sequence[Destination | None],
     ) -> None:
-        """`shapes` and `forms` are those of each input's results."""
+        """`shapes` and `forms` are those of each input's results, and `destinations` those of each result."""
         if plan.sampler.rows_per_image > 1:
             raise InputError(f"Real data works with any sampler but {plan.sampler.name}. Drop `sampler`.")
         super().__init__(order, draft, replace(plan, stream=Stream.EDITING))
@@ -55,7 +56,9 @@ class RealDataJob(PlannedJob):
         self.count = len(shapes) * self.each
         self.shapes = shapes
         self._forms = forms
-        self.has_one_form = len(set(shapes)) == len({form.format.peak for form in forms}) == 1
+        self._destinations = destinations
+        depths = {(form.format.channels, form.format.peak) for form in forms}
+        self.has_one_form = len(set(shapes)) == len(depths) == 1
         height, width = max(map(self.working_size, range(len(shapes))), key=math.prod)
         if height * width > MAX_RESULT_PIXELS:
             raise InputError(
@@ -74,8 +77,9 @@ class RealDataJob(PlannedJob):
         """Only inputs with equal keys share a batch."""
         return self.working_size(number)
 
-    def form(self, index: int) -> Kind:
-        return self._forms[index // self.each]
+    def slot(self, index: int) -> Slot:
+        own = self._forms[index // self.each]
+        return super().slot(index)._replace(kind=own, destination=self._destinations[index])
 
     def plan_for(self, indices: Sequence[int]) -> Plan:
         """The plan at the working size of a batch."""

@@ -64,7 +64,9 @@ class Restore(RealDataJob):
         plan = replace(draft.plan, stages=[Stage(self._levels(0))])
         if backbone.needs_labels and not order.steering.classes:
             plan = plan.with_aims(Conditioning([None]))
-        super().__init__(order, draft, plan, measurements.shapes, measurements.forms)
+        super().__init__(
+            order, draft, plan, measurements.shapes, measurements.forms, measurements.destinations
+        )
         self.manifest.update(measurements.describe())
         self.is_repeatable = self.is_repeatable and order.request.operator is None
 
@@ -104,7 +106,7 @@ class Restore(RealDataJob):
             }
             for slot, number, error in zip(slots, numbers, errors, strict=True)
         ]
-        return list(map(Result, slots, images, records))
+        return list(map(Result, slots, map(measurements.completed, numbers, images), records))
 
     def restore(self, plan: Plan, indices: Sequence[int], measurement: Measurement) -> Walk:
         """Walk one batch down to its clean images."""

@@ -1,0 +1,1 @@
+"""The forms of input files, in which their results are written back."""

@@ -1,0 +1,56 @@
+"""The way from an item's stored values to a model's planes, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from driftguide.data.files.decoding import Picture
+from driftguide.data.pixels import ImageFormat, Pixels, as_type, background, conform, has_alpha, resampled
+
+# Dividing by a smaller opacity would magnify the model's errors.
+_MIN_OPACITY = 0.25
+
+
+@dataclass(frozen=True)
+class Scale:
+    format: ImageFormat
+    byte_range: tuple[float, float]
+    """The range of 8-bit images. Deeper ones span `format.intensity`."""
+
+    def planes(self, picture: Picture, size: tuple[int, int]) -> Tensor:
+        """A picture at that height and width, as C×H×W values near [−1, 1]."""
+        pixels = picture.pixels if self.format.units else picture.opaque().pixels
+        target = self.format if size == self.format.shape[1:] else self.format.at_size(*size)
+        image = conform(pixels, self._range(pixels), target)
+        return -image if picture.white_is_zero else image
+
+    def pixels(self, picture: Picture, planes: Tensor) -> Pixels:
+        """The picture with the values of `planes`. Its opacity, and each value that is unchanged, stay."""
+        size = planes.shape[1], planes.shape[2]
+        stored = picture.pixels
+        values = self._values(-planes if picture.white_is_zero else planes, stored)
+        is_resized = size != picture.size
+        changed = True if is_resized else (planes != self.planes(picture, size)).movedim(0, 2).numpy()
+        if self.format.units or not has_alpha(stored):
+            values = as_type(np.broadcast_to(values, (*size, stored.shape[2])), stored.dtype)
+            return values if is_resized else np.where(changed, values, stored)
+        pixels = resampled(stored, size) if is_resized else stored.copy()
+        colour = pixels[..., :-1]
+        opacity = pixels[..., -1:] / np.float32(np.iinfo(stored.dtype).max)
+        shown = opacity * colour + (1 - opacity) * background(stored)
+        values = colour + (values - shown) / np.maximum(opacity, _MIN_OPACITY)
+        np.copyto(colour, as_type(values, stored.dtype), where=changed & (opacity > 0))
+        return pixels
+
+    def _range(self, pixels: Pixels) -> tuple[float, float]:
+        return self.byte_range if pixels.dtype == np.uint8 else self.format.intensity
+
+    def _values(self, planes: Tensor, like: Pixels) -> Pixels:
+        """Planes in the stored units, with the channels last."""
+        if self.format.units:
+            return self.format.units.unscale(planes.double()).movedim(0, 2).numpy()
+        black, white = self._range(like)
+        precise = planes.to(torch.float32 if like.itemsize <= 2 else torch.float64)
+        return ((precise + 1) * ((white - black) / 2) + black).movedim(0, 2).numpy()

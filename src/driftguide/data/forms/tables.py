@@ -1,0 +1,111 @@
+"""The form of a text file of series."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from driftguide.data.files.decoding import Picture
+from driftguide.data.files.numbers import as_number
+from driftguide.data.files.tables import decoded
+from driftguide.data.forms.form import Form
+from driftguide.data.pixels import Pixels
+
+_MIN_LEVELS = 4
+_FLOAT32_DIGITS = 7
+
+
+class TableLayout(NamedTuple):
+    """Where a text has the values of its series."""
+
+    cell: str
+    """A pattern for a cell's `value` and its `end`, which is a separator or the end of a row."""
+    rows: Sequence[int]
+    """The row of each series, from 1."""
+    channels: Sequence[Sequence[int]]
+    """For each channel, the place of each step in a row, from 0."""
+    decimal: str = "."
+
+
+def cell_pattern(separators: str, quoted: str = r'"(?:[^"]|"")*"') -> str:
+    """The pattern of a cell as the module `csv` reads it. NumPy's `# ` before a header is no part of one."""
+    marks = re.escape(separators)
+    value = rf"(?P<value>{quoted}|[^{marks}\r\n]*)"
+    return rf"(?m:^# +)? *{value}[^{marks}\r\n]*(?P<end>[{marks}]|\r\n?|\n|\Z)"
+
+
+@dataclass(frozen=True)
+class TableForm(Form):
+    """A table. Only the cells whose values change are written anew, and all other text stays as it is."""
+
+    layout: TableLayout
+
+    def pictures(self) -> Iterator[Picture]:
+        text, _ = decoded(self.name, self.content())
+        for cells in self._series(text):
+            values = np.array([list(map(self._number, channel)) for channel in cells])
+            yield Picture(values.T[None], (1, values.shape[1]))
+
+    def rewritten(self, items: Sequence[Pixels]) -> bytes:
+        text, encoding = decoded(self.name, self.content())
+        decimals = self._decimals(text, np.concatenate(items))
+        changes = []
+        for cells, pixels in zip(self._series(text), items, strict=True):
+            for channel, values, places in zip(cells, pixels[0].T.tolist(), decimals, strict=True):
+                pairs = zip(channel, values, strict=True)
+                changes += [
+                    (*cell.span("value"), self._written(cell, value, places))
+                    for cell, value in pairs
+                    if value != self._number(cell)
+                ]
+        pieces = []
+        copied = 0
+        for start, end, written in sorted(changes):
+            pieces += [text[copied:start], written]
+            copied = end
+        return "".join([*pieces, text[copied:]]).encode(encoding)
+
+    def _series(self, text: str) -> Iterator[list[list[re.Match[str]]]]:
+        """The cells of each series, by channel."""
+        rows = set(self.layout.rows)
+        number = 1
+        row = []
+        for cell in re.finditer(self.layout.cell, text):
+            row.append(cell)
+            if cell["end"].strip("\r\n"):
+                continue
+            if number in rows:
+                yield [[row[place] for place in channel] for channel in self.layout.channels]
+            number += 1
+            row = []
+
+    def _number(self, cell: re.Match[str]) -> float:
+        number = as_number(cell["value"].strip("\"'"), self.layout.decimal)
+        return math.nan if number is None else number
+
+    def _decimals(self, text: str, values: Pixels) -> list[int]:
+        """The decimal places of each channel: those of the table, within what the results can tell apart."""
+        given = [0] * len(self.layout.channels)
+        for cells in self._series(text):
+            for at, channel in enumerate(cells):
+                given[at] = max(given[at], *map(_decimal_places, map(self._number, channel)))
+        spreads = np.ptp(values, axis=(0, 1)).tolist()
+        needed = [-math.floor(math.log10(spread / _MIN_LEVELS)) if spread else None for spread in spreads]
+        pairs = zip(given, needed, strict=True)
+        return [
+            own if least is None else max(0, least, min(own, least + _FLOAT32_DIGITS)) for own, least in pairs
+        ]
+
+    def _written(self, cell: re.Match[str], value: float, places: int) -> str:
+        number = f"{value:z.{places}f}".replace(".", self.layout.decimal)
+        needs_quotes = re.fullmatch(self.layout.cell, number) is None
+        return f'"{number}"' if needs_quotes or cell["value"].startswith('"') else number
+
+
+def _decimal_places(number: float) -> int:
+    exponent = Decimal(repr(number)).normalize().as_tuple().exponent
+    return -exponent if isinstance(exponent, int) else 0
