@@ -285,3 +285,10 @@ def test_clear_messages(cli, trained, bars):
     }.items():
         assert cause in cli("restore", "large.png", "--model", trained, *arguments, code=2).err
     assert not list(Path().glob("samples/*/*"))
+
+
+def test_the_sharp_edges_of_a_small_scan_are_not_taken_for_noise():
+    steps = torch.linspace(-1, 1, 32)
+    disc = (steps[:, None] ** 2 + steps**2 < 0.6).float()[None] - 0.5
+    noise = 0.03 * torch.randn(disc.shape, generator=torch.Generator().manual_seed(0))
+    assert noise_deviation(disc + noise) == pytest.approx(0.03, rel=0.3)

@@ -11,6 +11,8 @@ from driftguide.data.crops import mirrored
 _PATCH = 4
 _MAX_PATCHES = 40_000
 _PATCHES_A_DIMENSION = 8
+_MEDIAN_MARGIN = 1.1
+_MEDIAN_OF_A_NORMAL = 0.6745
 
 
 def shrunk(images: Tensor, factor: int) -> Tensor:
@@ -52,4 +54,17 @@ def noise_deviation(image: Tensor) -> float:
     # The noise is the largest set of the least variances that a few large ones do not skew.
     tails = (variances[:count] for count in range(len(variances), 0, -1))
     noise = next(tail for tail in tails if tail.mean() <= tail.quantile(0.5))
-    return float(noise.mean().clamp(min=0).sqrt())
+    # In a small image, sharp edges fill every dimension too. They do not move a median.
+    return min(
+        float(noise.mean().clamp(min=0).sqrt()), _MEDIAN_MARGIN * _median_deviation(image[:, ::stride])
+    )
+
+
+def _median_deviation(image: Tensor) -> float:
+    """The deviation of white noise, from the median of the finest diagonal detail (Donoho 1995).
+
+    Flat and clipped places have no noise, and are left out.
+    """
+    detail = image.where(image.abs() != 1, math.nan).diff(dim=1).diff(dim=2).abs() / 2
+    usable = detail[detail > 0]
+    return float(usable.median()) / _MEDIAN_OF_A_NORMAL if len(usable) else math.inf
