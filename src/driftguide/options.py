@@ -278,6 +278,9 @@ class Editing(FromImages, total=False):
     source_class: Annotated[
         str | int | None, Option("For a conditional model: the images' class now.", flag_type=str)
     ]
+    reconstruction_error: Annotated[
+        bool | None, Option("Also run the same steps unguided, and report what they alone change.")
+    ]
 
 
 class Writing(TypedDict, total=False):

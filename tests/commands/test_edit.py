@@ -23,7 +23,7 @@ def mask():
 
 @pytest.mark.parametrize("method", ["invert", "noise"])
 def test_a_folder_is_turned_into_another_class(cli, trained, bars, method):
-    options = ("--class", "down", "--strength", 0.95, "--method", method)
+    options = ("--class", "down", "--strength", 0.95, "--method", method, "--reconstruction-error")
     result = cli("edit", bars / "across", "--model", trained, *options, "--out", "out", "--json").json
     edited = driftguide.read_images("out")
     assert bar_logits(edited.images(range(20))).argmax(1).float().mean() > 0.7
@@ -32,9 +32,21 @@ def test_a_folder_is_turned_into_another_class(cli, trained, bars, method):
     assert Image.open("out/sheet.png").height > 20 * 96
 
 
+@pytest.mark.parametrize(("method", "passes"), [("invert", 2), ("noise", 1)])
+def test_the_unguided_pass_runs_only_if_asked_and_changes_nothing(model, bars, method, passes):
+    plain, measured = (
+        model.edit(bars / "across/0.png", "down", method=method, steps=4, reconstruction_error=asked)
+        for asked in (False, True)
+    )
+    assert_same(plain.images, measured.images)
+    assert "reconstruction_error" not in plain.manifest
+    assert plain.manifest["network_calls"] in (4 * passes, 4 * passes + 1)
+    assert measured.manifest["network_calls"] == plain.manifest["network_calls"] + 4
+
+
 def test_at_scale_0_the_input_comes_back(model, bars):
     originals = driftguide.read_images(bars).images([0, 25])
-    edits = model.edit(originals, "down", scale=0)
+    edits = model.edit(originals, "down", scale=0, reconstruction_error=True)
     error = float((edits.images - originals).square().mean((1, 2, 3)).sqrt().mean() / 2)
     assert error < 1e-3
     assert edits.manifest["reconstruction_error"] == pytest.approx(error, abs=1e-4)

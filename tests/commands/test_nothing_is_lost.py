@@ -238,6 +238,9 @@ def test_a_model_that_needs_labels_edits_with_the_images_class_or_with_none():
     flags = "--image_size 16 --num_heads 1"
     model = driftguide.load(shared("fixtures/reports/checkpoints/conditional.pt"), flags=flags, device="cpu")
     image = torch.zeros(model.image.shape)
-    same, other, unknown = (model.edit(image, "0", steps=3, source_class=own) for own in ("0", "1", None))
+    same, other, unknown = (
+        model.edit(image, "0", steps=3, source_class=own, reconstruction_error=True)
+        for own in ("0", "1", None)
+    )
     assert_same(same.manifest["edits"][0]["change"], same.manifest["reconstruction_error"])
     assert len({edits.images.sum().item() for edits in (same, other, unknown)}) == 3

@@ -44,14 +44,21 @@ def read_sample_files(
     tree = whole.only([*samples, *tables], under)
     stacks = [path for path, records in own.records.items() if _is_stack(path, records)]
     parts = [_read_stack(tree, path.removeprefix(under), own, path, options) for path in stacks]
-    paths = sorted(samples.keys() - stacks)
-    if not paths:
-        return parts
-    names = [path.removeprefix(under) for path in paths]
-    images = _stored_samples(tree, names, list(map(own.manifest_of_array, paths)), options)
-    if tables or options.prefixes or options.column or options.source:
-        return [label_image_files(tree, names, images, options), *parts]
-    return [_labelled(images, [samples[path] for path in paths]), *parts]
+    if files := {path: samples[path] for path in sorted(samples.keys() - stacks)}:
+        parts.insert(0, _read_files(tree, under, files, own, options))
+    return parts
+
+
+def _read_files(
+    tree: Tree, under: str, classes: dict[str, str | None], own: OwnFiles, options: ReadOptions
+) -> Part:
+    """The files that are no stacks. They have their `classes`, unless the user gives other labels."""
+    names = [path.removeprefix(under) for path in classes]
+    images = _stored_samples(tree, names, list(map(own.manifest_of_array, classes)), options)
+    has_tables = any(name.lower().endswith(LABEL_FILE_SUFFIXES) for name in tree.names)
+    if has_tables or options.prefixes or options.column or options.source:
+        return label_image_files(tree, names, images, options)
+    return _labelled(images, list(classes.values()))
 
 
 def _is_stack(path: str, records: Sequence[dict[str, Any]]) -> bool:

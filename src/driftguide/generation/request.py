@@ -69,6 +69,7 @@ class EditRequest(RealDataRequest):
     strength: float | None = None
     keep: bool = True
     source_class: str | int | None = None
+    reconstruction_error: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

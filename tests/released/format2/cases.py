@@ -128,6 +128,9 @@ def run(name):
     """The results as one row, in the model's scale, and the keys of their manifest that are settled."""
     model, call, arguments = REQUESTS[name]
     exact = {} if model == "vae" else {"precision": "float32"}
+    # 0.2.0 always took the unguided pass, except in a repair.
+    if name.startswith(("invert", "inpaint")):
+        exact["reconstruction_error"] = True
     samples = getattr(load(model), call)(**arguments, **exact)
     manifest = json.loads(json.dumps(samples.manifest))
     values = torch.cat([planes.flatten() for planes in samples.planes(samples.images)])

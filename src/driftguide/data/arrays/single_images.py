@@ -35,6 +35,7 @@ from driftguide.support.errors import InputError
 
 _FEW_CHANNELS = 8
 _MAX_ASPECT = 4
+_ONE_IMAGE = ("image.npy", "img.npy")
 _PROBED_ROWS = 32
 
 
@@ -94,9 +95,7 @@ def _is_one_image(tree: Tree, name: str, files: int, channels: int | None) -> bo
         return len(shape) == 3 and _has_channel_axis(shape, channels, files if one_of_many else 1)
     if shape[1] in USUAL_ROW_LENGTHS or min(shape) <= 4:
         return False
-    if not is_npy(name) and stem(key) in ("image", "img"):
-        return True
-    return one_of_many or (files > 0 and _is_a_plane(load_array(inner, key)))
+    return one_of_many or key in _ONE_IMAGE or (files > 0 and _is_a_plane(load_array(inner, key)))
 
 
 def _is_a_plane(array: DiskArray) -> bool:

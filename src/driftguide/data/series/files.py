@@ -40,15 +40,19 @@ def series_files(names: Sequence[str], options: ReadOptions) -> list[str]:
     found = [name for name in names if name.lower().endswith(_SUFFIXES) and not _is_for_people(name)]
     # Beside other tables, a .txt file is a description or the same table again.
     found = [name for name in found if not name.lower().endswith(".txt")] or found
-    chosen = _one_version(found)
-    # An edit has a result for every table. Beside a set's splits, the other tables are about the set.
-    has_splits = "train" in map(split_of_file, chosen) and not options.allows_gaps
-    if has_splits or any(map(_NAMED_AS_SPLIT.search, chosen)):
-        chosen = list(filter(split_of_file, chosen))
+    chosen = _of_series(_one_version(found), options)
     stems = set(map(_without_suffix, chosen))
     if skipped := [name for name in found if _without_suffix(name) not in stems]:
         log.warning(f"Read {listing(chosen, 5)}, and skipped {listing(skipped, 5)}.")
     return chosen
+
+
+def _of_series(names: list[str], options: ReadOptions) -> list[str]:
+    """Beside a set's splits, the other tables are about the set. An edit, though, has a result for each."""
+    has_splits = "train" in map(split_of_file, names) and not options.allows_gaps
+    if has_splits or any(map(_NAMED_AS_SPLIT.search, names)):
+        return list(filter(split_of_file, names))
+    return names
 
 
 def _without_suffix(name: str) -> str:

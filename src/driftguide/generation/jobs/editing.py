@@ -196,16 +196,20 @@ class EditJob(RealDataJob):
         slots = [self.slot(index)._replace(exact=items[index // self.each].read_exact()) for index in indices]
         return list(map(Result, slots, results, records, given))
 
-    def unguided_then_guided(
-        self, batch: EditBatch, known: Tensor, start: Tensor, *more_aims: Aim
-    ) -> EditWalk:
-        """Come down from `start` twice, to see what the steps alone change. `known` is the encoded input."""
+    @property
+    def descents(self) -> int:
+        return 2 if self.steers and self.order.request.reconstruction_error else 1
+
+    def descend(self, batch: EditBatch, known: Tensor, start: Tensor, *more_aims: Aim) -> EditWalk:
+        """Come down from `start`, and if asked also with no aim. `known` is the encoded input."""
         plan = batch.plan
         held = [] if batch.masks is None else [Inpainting(known, plan.backbone.codec.mask(batch.masks))]
-        plain = replace(plan, aims=[*self.unchanged_aims, *held], cfg_scale=1.0)
-        unguided = yield from plain.descend(batch.indices, start)
-        if not self.steers:
-            return Edited(unguided, unguided)
+        unguided = None
+        if self.order.request.reconstruction_error or not self.steers:
+            plain = replace(plan, aims=[*self.unchanged_aims, *held], cfg_scale=1.0)
+            unguided = yield from plain.descend(batch.indices, start)
+            if not self.steers:
+                return Edited(unguided, unguided)
         guided = yield from plan.with_aims(*held, *more_aims).descend(batch.indices, start)
         return Edited(guided, unguided)
 

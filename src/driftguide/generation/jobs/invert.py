@@ -48,7 +48,7 @@ class Invert(EditJob):
         return edit_defaults(order, "dpmpp")
 
     def step_count(self, indices: Sequence[int]) -> int:
-        return super().step_count(indices) * (3 if self.steers else 2)
+        return super().step_count(indices) * (1 + self.descents)
 
     def edit(self, batch: EditBatch) -> EditWalk:
         trip = RoundTrip()
@@ -58,7 +58,7 @@ class Invert(EditJob):
         down = replace(batch.plan, sampler=as_sampler(trip.down))
         need = self._need(batch)
         restraints = [] if need is None else [Restraint(broadcast(need, known))]
-        return (yield from self.unguided_then_guided(batch._replace(plan=down), known, start, *restraints))
+        return (yield from self.descend(batch._replace(plan=down), known, start, *restraints))
 
     def _need(self, batch: EditBatch) -> Tensor | None:
         """The share of full guidance that each input gets, if the classifier can judge all the aims."""

@@ -28,10 +28,10 @@ class Repaint(EditJob):
         return bool(order.originals.gapped)
 
     def step_count(self, indices: Sequence[int]) -> int:
-        return super().step_count(indices) * (2 if self.steers else 1)
+        return super().step_count(indices) * self.descents
 
     def edit(self, batch: EditBatch) -> EditWalk:
         plan = batch.plan
         known = plan.backbone.codec.encode(batch.images)
         start = diffuse(known, plan.first_level, plan.noise(batch.indices).start())
-        return (yield from self.unguided_then_guided(batch, known, start))
+        return (yield from self.descend(batch, known, start))

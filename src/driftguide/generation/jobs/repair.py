@@ -16,6 +16,7 @@ from driftguide.generation.jobs.editing import EditBatch, Edited, EditJob, EditO
 from driftguide.generation.originals import with_channels
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
+from driftguide.support.errors import InputError
 
 _ROUNDS = 3
 
@@ -28,6 +29,11 @@ class Repair(EditJob):
     def accepts(cls, order: EditOrder, number: int) -> bool:
         is_asked = order.keeps(number) and order.request.method in (None, cls.method)
         return is_asked and order.locates and order.steering.is_judged and not _must_rise(order, number)
+
+    def __init__(self, order: EditOrder, number: int) -> None:
+        super().__init__(order, number)
+        if order.request.reconstruction_error:
+            raise InputError("A repair has no unguided pass. Drop `reconstruction_error`.")
 
     @classmethod
     def defaults(cls, order: EditOrder) -> Defaults:
