@@ -309,7 +309,7 @@ class Budget(TypedDict, total=False):
     steps: Annotated[int | None, _count("Train up to this step.")]
     minutes: Annotated[
         float | None,
-        Option("Train this long. Default: 20; 5 for a classifier; 2 for a head.", above=0, max=10**7),
+        Option("Train this long. Default: until it has learned enough.", above=0, max=10**7),
     ]
     micro_batch: Annotated[int | None, _run("Images in memory at once. Lower it to save memory.", min=1)]
     precision: Annotated[

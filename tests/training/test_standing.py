@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import driftguide
+from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.inputs.held_out import count_to_set_aside, hold_out_at_random
-from driftguide.training.loop import budget
+from driftguide.training.loop import budget, loop
 from driftguide.training.loop.learner import Progress
 from driftguide.training.loop.standing import standing
 from tests.helpers import TINY, write_bars
@@ -71,3 +72,21 @@ def test_a_better_route_is_named_where_there_is_one(cli, tmp_path, colour, side,
     data = write_bars(tmp_path / "data", 2, (side, side), colour)
     said = cli("train", data, "--out", "run", "--steps", 1, "--batch-size", 2, "--device", "cpu").err
     assert [known for known in ("--from cifar10", "--size 32") if known in said] == [advice]
+
+
+def test_the_default_budget_is_a_number_of_examples_whatever_the_batch_and_the_clock(bars, monkeypatch):
+    monkeypatch.setitem(PRESETS, "tiny", PRESETS["tiny"]._replace(examples=96))
+    for batch_size in (4, 8):
+        options = TINY | {"batch_size": batch_size}
+        assert driftguide.train(bars, f"out-{batch_size}", **options)["images_seen"] == 96
+
+
+def test_a_default_run_that_learns_nothing_stops_early_and_stays_stopped(bars, monkeypatch):
+    monkeypatch.setitem(PRESETS, "tiny", PRESETS["tiny"]._replace(examples=16 * 150))
+    monkeypatch.setattr(loop, "_SEEN_FOR_EACH_MEASURED", 1)
+    options = TINY | {"batch_size": 16, "learning_rate": 1e-9}
+    stopped = driftguide.train(bars, "out", **options)
+    assert 50 <= stopped["step"] < 70
+    assert stopped["held_out"]["verdict"] == "stopped early"
+    assert driftguide.train(bars, "out", **options)["step"] == stopped["step"]
+    assert driftguide.train(bars, "out", steps=75, **options)["step"] == 75

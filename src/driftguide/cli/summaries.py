@@ -20,7 +20,7 @@ _VERDICTS = {
     "too short": "The run was too short to learn much. The same command with more --minutes goes on.",
     "improving": "It is still improving. The same command with more --minutes goes on.",
     "levelled": "It has levelled off, so more minutes will gain little.",
-    "stopped early": "It stopped early, as more training would only memorise the data.",
+    "stopped early": "It stopped early, as more training no longer helped on held-out data.",
     "memorising": (
         "It has begun to memorise its images, and did best on others at step {best_step:,}. Add images or "
         "--flip, and look for copies with driftguide eval."

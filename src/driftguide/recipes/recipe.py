@@ -43,7 +43,7 @@ class Recipe(Versioned):
     snapshot_step: PositiveInt | None = None
     """The step whose averaged weights are kept for snapshot guidance."""
     stops_early: bool = False
-    """Whether a budget of minutes ends once the network begins to memorise."""
+    """Whether a run that has no set number of steps ends once the network begins to memorise."""
 
     def settings(self) -> dict[str, Any]:
         """The recipe's values, by the names of the options that set them."""

@@ -12,13 +12,14 @@ from driftguide.recipes.recipe import AutoencoderRecipe
 from driftguide.results import Trained
 from driftguide.training.inputs.examples import DataOrder, ImageSource
 from driftguide.training.inputs.preparation import training_format, unlabelled_fingerprint
-from driftguide.training.loop.budget import TrainingBudget
+from driftguide.training.loop.budget import TrainingBudget, scaled_to_size
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
 from driftguide.training.overrides import Overrides
 
+_DEFAULT_EXAMPLES = 400_000
 _LONGEST_SIDE = 64
 
 
@@ -49,6 +50,9 @@ def train_autoencoder(
 
 
 class AutoencoderRun(TrainingRun[AutoencoderRecipe]):
+    def default_examples(self) -> int:
+        return scaled_to_size(_DEFAULT_EXAMPLES, self.recipe.image)
+
     def initial_network(self) -> Autoencoder:
         return autoencoder_network(self.recipe.network)
 

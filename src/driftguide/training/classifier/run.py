@@ -84,7 +84,7 @@ def fit_classifier(
 
     reason = kind.why_strength_is_not_fitted(training)
     reserved = 0 if reason and not teaching else SHARE_OF_BUDGET
-    result = run.fit(task, replace(budget, default_minutes=kind.MINUTES, reserved_share=reserved))
+    result = run.fit(task, replace(budget, reserved_share=reserved))
     accuracies, scores = on_leader(lambda: (run.accuracies, run.scores))
     real = reason or training.without_attributes()
     return {
@@ -109,6 +109,9 @@ class ClassifierRun(TrainingRun[ClassifierRecipe]):
     accuracies: list[Accuracy] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     measured_step: int = 0
+
+    def default_examples(self) -> int:
+        return self.kind.EXAMPLES
 
     def initial_network(self) -> nn.Module:
         return classifier_network(self.recipe.network)

@@ -48,6 +48,11 @@ def fine_tuning_recipe(
     )
 
 
+def fine_tuning_examples(device: torch.device) -> int:
+    """How many small images fine-tuning learns from by default."""
+    return 200_000 if device.type == "cuda" else 22_000
+
+
 def _finest_convolutions(unet: UNet, image: ImageFormat) -> tuple[str, ...]:
     """The convolutions at full resolution. They cost much and hold few weights, and frozen run in 8 bits."""
     heights = {name: output_size(unet.config, name, image.shape)[0] for name in quantisable_layers(unet)}

@@ -16,6 +16,8 @@ class Preset(NamedTuple):
     """The side to which larger images are shrunk when no size is given."""
     has_filters: bool
     """Whether the network gets `NoiseFilters`, where its prediction and objective allow them."""
+    examples: int
+    """How many small images a run learns from by default."""
 
 
 def _tiny(image: ImageFormat) -> DenoiserDefaults:
@@ -125,9 +127,9 @@ def _small_network(image: ImageFormat, widths: tuple[int, ...], patch: int) -> U
 
 
 PRESETS = {
-    "tiny": Preset(_tiny, longest_side=32, has_filters=True),
-    "cpu": Preset(_cpu, longest_side=64, has_filters=True),
-    "gpu": Preset(_gpu, longest_side=128, has_filters=True),
-    "diffusers": Preset(_diffusers, longest_side=32, has_filters=False),
-    "ddpm-cifar10": Preset(_ddpm_cifar10, longest_side=32, has_filters=False),
+    "tiny": Preset(_tiny, longest_side=32, has_filters=True, examples=100_000),
+    "cpu": Preset(_cpu, longest_side=64, has_filters=True, examples=400_000),
+    "gpu": Preset(_gpu, longest_side=128, has_filters=True, examples=2_560_000),
+    "diffusers": Preset(_diffusers, longest_side=32, has_filters=False, examples=400_000),
+    "ddpm-cifar10": Preset(_ddpm_cifar10, longest_side=32, has_filters=False, examples=2_560_000),
 }

@@ -15,7 +15,9 @@ from driftguide.results import Trained
 from driftguide.support.console import log
 from driftguide.support.names import find_name
 from driftguide.support.tensors import Tensors
+from driftguide.training.denoiser.fine_tuning import fine_tuning_examples
 from driftguide.training.denoiser.new_recipe import new_recipe
+from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
 from driftguide.training.inputs.held_out import hold_out_at_random
 from driftguide.training.inputs.preparation import (
@@ -24,10 +26,11 @@ from driftguide.training.inputs.preparation import (
     with_inherited_classes,
     with_learnable_classes,
 )
-from driftguide.training.loop.budget import TrainingBudget
+from driftguide.training.loop.budget import TrainingBudget, scaled_to_size
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.run import TrainingRun, summary
 from driftguide.training.loop.run_folder import RunFolder
+from driftguide.training.loop.standing import Entries, has_levelled, is_overfitting
 from driftguide.training.overrides import DenoiserOverrides
 from driftguide.tuning import untuned
 
@@ -91,6 +94,15 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
             qualities=recipe.qualities,
         )
         self._spec = untuned.with_presets(spec, kind, clip=recipe.clip)
+
+    def default_examples(self) -> int:
+        preset = self.recipe.preset
+        examples = PRESETS[preset].examples if preset else fine_tuning_examples(self.folder.device)
+        return scaled_to_size(examples, self.recipe.image)
+
+    def has_stopped_improving(self, measured: Entries) -> bool:
+        # A pretrained model's loss settles long before its samples resemble the new images.
+        return has_levelled(measured) if self.recipe.preset else is_overfitting(measured)
 
     def initial_network(self) -> UNet:
         if self.base:

@@ -3,11 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
+from driftguide.data.pixels import ImageFormat
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.training.loop.learner import Progress, TrainingPrecision
 
 _SECONDS_TO_FIND_THE_PACE = 2
+_SMALL_PIXELS = 32 * 32
+_LEAST_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ class TrainingBudget:
     save_every: int | None = None
     save_seconds: float = math.inf
     preview_every: int | None = None
-    default_minutes: float = 20
+    default_steps: int = 0
+    """The length of a run that is given neither steps nor minutes."""
     reserved_share: float = 0.0
     """The share of the minutes that is kept for work after the training."""
 
@@ -30,14 +34,28 @@ class TrainingBudget:
             raise InputError("Give either `steps` or `minutes`, not both.")
 
     @property
+    def is_default(self) -> bool:
+        return not (self.steps or self.minutes)
+
+    @property
     def training_seconds(self) -> float:
-        return 60 * (self.minutes or self.default_minutes) * (1 - self.reserved_share)
+        return 60 * (self.minutes or 0) * (1 - self.reserved_share)
 
     def __str__(self) -> str:
-        return f"{self.steps:,} steps" if self.steps else f"{self.minutes or self.default_minutes:g} minutes"
+        if self.is_default:
+            return f"up to {self.default_steps:,} steps"
+        return f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} minutes"
 
     def share_done(self, progress: Progress) -> float:
-        return progress.step / self.steps if self.steps else progress.seconds / self.training_seconds
+        if self.minutes:
+            return progress.seconds / self.training_seconds
+        return progress.step / (self.steps or self.default_steps)
+
+
+def scaled_to_size(examples: int, image: ImageFormat) -> int:
+    """A number of small images as one of larger ones, each of which shows more."""
+    share = _SMALL_PIXELS / (image.height * image.width)
+    return round(examples * min(1, max(_LEAST_SHARE, share)))
 
 
 @dataclass
@@ -59,7 +77,7 @@ class Timer:
 
 
 class Forecast:
-    """Logs once, from the pace of the first steps, how many images the run will see."""
+    """Logs once, from the pace of the first steps, how many images the run will see, and when it will end."""
 
     def __init__(self, budget: TrainingBudget, batch_size: int) -> None:
         self.budget = budget
@@ -74,9 +92,13 @@ class Forecast:
             return
         self._said = True
         pace = (progress.step - first.step) / (progress.seconds - first.seconds)
-        steps = self.budget.steps or progress.step + pace * (self.budget.training_seconds - progress.seconds)
+        budget = self.budget
+        in_time = progress.step + pace * (budget.training_seconds - progress.seconds)
+        steps = in_time if budget.minutes else budget.steps or budget.default_steps
         images = int(float(f"{steps * self.batch_size:.2g}"))
         minutes = (steps - progress.step) / pace / 60
-        log.info(
+        forecast = (
             f"At this pace the run will have seen about {images:,} images, in {minutes:.1f} more minutes."
         )
+        advice = " It stops sooner if nothing improves, and `minutes` sets a time."
+        log.info(forecast + advice if budget.is_default else forecast)

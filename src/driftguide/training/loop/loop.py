@@ -17,7 +17,7 @@ from driftguide.training.loop.budget import Forecast, Timer, TrainingBudget
 from driftguide.training.loop.learner import Learner
 from driftguide.training.loop.log import TrainingLog, read_log
 from driftguide.training.loop.run_folder import RunFolder
-from driftguide.training.loop.standing import is_overfitting
+from driftguide.training.loop.standing import Entries, measurements
 
 _SECONDS_BETWEEN_REPORTS = 300
 _SEEN_FOR_EACH_MEASURED = 20
@@ -32,13 +32,15 @@ class Loop:
     """Writes the averaged weights as a model."""
     report: Callable[[Learner], None]
     """Draws or measures the averaged weights."""
+    is_finished: Callable[[Entries], bool]
+    """Whether the log's measurements show that the rest of the budget is of no use."""
     stopped_early: bool = False
     _saved_step: int = 0
     _training_log: TrainingLog | None = None
     """Only the leading process has one."""
     _measured: dict[str, float] = field(default_factory=dict)
     _has_new_losses: bool = True
-    """Whether the log has held-out losses that were not yet checked for overfitting."""
+    """Whether the log has held-out losses that were not yet judged."""
 
     def run(self) -> None:
         """Train to the end of the budget, from the checkpoint if there is one."""
@@ -76,7 +78,7 @@ class Loop:
         saves = Timer(budget.save_seconds, budget.save_every, progress.seconds)
         report_seconds = _SECONDS_BETWEEN_REPORTS if budget.preview_every is None else math.inf
         reports = Timer(report_seconds, budget.preview_every, progress.seconds)
-        self._stop_if_overfitting()
+        self._stop_if_finished()
         with progress_bar("Training", 1 - self._share_done) as advance:
             while (done_before := self._share_done) < 1:
                 values = self.learner.step()
@@ -85,7 +87,7 @@ class Loop:
                 progress.seconds, signalled = world.sum([elapsed, len(received_signals)])
                 self._record(values)
                 if self._share_done < 1:
-                    self._stop_if_overfitting()
+                    self._stop_if_finished()
                 advance(self._share_done - done_before, f"step {progress.step:,}  {self._losses()}")
                 if signalled:
                     self._save()
@@ -124,11 +126,11 @@ class Loop:
         self._has_new_losses = bool(measured)
         self._training_log.add(step, learner.progress.seconds, values, measured)
 
-    def _stop_if_overfitting(self) -> None:
-        """End a budget of minutes early, if the recipe allows that. The leading process decides."""
-        if self.learner.recipe.stops_early and not self.budget.steps:
+    def _stop_if_finished(self) -> None:
+        """End the run early, if its held-out losses call for that. The leading process decides."""
+        if not self.budget.steps:
             self.stopped_early = self.folder.world.on_leader(
-                lambda: self._has_new_losses and is_overfitting(read_log(self.folder.path))
+                lambda: self._has_new_losses and self.is_finished(measurements(read_log(self.folder.path)))
             )
 
     def _losses(self) -> str:

@@ -1,8 +1,10 @@
 """A training run: the part that denoisers, classifiers and VAEs have in common."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from torch import nn
@@ -22,8 +24,17 @@ from driftguide.training.loop.learner import Learner, seeded_training
 from driftguide.training.loop.log import read_log
 from driftguide.training.loop.loop import Loop
 from driftguide.training.loop.run_folder import RunFolder
-from driftguide.training.loop.standing import Entries, generator_memorises, standing
+from driftguide.training.loop.standing import (
+    Entries,
+    generator_memorises,
+    has_levelled,
+    is_overfitting,
+    standing,
+)
 from driftguide.training.loop.task import Task
+
+# Held-out losses wander early in a run.
+_LEAST_SHARE_OF_DEFAULT = 1 / 3
 
 R = TypeVar("R", bound=Recipe)
 
@@ -34,6 +45,10 @@ class TrainingRun(ABC, Generic[R]):
 
     folder: RunFolder
     recipe: R
+
+    @abstractmethod
+    def default_examples(self) -> int:
+        """How many examples a run learns from by default. It is the same on a slow machine and a fast one."""
 
     @abstractmethod
     def initial_network(self) -> nn.Module: ...
@@ -54,6 +69,16 @@ class TrainingRun(ABC, Generic[R]):
         """Whether the log's held-out and training losses have drifted apart."""
         return generator_memorises(measured)
 
+    def has_stopped_improving(self, measured: Entries) -> bool:
+        return has_levelled(measured)
+
+    def _is_finished(self, budget: TrainingBudget, measured: Entries) -> bool:
+        if self.recipe.stops_early and is_overfitting(measured):
+            return True
+        least = _LEAST_SHARE_OF_DEFAULT * budget.default_steps
+        may_end = budget.is_default and bool(measured) and measured[-1]["step"] >= least
+        return may_end and self.has_stopped_improving(measured)
+
     def publish(self, learner: Learner) -> None:
         self.stored(learner).republish(self.folder.out)
         write_card(self.folder.out)
@@ -62,6 +87,7 @@ class TrainingRun(ABC, Generic[R]):
         """Train to the end of the budget."""
         folder = self.folder
         world = folder.world
+        budget = replace(budget, default_steps=math.ceil(self.default_examples() / self.recipe.batch_size))
         remedy = "this training step. Lower `micro_batch`, or use smaller images"
         with seeded_training(self.recipe.seed, folder.device), out_of_memory(remedy):
             network = self.initial_network()
@@ -72,7 +98,9 @@ class TrainingRun(ABC, Generic[R]):
             parameters = parameter_count(network)
             where = f"{folder.device} in {world.size} processes" if world.size > 1 else folder.device
             log.info(f"Training {parameters:,} parameters for {budget} on {where}. Ctrl-C saves and stops.")
-            loop = Loop(learner, folder, budget, self.publish, self.report)
+            loop = Loop(
+                learner, folder, budget, self.publish, self.report, partial(self._is_finished, budget)
+            )
             loop.run()
         done = summary(learner)
         result: Trained = {
@@ -86,7 +114,8 @@ class TrainingRun(ABC, Generic[R]):
         }
         if held_out := world.on_leader(lambda: self._standing(learner)):
             result["held_out"] = held_out
-            if loop.stopped_early:
+            # A recipe that stops at the first sign of memorising has not memorised yet.
+            if loop.stopped_early and (self.recipe.stops_early or held_out["verdict"] != "memorising"):
                 held_out["verdict"] = "stopped early"
         return result
 

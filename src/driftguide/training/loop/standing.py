@@ -17,6 +17,11 @@ _FEW_IMAGES = 10_000
 Entries = Sequence[Mapping[str, float]]
 
 
+def measurements(entries: Entries) -> Entries:
+    """The entries of a run's log that have held-out losses."""
+    return [entry for entry in entries if "held_out_loss" in entry]
+
+
 def generator_memorises(measured: Entries) -> bool:
     last = measured[-1]
     best = _best(measured)
@@ -36,7 +41,7 @@ def standing(
     saved_step: int | None = None,
 ) -> HeldOut | None:
     """The last measurement in a run's log, judged against the best and the one at half the steps."""
-    measured = [entry for entry in entries if "held_out_loss" in entry]
+    measured = measurements(entries)
     if not measured:
         return None
     last = measured[-1]
@@ -62,6 +67,14 @@ def is_overfitting(entries: Entries) -> bool:
     """Whether the last two held-out losses in a run's log are both clearly above the best."""
     losses = [entry["held_out_loss"] for entry in entries if "held_out_loss" in entry]
     return len(losses) > 2 and min(losses[-2:]) > (1 + _CLEAR_RISE) * min(losses)
+
+
+def has_levelled(measured: Entries) -> bool:
+    """Whether the second half of a run has not clearly bettered the held-out loss of the first."""
+    first_half = [entry for entry in measured if entry["step"] <= measured[-1]["step"] / 2]
+    if not first_half:
+        return False
+    return _best(measured)["held_out_loss"] > (1 - _CLEAR_FALL) * _best(first_half)["held_out_loss"]
 
 
 def _best(measured: Entries) -> Mapping[str, float]:

@@ -36,8 +36,8 @@ class ClassifierKind(ABC):
 
     NAME: ClassVar[KindName]
     DESCRIPTION: ClassVar[str]
-    MINUTES: ClassVar[float]
-    """The default length of a run."""
+    EXAMPLES: ClassVar[int]
+    """How many examples a run learns from by default."""
     MAX_HELD_OUT: ClassVar[int]
     FOR_CROPS: ClassVar[bool] = False
     """Whether it goes with a denoiser that was trained on crops."""
