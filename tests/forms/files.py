@@ -67,6 +67,13 @@ def by_pydicom(path, values, intercept=-1024, photometric="MONOCHROME2"):
     dataset.save_as(path, enforce_file_format=True)
 
 
+def by_pydicom_packed(path, values):
+    by_pydicom(path, values)
+    dataset = pydicom.dcmread(path)
+    dataset.compress(pydicom.uid.RLELossless)
+    dataset.save_as(path)
+
+
 AFFINE = np.array([[0, -0.75, 0, 10], [0.5, 0, 0, 20], [0, 0, 3, 30], [0, 0, 0, 1]])
 
 
@@ -121,6 +128,18 @@ PICTURES = {
     "deep white is zero": FileForm(
         ".tif", "u2", 1, partial(by_tifffile, photometric=0), gray(from_tiff), DEEP
     ),
+    "bilevel tiff": FileForm(
+        ".tif", "bool", 1, partial(by_pillow, compression="group4"), from_pillow, (0, 1)
+    ),
+    "gray tiff with alpha": FileForm(".tif", "u1", 2, by_pillow, from_tiff),
+    "tiff with alpha": FileForm(".tif", "u1", 4, by_pillow, from_tiff),
+    "float colour tiff": FileForm(".tif", "f4", 3, by_tifffile, from_tiff, (0, 1)),
+    "wide tiff": FileForm(".tif", "u4", 1, by_tifffile, gray(from_tiff), (0, 10**6)),
+    "deep pgm": FileForm(".pgm", "i4", 1, by_pillow, from_pillow, DEEP),
+    "colour dicom": FileForm(
+        ".dcm", "u1", 3, partial(by_pydicom, intercept=0, photometric="RGB"), from_dicom
+    ),
+    "packed dicom": FileForm(".dcm", "i2", 1, by_pydicom_packed, gray(from_dicom), HOUNSFIELD),
     "tiff stack": FileForm(".tif", "u2", 1, by_tifffile, gray(from_tiff), (0, 4095), 2),
     "dicom": FileForm(".dcm", "i2", 1, by_pydicom, gray(from_dicom), (-2000, 3000)),
     "dicom frames": FileForm(

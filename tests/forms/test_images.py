@@ -233,3 +233,10 @@ def test_scans_in_other_units_than_the_models_are_refused(bands):
     scan[1, ..., 3] *= 10
     with pytest.raises(InputError, match=r"samples\[1\], channel 4 runs from .* but the model knows"):
         bands.edit(scan, method="noise", **QUICK)
+
+
+def test_the_mask_among_the_inputs_is_not_edited(gray):
+    save_image(Path("in/photo.png"), PHOTO)
+    save_image(Path("in/hole.png"), HOLE)
+    driftguide.edit("in", gray, "out", mask="in/../in/hole.png", **QUICK)
+    assert results() == ["photo.png"]

@@ -37,13 +37,14 @@ def destinations(inputs: Sequence[tuple[object, Sequence[Original]]], each: int)
 
 def _folders(arguments: Sequence[object]) -> list[str]:
     """For each argument, the way to its files from the deepest folder that holds all the arguments."""
-    roots = [_root(given) if isinstance(given, str | os.PathLike) else None for given in arguments]
+    roots = [root_of(given) if isinstance(given, str | os.PathLike) else None for given in arguments]
     levels = zip(*(root.parts for root in roots if root), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return ["/".join(root.parts[max(shared, 1) :]) if root else "" for root in roots]
 
 
-def _root(given: str | os.PathLike[str]) -> Path:
+def root_of(given: str | os.PathLike[str]) -> Path:
+    """The folder below which an argument's files have their names."""
     path = Path(os.path.abspath(user_path(given)))  # noqa: PTH100 - resolving would leave a linked folder
     if path.is_dir():
         return path

@@ -5,6 +5,7 @@ import posixpath
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,10 @@ def _properties(given: Image.Image, pixels: Pixels) -> dict[str, Any]:
     exif = given.getexif()
     # The pixels are upright now.
     is_turned = exif.pop(ExifTags.Base.Orientation, 1) > 4
-    properties: dict[str, Any] = {"exif": exif.tobytes()} if exif else {}
+    properties: dict[str, Any] = {}
+    # Some cameras write values that their tags cannot hold, and a result must not fail for those.
+    with suppress(struct.error, TypeError, ValueError):
+        properties |= {"exif": exif.tobytes()} if exif else {}
     if given.mode != "CMYK" and given.info.get("icc_profile"):
         properties["icc_profile"] = given.info["icc_profile"]
     if dpi := given.info.get("dpi"):
@@ -116,6 +120,8 @@ def _png(pixels: Pixels, properties: dict[str, Any], given: bytes) -> bytes:
     encoded = bytes(png_encode(stored[..., 0] if stored.shape[2] == 1 else stored, level=_PNG_COMPRESSION))
     described = _png_chunks(_saved(Image.new("L", (1, 1)), "PNG", properties))
     chunks = [chunk for chunk in _png_chunks(given) if chunk[0] in _PNG_COLOUR_AND_TEXT]
+    # ImageMagick keeps Exif data as text, with the orientation that no longer holds.
+    chunks = [chunk for chunk in chunks if not chunk[1].startswith(b"Raw profile type")]
     chunks += [chunk for chunk in described if chunk[0][:1].islower()]
     content = io.BytesIO()
     content.write(encoded[:_PNG_HEADER_BYTES])

@@ -49,7 +49,7 @@ class EditOrder(Order[EditRequest]):
 
     @cached_property
     def originals(self) -> Originals:
-        originals = Originals(self.request, kind_of(self.backbone.codec.image))
+        originals = Originals(self.request, kind_of(self.backbone.codec.image), self.request.mask)
         model = self.backbone.codec.image
         if not self.backbone.crops and {shape[1:] for shape in originals.shapes} != {model.shape[1:]}:
             log.warning(
