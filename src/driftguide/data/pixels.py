@@ -173,7 +173,8 @@ def as_type(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
     if dtype.kind == "f" or values.dtype == dtype:
         return values.astype(dtype)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.round().clip(low, high).astype(dtype)
+    rounded = np.rint(values)
+    return rounded.clip(low, high, out=rounded).astype(dtype)
 
 
 def is_gray(pixels: Pixels) -> bool:

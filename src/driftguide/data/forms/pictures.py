@@ -25,8 +25,6 @@ _PNG_HEADER_BYTES = 33
 _PNG_COLOUR_TYPE_OFFSET = 25
 _PNG_GRAY_TYPES = (0, 4)
 _PNG_COLOUR_AND_TEXT = {b"gAMA", b"cHRM", b"sRGB", b"cICP", b"tEXt", b"zTXt"}
-# Higher levels take several times as long, and make a photograph about a tenth smaller.
-_PNG_COMPRESSION = 2
 _LOSSLESS = {"BMP": {}, "PPM": {}, "WEBP": {"lossless": True, "exact": True}}
 
 
@@ -114,10 +112,12 @@ def _saved(image: Image.Image, file_format: str | None, properties: dict[str, An
 
 def _png(pixels: Pixels, properties: dict[str, Any], given: bytes) -> bytes:
     """A PNG of any depth. Pillow cannot write 16-bit colour, so it makes only the chunks of `properties`."""
-    from imagecodecs import png_encode
+    from imagecodecs import PNG, png_encode
 
     stored = np.ascontiguousarray(pixels, np.uint8 if pixels.itemsize == 1 else np.uint16)
-    encoded = bytes(png_encode(stored[..., 0] if stored.shape[2] == 1 else stored, level=_PNG_COMPRESSION))
+    # This takes a fifth of the default's time, and makes a photograph about a tenth larger.
+    quickly: dict[str, Any] = {"level": 1, "strategy": PNG.STRATEGY.RLE, "filter": PNG.FILTER.PAETH}
+    encoded = bytes(png_encode(stored[..., 0] if stored.shape[2] == 1 else stored, **quickly))
     described = _png_chunks(_saved(Image.new("L", (1, 1)), "PNG", properties))
     chunks = [chunk for chunk in _png_chunks(given) if chunk[0] in _PNG_COLOUR_AND_TEXT]
     # ImageMagick keeps Exif data as text, with the orientation that no longer holds.

@@ -31,12 +31,23 @@ class Scale:
         size = planes.shape[1], planes.shape[2]
         stored = picture.pixels
         values = self._values(-planes if picture.white_is_zero else planes, stored)
-        is_resized = size != picture.size
-        changed = True if is_resized else (planes != self.planes(picture, size)).movedim(0, 2).numpy()
-        if self.format.units or not has_alpha(stored):
-            values = as_type(np.broadcast_to(values, (*size, stored.shape[2])), stored.dtype)
-            return values if is_resized else np.where(changed, values, stored)
-        pixels = resampled(stored, size) if is_resized else stored.copy()
+        if has_alpha(stored) and not self.format.units:
+            return self._under_opacity(picture, values, self._changed(picture, planes))
+        values = np.broadcast_to(as_type(values, stored.dtype), (*size, stored.shape[2]))
+        # The bytes of a picture come through the planes exactly.
+        if stored.dtype == np.uint8 and not self.format.units:
+            return values
+        return values if size != picture.size else np.where(self._changed(picture, planes), values, stored)
+
+    def _changed(self, picture: Picture, planes: Tensor) -> Pixels:
+        if tuple(planes.shape[1:]) != picture.size:
+            return np.array(True)
+        return (planes != self.planes(picture, picture.size)).movedim(0, 2).numpy()
+
+    def _under_opacity(self, picture: Picture, values: Pixels, changed: Pixels) -> Pixels:
+        """The colours that show as `values` over the picture's background, with the picture's opacity."""
+        stored = picture.pixels
+        pixels = stored.copy() if values.shape[:2] == picture.size else resampled(stored, values.shape[:2])
         colour = pixels[..., :-1]
         opacity = pixels[..., -1:] / np.float32(np.iinfo(stored.dtype).max)
         shown = opacity * colour + (1 - opacity) * background(stored)
@@ -53,4 +64,4 @@ class Scale:
             return self.format.units.unscale(planes.double()).movedim(0, 2).numpy()
         black, white = self._range(like)
         precise = planes.to(torch.float32 if like.itemsize <= 2 else torch.float64)
-        return ((precise + 1) * ((white - black) / 2) + black).movedim(0, 2).numpy()
+        return (precise + 1).mul_((white - black) / 2).add_(black).movedim(0, 2).numpy()

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
@@ -84,6 +85,9 @@ class TableForm(Form):
             row = []
 
     def _number(self, cell: re.Match[str]) -> float:
+        if self.layout.decimal == ".":
+            with suppress(ValueError):
+                return float(cell["value"])
         number = as_number(cell["value"].strip("\"'"), self.layout.decimal)
         return math.nan if number is None else number
 
