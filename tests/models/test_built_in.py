@@ -59,13 +59,7 @@ def test_scale_0_and_the_published_algorithms_have_no_directions(cifar10):
 
 
 def test_a_cached_model_makes_no_request(cifar10, monkeypatch):
-    real = hub.snapshot_download
-
-    def cache_only(*arguments, local_files_only=False, **options):
-        assert local_files_only
-        return real(*arguments, local_files_only=True, **options)
-
-    monkeypatch.setattr(hub, "snapshot_download", cache_only)
+    monkeypatch.setattr(hub, "snapshot_download", lambda *_, **__: pytest.fail("the hub was asked"))
     assert driftguide.load("cifar10").stored.hub == hub.CIFAR10
 
 

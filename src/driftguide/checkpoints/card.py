@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from huggingface_hub import ModelCardData
-
 from driftguide.checkpoints.specs import AutoencoderSpec, ClassifierSpec, DenoiserSpec
 from driftguide.checkpoints.stored import SPECS
 from driftguide.support.files import exists, write_bytes
@@ -32,6 +30,8 @@ def write_card(folder: Path) -> None:
 
 
 def _empty_card(folder: Path, spec: Spec) -> bytes:
+    from huggingface_hub import ModelCardData  # Slow to import, and sampling never needs it.
+
     tags = ["vae"] if isinstance(spec, AutoencoderSpec) else ["diffusion"]
     task = None if spec.image.is_series else "unconditional-image-generation"
     metadata = ModelCardData(library_name="driftguide", pipeline_tag=task, tags=tags).to_yaml()

@@ -1,11 +1,8 @@
 """Fetching a model from the Hugging Face hub, through its cache."""
 
+import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
 
 from driftguide.checkpoints import diffusers_files as files
 from driftguide.checkpoints import stored
@@ -20,6 +17,7 @@ CIFAR10 = HubReference(
     repository="google/ddpm-cifar10-32", revision="267b167dc01f0e4e61923ea244e8b988f84deb80"
 )
 
+_COMMIT = re.compile("[0-9a-f]{40}")
 _DESCRIPTIONS = [INDEX, CONFIG, SCHEDULER, f"*/{CONFIG}", f"scheduler/{SCHEDULER}", *stored.SPECS]
 
 
@@ -30,6 +28,12 @@ def download(repository: str, revision: str | None = None) -> tuple[Path, HubRef
     cached = _cached(repository, revision) if revision else None
     folder = cached or _snapshot(repository, revision)
     return folder, HubReference(repository=repository, revision=folder.name)
+
+
+def snapshot_download(repository: str, *, revision: str | None, allow_patterns: list[str]) -> str:
+    import huggingface_hub  # Its client is slow to import, and a cached model never needs it.
+
+    return huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=allow_patterns)
 
 
 def _fetch(repository: str, revision: str | None, patterns: list[str]) -> Path:
@@ -44,21 +48,16 @@ def _fetch(repository: str, revision: str | None, patterns: list[str]) -> Path:
 
 def _cached(repository: str, revision: str) -> Path | None:
     """The cached copy of that very commit, if it has the plain weights. It then needs no request."""
-    with suppress(OSError, HFValidationError):
-        wanted = _wanted(FORMS[0])
-        folder = Path(
-            snapshot_download(repository, revision=revision, allow_patterns=wanted, local_files_only=True)
-        )
-        described = files.is_pipeline(folder) and files.scheduler_file(folder).is_file()
-        # A variant such as fp16 may be here only because better weights were never fetched.
-        plain = (form for form in FORMS if not form.variant)
-        if (
-            folder.name == revision
-            and described
-            and any(form.is_in(files.unet_folder(folder)) for form in plain)
-        ):
-            return folder
-    return None
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots", revision)
+    if not (
+        _COMMIT.fullmatch(revision) and files.is_pipeline(folder) and files.scheduler_file(folder).is_file()
+    ):
+        return None
+    # A variant such as fp16 may be here only because better weights were never fetched.
+    plain = (form for form in FORMS if not form.variant)
+    return folder if any(form.is_in(files.unet_folder(folder)) for form in plain) else None
 
 
 def _snapshot(repository: str, revision: str | None) -> Path:

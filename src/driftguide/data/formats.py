@@ -9,7 +9,6 @@ from driftguide.data.arrays.cifar import is_cifar, read_cifar
 from driftguide.data.arrays.idx import is_idx, read_idx
 from driftguide.data.arrays.named_arrays import read_numpy
 from driftguide.data.arrays.numpy_files import is_numpy
-from driftguide.data.arrays.parquet import read_parquet
 from driftguide.data.arrays.single_images import single_images
 from driftguide.data.files.decoding import is_image
 from driftguide.data.files.own_files import OwnFiles
@@ -153,6 +152,8 @@ def _bytes(tree: Tree, names: Sequence[str]) -> int:
 def _read_containers(tree: Tree, names: Sequence[str], options: ReadOptions) -> list[Part]:
     """The parts in files of one format, which have labels of their own or take them from around them."""
     if is_parquet(names[0]):
+        from driftguide.data.arrays.parquet import read_parquet  # pyarrow is slow to import.
+
         parts = list(read_parquet(tree, names, options))
     elif is_numpy(names[0]):
         parts = list(read_numpy(tree, names, options))

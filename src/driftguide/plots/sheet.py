@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -20,11 +21,19 @@ def thumbnail(image: Image.Image) -> Image.Image:
     return ImageOps.contain(image, (_LARGEST_CELL,) * 2) if max(image.size) > _LARGEST_CELL else image
 
 
+def label_font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's font, which has most alphabets. It is found without the slow import of matplotlib."""
+    package = find_spec("matplotlib")
+    assert package is not None
+    assert package.origin is not None
+    return ImageFont.truetype(Path(package.origin).with_name("mpl-data") / "fonts/ttf/DejaVuSans.ttf", size)
+
+
 def sheet(rows: Sequence[SheetRow], headings: Sequence[str] = ()) -> Image.Image:
     """One page of all the rows, in cells that fit the largest image. Small images are enlarged."""
     images = [image for _, row in rows for image in row]
     width, height = _cell_size(images)
-    font = ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), 15)
+    font = label_font(15)
     labels = [_label_lines(label) for label, _ in rows]
     widest = max(font.getlength(line) for lines in labels for line in lines)
     left = math.ceil(widest) + 4 * _GAP if widest else _GAP

@@ -4,8 +4,6 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from huggingface_hub import constants, errors
-
 from driftguide.support.errors import InputError, causes, first_line, out_of_memory
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
@@ -27,6 +25,8 @@ def from_hub(name: str, failure: str, usual_remedy: str) -> Iterator[None]:
 
 
 def _explained(error: BaseException, name: str) -> str | None:
+    from huggingface_hub import constants, errors  # Slow to import, and a cached model never needs it.
+
     match error:
         case errors.GatedRepoError():
             return f"it is gated. Accept its terms at https://huggingface.co/{name}, and {_LOG_IN}."

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING, Any
 
 from driftguide.data.files.tree import Tree, reading
+
+if TYPE_CHECKING:  # pyarrow is slow to import, and only Parquet files need it.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 
 def is_parquet(name: str) -> bool:
@@ -15,7 +16,9 @@ def is_parquet(name: str) -> bool:
 
 
 @contextmanager
-def open_parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
+def open_parquet(tree: Tree, name: str) -> Iterator["pq.ParquetFile"]:
+    import pyarrow.parquet as pq
+
     with reading(tree.describe(name), "Parquet"), tree.open(name) as file:
         yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
 
@@ -27,7 +30,9 @@ def parquet_records(tree: Tree, name: str) -> list[dict[str, Any]]:
         return [] if holds_images else table.read().to_pylist()
 
 
-def holds_bytes(kind: pa.DataType) -> bool:
+def holds_bytes(kind: "pa.DataType") -> bool:
+    import pyarrow as pa
+
     if pa.types.is_struct(kind):
         return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
