@@ -14,6 +14,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The networks here are too small to gain from threads.
 torch.set_num_threads(1)
+# No result may depend on a real clock, also in the processes that tests start.
+os.environ["DRIFTGUIDE_TIMING"] = "0"
 
 
 @pytest.fixture(autouse=True)

@@ -10,11 +10,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import driftguide
 from driftguide import Schedule
-from driftguide.acceleration import choice, int8, layer_forms, onednn, processor, tuned_unet
+from driftguide.acceleration import choice, exact_conv, int8, layer_forms, onednn, processor, tuned_unet
 from driftguide.acceleration.attention import fold_projections, unfused_attention
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.winograd import GroupedWinogradConv, WinogradConv
-from driftguide.networks.layers import Attention
+from driftguide.networks.layers import Attention, Upsample
 from driftguide.networks.unet import DeepFeatures, UNet, UNetConfig
 from driftguide.support.devices import without_tf32
 from tests.helpers import assert_same, bar_logits, last, planned, randomised
@@ -34,9 +34,14 @@ def wide(trained, monkeypatch, tmp_path):
     return driftguide.load(trained, device="cpu")
 
 
-@pytest.fixture(params=[False, pytest.param(True, marks=x86)], ids=["MKL", "oneDNN"])
+@pytest.fixture(params=["no oneDNN", "MKL", pytest.param("oneDNN", marks=x86)])
 def either_library(request, monkeypatch):
-    monkeypatch.setattr(processor, "has_slow_products", lambda: request.param)
+    """The library of the matrix products. torch for Apple's processors has no oneDNN."""
+    in_onednn = request.param == "oneDNN"
+    if request.param == "no oneDNN":
+        monkeypatch.setattr(processor, "has_onednn", lambda: False)
+    monkeypatch.setattr(processor, "is_amd", lambda: in_onednn)
+    monkeypatch.setattr(exact_conv, "fastest_algorithm", lambda *_: "grouped " * in_onednn + "winograd")
 
 
 @pytest.mark.parametrize("form", [WinogradConv, pytest.param(GroupedWinogradConv, marks=x86)])
@@ -44,9 +49,9 @@ def either_library(request, monkeypatch):
 @torch.no_grad()
 def test_winograd_is_a_convolution_at_any_size(form, height, width, doubles, count):
     torch.manual_seed(0)
-    layer, x = nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
-    expected = layer(F.interpolate(x, scale_factor=2) if doubles else x)
-    assert_same(form(layer, doubles=doubles)(x), expected, atol=2e-5)
+    layer, x = Upsample(3) if doubles else nn.Conv2d(3, 5, 3, padding=1), torch.randn(count, 3, height, width)
+    expected = F.conv2d(F.interpolate(x, scale_factor=1 + doubles), layer.weight, layer.bias, padding=1)
+    assert_same(form(layer)(x), expected, atol=2e-5)
 
 
 @given(sides, sides, st.sampled_from([1, 2, 4]))
@@ -161,7 +166,7 @@ def test_a_tuned_unet_is_the_same_function(options, amx, monkeypatch, either_lib
     assert_same(tuned(x, t), unet(x, t), atol=1e-4)
     assert 0 < (half(x, t) - unet(x, t)).norm() < 0.05 * unet(x, t).norm()
     assert seen == {name: tuned_unet.output_size(config, name, (1, 30, 37)) for name in seen}
-    assert sum(isinstance(layer, WinogradConv) for layer in tuned.modules()) > 20
+    assert sum(isinstance(layer, exact_conv.ExactConv) for layer in tuned.modules()) > 20
 
 
 @pytest.mark.parametrize(("widths", "blocks"), [((8,), 1), ((8, 16), 1), ((8, 16), 3)])
@@ -214,6 +219,7 @@ def test_a_model_too_narrow_for_int8_runs_and_records_float32(trained, fast_bflo
     [
         ("mkldnn._is_mkldnn_bf16_supported", None),
         ("mkldnn._reorder_convolution_weight", None),
+        ("mkldnn._get_mkldnn_serialized_md", None),
         ("mkldnn._convolution_pointwise", torch.ops.aten.relu),
         ("mkldnn._reorder_linear_weight", torch.ops.aten.relu),
         ("mkldnn._linear_pointwise", lambda x, *_: x),
@@ -247,16 +253,37 @@ def test_too_high_an_error_keeps_float32(wide, monkeypatch, caplog):
 
 @x86
 @pytest.mark.parametrize(
-    ("capabilities", "tried"),
+    ("capabilities", "limit", "tried"),
     [
-        ([], ["int8"]),
-        (["avx512_bf16"], ["int8", "bfloat16"]),
-        (["avx512_bf16", "amx_bf16"], ["bfloat16", "int8"]),
+        ([], "", ["int8"]),
+        (["avx512_bf16"], "", ["int8", "bfloat16"]),
+        (["avx512_bf16", "amx_bf16"], "ALL", ["bfloat16", "int8"]),
+        (["avx512_bf16", "amx_bf16"], "AVX512_CORE_BF16", ["int8", "bfloat16"]),
+        (["avx512_bf16", "amx_bf16"], "avx2", ["int8"]),
+        (["neon"], "", []),
+        (["neon", "bf16"], "", ["bfloat16"]),
     ],
 )
-def test_the_hardware_decides_what_is_tried(monkeypatch, capabilities, tried):
+def test_the_hardware_and_its_limit_decide_what_is_tried(monkeypatch, capabilities, limit, tried):
+    assert not onednn.has_changed()
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    monkeypatch.setattr(onednn, "on_x86", lambda: "neon" not in capabilities)
+    monkeypatch.setattr(onednn, "takes_bfloat16", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
     assert choice.candidates(torch.device("cpu")) == tried
+
+
+@x86
+@torch.no_grad()
+def test_weights_are_packed_once_in_the_layout_that_each_input_needs(capfd):
+    layer = nn.Conv2d(48, 48, 3, padding=1)
+    fast, inputs = exact_conv.direct(layer), [torch.randn(2, 48, side, side) for side in (8, 16)]
+    for x in inputs:
+        assert_same(fast(x), layer(x), atol=1e-5)
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        list(map(fast, inputs))
+    calls = capfd.readouterr().out
+    assert (calls.count(",convolution,"), calls.count(",reorder,")) == (2, 0)
 
 
 def test_tf32_is_off_inside_and_as_it_was_after():
@@ -279,7 +306,9 @@ def test_calibration_is_cached_and_follows_the_weights(wide, trained, monkeypatc
 
 
 def test_what_must_be_exact_never_takes_a_lossy_path(wide, bars, monkeypatch):
-    monkeypatch.setattr(choice.Tuner, "_checked", lambda *_, **__: pytest.fail("a lossy path was tried"))
+    monkeypatch.setattr(
+        choice.Tuner, "_calibration", property(lambda _: pytest.fail("a lossy path was tried"))
+    )
     driftguide.likelihood(wide, bars, n=2, terms=1)
     wide.edit(bars / "down/0.png", "across", steps=2, precision="float32")
     x = torch.zeros(1, 1, 8, 8, requires_grad=True)

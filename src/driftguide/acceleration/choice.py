@@ -1,8 +1,8 @@
-"""Choosing the fastest form of a network that this machine runs well and that passes its own check."""
+"""Choosing the form of a network that is fastest on this machine, among those that pass their check."""
 
 import hashlib
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import cast
 
@@ -11,12 +11,15 @@ import torch
 from driftguide.acceleration import onednn, processor
 from driftguide.acceleration.calibration import Calibration
 from driftguide.acceleration.layer_forms import Precision
+from driftguide.acceleration.stand_in import stand_in
+from driftguide.acceleration.timing import fastest_first
 from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.unet import UNet
 from driftguide.support.cache import cached
 from driftguide.support.console import log
+from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors, digest
 from driftguide.support.version import __version__
@@ -24,21 +27,25 @@ from driftguide.support.version import __version__
 MAX_ERROR = 0.025
 # A narrower network spends most of its time outside the multiplications, so rounding gains nothing.
 LOSSY_WIDTH = 96
+# Past a batch of this many values in its first feature map, a CPU's time for each image hardly changes.
+_TIMED_ACTIVATIONS = 2**19
 # Raise it when a fast form computes in another way.
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 
 
 def candidates(device: torch.device) -> list[Precision]:
-    """The lossy forms that are faster on this hardware, fastest first."""
+    """The lossy forms that this hardware has instructions for, with the one that is usually fastest first."""
     if device.type == "cuda":
         return ["bfloat16"] if torch.cuda.get_device_capability(device) >= (8, 0) else []
+    if device.type == "mps":
+        return ["bfloat16"] if torch.backends.mps.is_macos_or_newer(14, 0) else []
     if device.type != "cpu":
         return []
-    int8: list[Precision] = ["int8"] if _runs_int8(device) else []
-    if processor.has_amx():
-        # AMX multiplies so fast that quantising the inputs costs more than 8 bits save.
-        return ["bfloat16", *int8]
-    return [*int8, "bfloat16"] if torch.cpu.get_capabilities().get("avx512_bf16") else int8
+    int8: list[Precision] = ["int8"] if processor.runs_x86_kernels() else []
+    if not processor.has_fast_bfloat16():
+        return int8
+    # AMX multiplies so fast that quantising the inputs costs more than 8 bits save.
+    return ["bfloat16", *int8] if processor.has_amx() else [*int8, "bfloat16"]
 
 
 def allows_bfloat16(precision: str, device: torch.device) -> bool:
@@ -52,10 +59,6 @@ def autocast_like(precision: str, device: torch.device) -> AbstractContextManage
     )
 
 
-def _runs_int8(device: torch.device) -> bool:
-    return device.type == "cpu" and processor.has_onednn()
-
-
 @dataclass
 class Tuner:
     """Chooses and keeps the fast form of a U-Net. It is valid only until the weights change."""
@@ -64,53 +67,74 @@ class Tuner:
     shape: tuple[int, int, int]
     schedule: Schedule
     target: PredictionType
-    _asked: str | None = None
-    _chosen: TunedUNet | None = None
+    _chosen: dict[tuple[str, int], Precision] = field(default_factory=dict)
+    _latest: TunedUNet | None = None
 
-    def tuned(self, asked: str) -> TunedUNet:
-        """The network in the precision `asked`, or the fastest for "auto". A high error means float32."""
-        if self._chosen is None or asked != self._asked:
-            self._chosen = None  # It may hold a gigabyte.
-            self._chosen = self._choose(asked)
-            self._asked = asked
-        return self._chosen
+    def tuned(self, asked: str, rows: int | None = None) -> TunedUNet:
+        """The network in the precision `asked`. A high error means float32.
 
-    def _choose(self, asked: str) -> TunedUNet:
-        device = next(self.unet.parameters()).device
-        for precision in self._to_try(asked, device):
-            if tuned := self._checked(precision, device, warn=asked != "auto"):
-                return tuned
-        return TunedUNet(self.unet, self.shape, "float32")
+        "auto" is the fastest for a batch of that many `rows`, or else for a full one.
+        """
+        choice = asked, self._timed_rows(rows)
+        if choice not in self._chosen:
+            passing = (one for one in self._to_try(*choice) if self._passes(one, warn=asked != "auto"))
+            self._chosen[choice] = next(passing, "float32")
+        return self._built(self._chosen[choice])
 
-    def _to_try(self, asked: str, device: torch.device) -> list[Precision]:
+    @property
+    def _device(self) -> torch.device:
+        return next(self.unet.parameters()).device
+
+    def _built(self, precision: Precision) -> TunedUNet:
+        if self._latest is None or self._latest.precision != precision:
+            self._latest = None  # It may hold a gigabyte.
+            peaks = self._calibration.peaks if precision == "int8" else None
+            self._latest = TunedUNet(self.unet, self.shape, precision, peaks)
+        return self._latest
+
+    def _timed_rows(self, rows: int | None) -> int:
+        """The batch to time for one of `rows`: a power of two, so that few are ever timed."""
+        enough = _TIMED_ACTIVATIONS * (1 if self._device.type == "cpu" else 16)
+        most = max(1, enough // self.unet.config.activations(*self.shape[1:]))
+        return 2 ** (min(rows or most, most).bit_length() - 1)
+
+    def _to_try(self, asked: str, rows: int) -> list[Precision]:
+        device = self._device
         if device.type == "cpu" and onednn.has_changed():
             return []
-        if asked == "auto":
-            return candidates(device) if max(self.unet.config.widths) >= LOSSY_WIDTH else []
-        if asked == "int8" and not _runs_int8(device):
+        if asked == "int8" and not (device.type == "cpu" and processor.runs_x86_kernels()):
             raise InputError("int8 runs only on x86 processors. Choose another `precision`.")
-        return [cast(Precision, asked)] if asked in ("bfloat16", "int8") else []
-
-    def _checked(self, precision: Precision, device: torch.device, *, warn: bool) -> TunedUNet | None:
-        """The network in that precision, if its error is small enough."""
-        if precision == "int8" and not quantisable_layers(self.unet):
-            if warn:
-                log.warning(f"No layer of this model is wide enough for {precision}. Using float32.")
-            return None
-        tuned = TunedUNet(self.unet, self.shape, precision, self._calibration.peaks)
-        hardware = (
-            torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()
+        if asked != "auto":
+            return [cast(Precision, asked)]
+        if max(self.unet.config.widths) < LOSSY_WIDTH:
+            return []
+        lossy = [one for one in candidates(device) if one != "int8" or quantisable_layers(self.unet)]
+        subject = _CACHE_VERSION, self.unet.config, self.shape, rows
+        return fastest_first(
+            subject, [*lossy, "float32"], partial(stand_in, self.unet, self.shape, rows), device
         )
-        key = self._key(precision, hardware, torch.__version__)
-        measure = partial(self._calibration.error_of, tuned, self.schedule, self.target)
-        error = cached("errors", key, lambda: {"error": torch.tensor(measure())})["error"]
-        if error <= MAX_ERROR:
-            return tuned
-        if warn:
+
+    def _passes(self, precision: Precision, *, warn: bool) -> bool:
+        """Whether the network's error in that precision is small enough."""
+        if precision == "float32":
+            return True
+        if precision == "int8" and not quantisable_layers(self.unet):
+            log.warning(f"No layer of this model is wide enough for {precision}. Using float32.")
+            return False
+
+        def measure() -> Tensors:
+            error = self._calibration.error_of(self._built(precision), self.schedule, self.target)
+            return {"error": torch.tensor(error)}
+
+        error = float(
+            cached("errors", self._key(precision, processor.description(self._device)), measure)["error"]
+        )
+        passes = error <= MAX_ERROR
+        if warn and not passes:
             log.warning(
                 f"In {precision} this model's error is {error:.1%}, above {MAX_ERROR:.1%}. Using float32."
             )
-        return None
+        return passes
 
     @cached_property
     def _calibration(self) -> Calibration:
@@ -121,10 +145,10 @@ class Tuner:
         return Calibration.from_tensors(cached("calibrations", self._key(), measure))
 
     @cached_property
-    def _digest(self) -> str:
-        return digest(self.unet.state_dict() | {"betas": self.schedule.betas})
+    def _digests(self) -> tuple[str, str]:
+        return network_digest(self.unet), digest({"betas": self.schedule.betas})
 
     def _key(self, *more: object) -> str:
-        model = self._digest, self.unet.config, self.shape, self.target
+        model = self._digests, self.unet.config, self.shape, self.target
         described = __version__, _CACHE_VERSION, *model, *more
         return hashlib.sha256(repr(described).encode()).hexdigest()[:32]

@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from driftguide.acceleration import processor
+from driftguide.acceleration.exact_conv import ExactConv, direct
 from driftguide.acceleration.gradients import WithGradient
 from driftguide.acceleration.int8 import Int8Conv, Int8Linear
 from driftguide.acceleration.packed import PackedConv, PackedLinear
 from driftguide.acceleration.upsampling import CornerUpsample
-from driftguide.acceleration.winograd import POINTS, TILE, GroupedWinogradConv, WinogradConv
+from driftguide.acceleration.winograd import POINTS, TILE
 from driftguide.networks.layers import Upsample
 
 Precision = Literal["float32", "bfloat16", "int8"]
 MapSize = tuple[int, int]
 # In narrower layers, the passes around Winograd's multiplication cost more than it saves.
-WINOGRAD_WIDTH = 128
+WINOGRAD_WIDTH = 64
 # Winograd's kernels are four times the size, which only a large enough map pays for.
 _WEIGHTS_A_POSITION = 2048
 
@@ -59,7 +60,7 @@ class LayerForms:
         if peaks is not None:
             return Int8Conv(layer.weight, layer.bias, peaks, after_silu=after_silu)
         if self.products_in_16_bits:
-            return PackedConv(layer, size, torch.bfloat16) if processor.runs_bfloat16() else layer
+            return PackedConv(layer, torch.bfloat16) if processor.runs_bfloat16() else layer
         return self._exact(layer, size)
 
     def _linear(self, layer: nn.Linear) -> nn.Module:
@@ -67,25 +68,16 @@ class LayerForms:
             return PackedLinear(layer) if processor.runs_bfloat16() else layer
         if self.precision == "int8":
             return Int8Linear(layer.weight[..., None, None], layer.bias, torch.ones(()))
-        return PackedLinear(layer) if processor.has_slow_products() else layer
+        return PackedLinear(layer) if processor.packs_float32_products() else layer
 
     def _exact(self, layer: nn.Conv2d, size: MapSize) -> nn.Module:
-        """A convolution in float32: Winograd's where that pays, and else a direct one."""
+        """A convolution in float32: a direct one, unless Winograd's may pay."""
         weights = layer.in_channels * layer.out_channels
         needed = 4 * weights * POINTS**2
         fits = layer.kernel_size == (3, 3) and layer.stride == (1, 1) and needed <= self.room
         wide = min(layer.in_channels, layer.out_channels) >= WINOGRAD_WIDTH
         pays = wide and min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
         if not (fits and pays):
-            return _direct(layer, size)
+            return direct(layer)
         self.room -= needed
-        form = GroupedWinogradConv if processor.has_slow_products() else WinogradConv
-        return form(layer, doubles=isinstance(layer, Upsample), direct=partial(_direct, layer, size))
-
-
-def _direct(layer: nn.Conv2d, size: MapSize) -> nn.Module:
-    if not processor.has_onednn():
-        return layer
-    if isinstance(layer, Upsample):
-        return CornerUpsample(layer, partial(_direct, size=(size[0] // 2, size[1] // 2)))
-    return PackedConv(layer, size, torch.float32)
+        return ExactConv(layer)

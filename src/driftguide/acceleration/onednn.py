@@ -1,8 +1,9 @@
 """Every call into torch's private oneDNN operators. Any release may change them, so they are tried first."""
 
 import platform
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache, partial
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from torch import Tensor
 from driftguide.support.console import log
 from driftguide.support.errors import first_line
 
-Geometry = tuple[Sequence[int], Sequence[int], Sequence[int], int]
+Geometry = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], int]
 """Padding, stride, dilation and groups."""
 _NO_ACTIVATION = ("none", (), "")
 
@@ -25,12 +26,54 @@ def takes_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def pack_convolution(weight: Tensor, geometry: Geometry, usual_input: Sequence[int]) -> Tensor:
-    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, usual_input)
+class _PackedWeights:
+    """A convolution's weights, in the layout that oneDNN wants for each input.
+
+    That depends on the input's shape and on the threads. Given another layout, oneDNN converts it in every
+    call, which can take fifty times as long as the convolution.
+    """
+
+    MAX_LAYOUTS = 2
+    _wanted: ClassVar[dict[Hashable, bytes]] = {}
+    """The layout for each case that has been met. Layers that are alike share their entries."""
+
+    def __init__(self, pack: Callable[[Sequence[int]], Tensor], kind: Hashable) -> None:
+        self._pack = pack
+        self._kind = kind
+        self._by_layout: dict[bytes | None, Tensor] = {}
+
+    def for_input(self, x: Tensor) -> Tensor:
+        case = self._kind, x.shape, x.dtype, torch.get_num_threads()
+        packed = self._by_layout.get(self._wanted.get(case))
+        if packed is None:
+            packed = self._pack(x.shape)
+            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._wanted[case] = layout
+            kept = list((self._by_layout | {layout: packed}).items())
+            self._by_layout = dict(kept[-self.MAX_LAYOUTS :])
+        return packed
 
 
-def convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    return torch.ops.mkldnn._convolution_pointwise.default(x, packed, bias, *geometry, *_NO_ACTIVATION)
+class Convolution:
+    """A convolution of floats. `weight` gives a tensor of that `shape`, whenever a new layout is needed."""
+
+    def __init__(
+        self,
+        weight: Callable[[], Tensor],
+        shape: Sequence[int],
+        geometry: Geometry,
+        bias: Tensor | None = None,
+    ) -> None:
+        self._weights = _PackedWeights(
+            lambda size: torch.ops.mkldnn._reorder_convolution_weight(weight(), *geometry, size),
+            (tuple(shape), geometry),
+        )
+        self._arguments = (bias, *geometry, *_NO_ACTIVATION)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._convolution_pointwise.default(
+            x, self._weights.for_input(x), *self._arguments
+        )
 
 
 def pack_linear(weight: Tensor, usual_rows: int) -> Tensor:
@@ -53,13 +96,16 @@ class Int8Convolution:
         self.padding = quantised.shape[2] // 2
         geometry = ([1, 1], [self.padding] * 2, [1, 1], 1)
         weight = quantised.to(torch.int8).contiguous()
-        packed = torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, None)
+        pack = partial(torch.ops.onednn.qconv_prepack, weight, steps, 1.0, 0, *geometry)
+        self._weights = _PackedWeights(pack, weight.shape)
         zeros = torch.zeros(len(steps), dtype=torch.long)
         output = (1.0, 0, torch.float32, *_NO_ACTIVATION)
-        self._arguments = (1.0, 0, packed, steps, zeros, None, *geometry, *output)
+        self._arguments = (steps, zeros, None, *geometry, *output)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.ops.onednn.qconv_pointwise.default(x, *self._arguments)
+        return torch.ops.onednn.qconv_pointwise.default(
+            x, 1.0, 0, self._weights.for_input(x), *self._arguments
+        )
 
 
 @cache
@@ -88,10 +134,13 @@ def _trials() -> Iterator[tuple[Tensor, Tensor]]:
     rows = x[0, :, 0].T.contiguous()
     matrix = weight[..., 0, 0].contiguous()
     geometry = ((1, 1), (2, 2), (1, 1), 1)
-    for dtype, used in ((torch.float32, on_x86()), (torch.bfloat16, takes_bfloat16())):
+    for dtype, used in (
+        (torch.float32, torch.backends.mkldnn.is_available()),
+        (torch.bfloat16, takes_bfloat16()),
+    ):
         if used:
-            packed = pack_convolution(weight.to(dtype), geometry, x.shape)
-            yield convolve(x.to(dtype), packed, bias.to(dtype), geometry), F.conv2d(x, weight, bias, 2, 1)
+            convolve = Convolution(partial(weight.to, dtype), weight.shape, geometry, bias.to(dtype))
+            yield convolve(x.to(dtype)), F.conv2d(x, weight, bias, 2, 1)
             packed = pack_linear(matrix.to(dtype), len(rows))
             yield linear(rows.to(dtype), packed, bias.to(dtype)), F.linear(rows, matrix, bias)
     if on_x86():

@@ -45,19 +45,23 @@ class TunedUNet(nn.Module):
         # With a GPU's or AMX's fast products, moving the maps costs most, so those are in 16 bits too.
         packs = on_cpu and processor.runs_bfloat16() and not processor.has_amx()
         self._maps_in_16_bits = precision == "bfloat16" and not packs
-        if on_cpu:
-            with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad():
+            for attention in self._attentions():
+                if attention.heads == 1 and attention.query.in_features >= MIN_WIDTH:
+                    fold_projections(attention)
+            if on_cpu:
                 self._swap_layers(shape, peaks if peaks and precision == "int8" else {})
+            write_in_place(self.unet)
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, **options: Any) -> Tensor:
         if labels is None and timesteps.stride(0) == 0:
             timesteps = timesteps[:1]  # One embedding serves all.
-        with self._running(x):
+        with self.running(x):
             output = self.unet(x, timesteps, labels, **options)
         return output.to(torch.float32, copy=True)  # A copy is an ordinary tensor again.
 
     def pooled_features(self, taps: int, x: Tensor, level: Level) -> Tensor:
-        with self._running(x):
+        with self.running(x):
             features = pooled_features(self.unet, taps, x, level)
         return features.to(torch.float32, copy=True)
 
@@ -65,7 +69,8 @@ class TunedUNet(nn.Module):
         return lambda x, level: head(self.pooled_features(head.config.taps, x, level), level)
 
     @contextmanager
-    def _running(self, x: Tensor) -> Iterator[None]:
+    def running(self, x: Tensor) -> Iterator[None]:
+        """The modes in which the layers of `unet` must run on `x`."""
         half = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
         needs_gradient = x.requires_grad and torch.is_grad_enabled()
         with (
@@ -74,13 +79,14 @@ class TunedUNet(nn.Module):
         ):
             yield
 
+    def _attentions(self) -> list[Attention]:
+        return [part for part in self.unet.modules() if isinstance(part, Attention)]
+
     def _swap_layers(self, shape: tuple[int, int, int], peaks: Mapping[str, Tensor]) -> None:
         unet = self.unet
         forms = LayerForms(self.precision)
-        for attention in [part for part in unet.modules() if isinstance(part, Attention)]:
-            if attention.heads == 1 and attention.query.in_features >= MIN_WIDTH:
-                fold_projections(attention)
-            if forms.products_in_16_bits:
+        if forms.products_in_16_bits:
+            for attention in self._attentions():
                 attention_in_16_bits(attention)
         layers = wide_layers(unet)
         sizes = {name: output_size(unet.config, name, shape) for name in layers}
@@ -88,7 +94,6 @@ class TunedUNet(nn.Module):
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
             faster = forms.faster(layers[name], size, peaks.get(name), after_silu=follows_silu(name))
             unet.set_submodule(name, faster)
-        write_in_place(unet)
 
 
 def wide_layers(network: nn.Module) -> dict[str, nn.Module]:

@@ -4,15 +4,14 @@ A tile of outputs is the product of two polynomials. Both are evaluated at a few
 one matrix multiplication over the channels, and the result is interpolated back.
 """
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from driftguide.acceleration import onednn
+from driftguide.networks.layers import Upsample
 
 TILE = 4
 POINTS = TILE + 2
@@ -21,53 +20,57 @@ _FINITE_POINTS = (0, 2 / 3, -2 / 3, 1.5, -1.5)
 
 
 class WinogradConv(nn.Module):
-    """The Winograd form of a `convolution` with padding 1. With `doubles`, pixels are first repeated 2×2.
+    """The Winograd form of a `layer` with padding 1. That of an `Upsample` repeats the pixels too."""
 
-    `direct` makes the form that takes over where there are too few tiles to pay for reading the kernels.
-    """
-
-    MIN_TILES = 32
     # Images go through in groups: enough tiles to keep the product busy, few enough to stay in the cache.
     TILES_AT_ONCE = 256
 
-    def __init__(
-        self, convolution: nn.Conv2d, *, doubles: bool = False, direct: Callable[[], nn.Module] | None = None
-    ) -> None:
+    def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
-        self.direct = direct and cache(direct)
+        assert layer.bias is not None
+        doubles = isinstance(layer, Upsample)
         self.stride = TILE // 2 if doubles else TILE
-        self.to_points, kernel_to_points, self.from_points = _transforms(doubles)
-        taps = convolution.weight.detach().permute(2, 3, 1, 0)
-        both_ways = torch.kron(kernel_to_points, kernel_to_points)
-        self.kernels = (both_ways @ taps.reshape(9, -1)).unflatten(1, taps.shape[2:])
-        self.offset = torch.zeros(taps.shape[3]) if convolution.bias is None else convolution.bias.detach()
+        self.to_points, _, self.from_points = _transforms(doubles)
+        self.kernels = cache(partial(_kernels, layer))
+        self.offset = layer.bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        count, _, height, width = x.shape
-        stride = self.stride
-        window = self.to_points.shape[1]
+        count, channels, height, width = x.shape
         outputs = len(self.offset)
-        rows = -(-height // stride)
-        columns = -(-width // stride)
-        if self.direct and count * rows * columns < self.MIN_TILES:
-            return self.direct()(x)
-        padding = (0, 0, 1, 1 + -width % stride, 1, 1 + -height % stride)
+        rows = -(-height // self.stride)
+        columns = -(-width // self.stride)
         result = x.new_empty(count, rows, TILE, columns, TILE, outputs)
-        size = max(1, self.TILES_AT_ONCE // (rows * columns))
-        for part, out in zip(x.permute(0, 2, 3, 1).split(size), result.split(size), strict=True):
-            tiles = F.pad(part, padding).unfold(1, window, stride).unfold(2, window, stride)
-            torch.add(self._convolve(tiles), self.offset, out=out)
+        groups = -(-count * rows * columns // self.TILES_AT_ONCE)
+        for part, out in zip(x.permute(0, 2, 3, 1).chunk(groups), result.chunk(groups), strict=True):
+            values = self._at_points(part.flatten(2))
+            values = self._at_points(values.view(-1, width, channels))
+            tiles = self._convolve(values.view(-1, POINTS**2, channels))
+            tiles = tiles.unflatten(0, (columns, rows, -1)).permute(2, 1, 3, 0, 4, 5)
+            torch.add(tiles, self.offset, out=out)
         image = result.view(count, rows * TILE, columns * TILE, outputs).permute(0, 3, 1, 2)
-        return image[..., : height * TILE // stride, : width * TILE // stride]
+        return image[..., : height * TILE // self.stride, : width * TILE // self.stride]
 
-    def _convolve(self, tiles: Tensor) -> Tensor:
-        """(images, rows, columns, channels, y, x) -> (images, rows, y, columns, x, outputs)."""
-        _, rows, columns, channels, window, _ = tiles.shape
-        values = self.to_points @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(window, -1)
-        values = self.to_points @ values.view(POINTS, window, -1)
-        values = self.from_points @ (values.view(POINTS**2, -1, channels) @ self.kernels).view(POINTS, -1)
-        values = self.from_points @ values.view(TILE, POINTS, -1)
-        return values.view(TILE, TILE, -1, rows, columns, len(self.offset)).permute(2, 3, 0, 4, 1, 5)
+    def _at_points(self, lines: Tensor) -> Tensor:
+        """(batch, length, values) -> (windows, batch, points, values).
+
+        Each window is read where it lies. At an edge, the matrix is cut in the place of padding.
+        """
+        count, length, size = lines.shape
+        starts = range(-1, length - 1, self.stride)
+        result = lines.new_empty(len(starts), count, POINTS, size)
+        to_points = self.to_points.expand(count, -1, -1)
+        for start, out in zip(starts, result.unbind(), strict=True):
+            first = max(start, 0)
+            end = min(start + to_points.shape[2], length)
+            torch.bmm(to_points[..., first - start : end - start], lines[:, first:end], out=out)
+        return result
+
+    def _convolve(self, values: Tensor) -> Tensor:
+        """(tiles, points², channels) -> (tiles, y, x, outputs)."""
+        products = torch.bmm(values.transpose(0, 1), self.kernels().mT)
+        tiles = self.from_points @ products.view(POINTS, -1)
+        tiles = self.from_points @ tiles.view(TILE, POINTS, -1)
+        return tiles.view(TILE, TILE, len(values), -1).movedim(2, 0)
 
 
 class GroupedWinogradConv(WinogradConv):
@@ -76,27 +79,25 @@ class GroupedWinogradConv(WinogradConv):
     The products at all the points are one 1×1 convolution, with a group for each point.
     """
 
-    TILES_AT_ONCE = 128
-    GEOMETRY = ((0, 0), (1, 1), (1, 1), POINTS**2)
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__(layer)
+        shape = (POINTS**2 * layer.out_channels, layer.in_channels, 1, 1)
+        geometry = ((0, 0), (1, 1), (1, 1), POINTS**2)
+        self.multiply = onednn.Convolution(lambda: _kernels(layer).view(shape), shape, geometry)
 
-    def __init__(self, convolution: nn.Conv2d, **options: Any) -> None:
-        super().__init__(convolution, **options)
-        self.kernels = onednn.pack_convolution(
-            self.kernels.mT.flatten(0, 1)[..., None, None],
-            self.GEOMETRY,
-            [1, POINTS**2 * convolution.in_channels, self.TILES_AT_ONCE, 1],
-        )
+    def _convolve(self, values: Tensor) -> Tensor:
+        count = len(values)
+        products = self.multiply(values.view(1, 1, count, -1).movedim(-1, 1))
+        tiles = self.from_points @ products.movedim(1, -1).reshape(count, POINTS, -1)
+        tiles = self.from_points @ tiles.view(count * TILE, POINTS, -1)
+        return tiles.view(count, TILE, TILE, -1)
 
-    def _convolve(self, tiles: Tensor) -> Tensor:
-        _, rows, columns, channels, window, _ = tiles.shape
-        outputs = len(self.offset)
-        values = self.to_points @ tiles.movedim(3, -1).reshape(-1, window, window * channels)
-        values = self.to_points @ values.view(-1, window, channels)
-        values = values.view(1, -1, 1, POINTS**2 * channels).movedim(-1, 1)
-        values = onednn.convolve(values, self.kernels, None, self.GEOMETRY)
-        values = self.from_points @ values.movedim(1, -1).reshape(-1, POINTS, POINTS * outputs)
-        values = self.from_points @ values.view(-1, POINTS, outputs)
-        return values.view(-1, rows, columns, TILE, TILE, outputs).transpose(2, 3)
+
+def _kernels(layer: nn.Conv2d) -> Tensor:
+    """The layer's kernels at the points, as (points², outputs, inputs)."""
+    to_points = _transforms(False)[1]
+    taps = layer.weight.detach().permute(2, 3, 0, 1)
+    return (torch.kron(to_points, to_points) @ taps.reshape(9, -1)).unflatten(1, taps.shape[2:])
 
 
 @cache

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from driftguide.acceleration.choice import allows_bfloat16, autocast_like
-from driftguide.acceleration.tuned_classifier import in_bfloat16
+from driftguide.acceleration.tuned_classifier import tuned_classifier
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.network import UNetBackbone
 from driftguide.backbones.tiles import Tiles
@@ -115,8 +115,9 @@ class NoiseAwareClassifier(GuidingClassifier):
             assert isinstance(backbone, UNetBackbone)
             return backbone.tuned(precision).classifier(network.head)
         device = backbone.device
-        is_lossy = device.type == "cpu" and allows_bfloat16(backbone.precision(precision), device)
-        return in_bfloat16(network) if is_lossy and isinstance(network, ConvClassifier) else network
+        if device.type != "cpu" or not isinstance(network, ConvClassifier):
+            return network
+        return tuned_classifier(network, "bfloat16" if allows_bfloat16(precision, device) else "float32")
 
 
 class LocatingClassifier(NoiseAwareClassifier):
@@ -143,8 +144,6 @@ class OrdinaryClassifier(GuidingClassifier):
         self.exclusive = not clean.uses_sigmoid
 
     def running(self, backbone: Backbone, precision: str, through_denoiser: bool) -> RunningClassifier:
-        precision = backbone.precision(precision)
-
         def logits(x0: Tensor) -> Tensor:
             with autocast_like(precision, x0.device):
                 return self.clean(x0)

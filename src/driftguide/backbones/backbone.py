@@ -23,7 +23,8 @@ class Call(NamedTuple):
 
     labels: Sequence[int] | None = None
     """A label for each row."""
-    precision: str = "float32"
+    precision: str | None = None
+    """With None, it is exact and has every derivative."""
     differentiable: bool = False
     polish_below: int = 0
     """Below this timestep, a call reuses the deep features of the call before."""
@@ -104,8 +105,8 @@ class Backbone(ABC):
         """Finished images, after any check that the model comes with."""
         return images
 
-    def precision(self, asked: str) -> str:
-        """The precision that really runs when `asked` is asked for."""
+    def precision(self, asked: str, rows: int | None = None) -> str:
+        """The precision that really runs when `asked` is asked for, on batches of `rows` or on full ones."""
         return "float32"
 
     @abstractmethod

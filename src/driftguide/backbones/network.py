@@ -103,7 +103,7 @@ class NetworkBackbone(Backbone):
             self.network, self.spec.prediction, self._on_device(call.labels), self.schedule
         )
 
-    def precision(self, asked: str) -> str:
+    def precision(self, asked: str, rows: int | None = None) -> str:
         if asked not in ("auto", "float32"):
             raise InputError(f"{self.name} cannot run in {asked}. It runs as it is. Drop `precision`.")
         return "float32"
@@ -149,8 +149,8 @@ class UNetBackbone(NetworkBackbone):
         if call.polish_below and call.differentiable:
             raise InputError("Polish steps have no gradient through the denoiser. Drop `polish_steps`.")
         # Only the network itself has second derivatives, and gradients in its weights.
-        as_it_is = call.differentiable and call.precision == "float32"
-        network = self.network if as_it_is else self.tuned(call.precision)
+        as_it_is = call.differentiable and call.precision is None
+        network = self.network if as_it_is else self.tuned(call.precision or "float32")
         cache = DeepFeatures() if call.polish_below else None
 
         fine = self.network.config.fine_stages
@@ -189,17 +189,17 @@ class UNetBackbone(NetworkBackbone):
             self.tuned()(x, timesteps, no_class, tap=keep)
         return maps
 
-    def precision(self, asked: str) -> str:
-        return self.tuned(asked).precision
+    def precision(self, asked: str, rows: int | None = None) -> str:
+        return self.tuned(asked, rows).precision
 
-    def tuned(self, precision: str = "auto") -> TunedUNet:
+    def tuned(self, precision: str = "auto", rows: int | None = None) -> TunedUNet:
         """The faster copy of the network. It is made anew whenever the real weights change."""
         digest = network_digest(self.network)
         with _tuning:
             if self._tuner is None or self._tuner[0] != digest:
                 tuner = Tuner(self.network, self.spec.image.shape, self.schedule, self.spec.prediction)
                 self._tuner = digest, tuner
-            return self._tuner[1].tuned(precision)
+            return self._tuner[1].tuned(precision, rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tuner": None}  # oneDNN's packed weights cannot be copied.

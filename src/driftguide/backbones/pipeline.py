@@ -72,7 +72,7 @@ class PipelineBackbone(Backbone):
     def schedule(self) -> Schedule:
         return self._schedule
 
-    def precision(self, asked: str) -> str:
+    def precision(self, asked: str, rows: int | None = None) -> str:
         if asked == "int8":
             raise InputError(f"{self.name} runs in float32 or bfloat16, not in int8. Change `precision`.")
         if asked != "auto":
@@ -85,7 +85,7 @@ class PipelineBackbone(Backbone):
     def denoiser(self, call: Call) -> Denoiser:
         if call.polish_below:
             raise InputError("Polish steps need our U-Net. Drop `polish_steps`.")
-        dtype = getattr(torch, self.precision(call.precision))
+        dtype = getattr(torch, self.precision(call.precision or "float32"))
         # A run's prompts are all encoded here, before its first step loads the denoiser.
         prompt = self._prompt(call.prompt, dtype) if self.takes_prompts else {}
 

@@ -117,7 +117,7 @@ class TiledBackbone(Backbone):
     def screened(self, images: Tensor) -> Tensor:
         return self.base.screened(images)
 
-    def precision(self, asked: str) -> str:
+    def precision(self, asked: str, rows: int | None = None) -> str:
         return self.base.precision(asked)
 
     def denoiser(self, call: Call) -> Denoiser:

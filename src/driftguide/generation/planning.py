@@ -52,6 +52,11 @@ class Order(Generic[R]):
         """The number of inputs. A request for samples counts as one."""
         return 1
 
+    @property
+    def rows(self) -> int | None:
+        """How many images of the model's size there are to run together, if that is known."""
+        return None
+
     def variant(self, number: int) -> Hashable:
         """Inputs whose variants differ need jobs with settings of their own."""
         return None
@@ -71,7 +76,7 @@ class Order(Generic[R]):
             user_settings=request.choices.settings,
             guidance=request.choices.guidance,
             seed=request.seed,
-            precision=request.precision,
+            precision=self.backbone.precision(request.precision, request.batch_size or self.rows),
             from_noise=isinstance(request, SampleRequest),
             known_classes=known,
             labels=labels,
@@ -81,6 +86,10 @@ class Order(Generic[R]):
 
 class SampleOrder(Order[SampleRequest]):
     request_type = SampleRequest
+
+    @property
+    def rows(self) -> int | None:
+        return self.request.n
 
 
 @dataclass(frozen=True)
@@ -167,7 +176,7 @@ class Draft:
             "own_guide": False,
             "aims": [],
             "guidance": self.steering.guidance,
-            "precision": plan.backbone.precision(plan.precision),
+            "precision": plan.precision,
             "timesteps": [int(level.index) for level in levels],
         }
         for aim in self.aims:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -33,6 +34,8 @@ class Run:
         # Setting up may sample, as the first use of `like` does. That counts as a batch of its own.
         with ticks.listening(BatchProgress(1, order.request.progress).tick):
             self._jobs = jobs_for(order)
+        self._order = order
+        self._identity = identity
         distinct = list(dict.fromkeys(self._jobs))
         self.job = job = distinct[0]
         self._report = job.report()
@@ -65,6 +68,13 @@ class Run:
                 for other in others
             ]
 
+    def in_precision(self, precision: str | None) -> "Run":
+        """The same run in that precision, if the user left the choice open."""
+        order = self._order
+        if order.request.precision != "auto" or precision in (None, self._request.get("precision")):
+            return self
+        return Run(replace(order, request=replace(order.request, precision=precision)), self._identity)
+
     def slots(self, indices: Sequence[int]) -> list[Slot]:
         return self.job.slots(indices)
 
@@ -79,7 +89,11 @@ class Run:
         self._report.finish()
 
     def collect(self, world: World) -> Samples:
-        """All the results, in memory."""
+        """All the results, in memory. Each process has timed its own precision, and the leader's holds."""
+        run = self.in_precision(world.on_leader(lambda: self._request.get("precision")))
+        return run._collect(world)
+
+    def _collect(self, world: World) -> Samples:
         results = [result for batch in self.batches(world) for result in batch]
         slots = _without_files([result.slot for result in results])
         samples = self._as_samples(slots, [result.planes for result in results])

@@ -153,6 +153,9 @@ class _FinishedRun:
     def resume(self, earlier: Manifest, saved: Iterator[Result]) -> int:
         raise AssertionError("A run that is not repeatable is never resumed.")
 
+    def in_precision(self, precision: str | None) -> "_FinishedRun":
+        return self
+
     def manifest(self) -> Manifest:
         return deepcopy(self._samples.manifest)
 

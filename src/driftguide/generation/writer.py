@@ -84,6 +84,8 @@ class Writable(Protocol):
 
     def resume(self, earlier: Manifest, saved: Iterator[Result]) -> int: ...
 
+    def in_precision(self, precision: str | None) -> "Writable": ...
+
     def summary(self) -> Manifest: ...
 
     def manifest(self) -> Manifest: ...
@@ -93,6 +95,7 @@ class Writable(Protocol):
 
 def write_run(run: Writable, out: str | os.PathLike[str] | None, world: World, *, npz: bool) -> Manifest:
     """Write batches as they come, into `out` or a numbered folder. Return the manifest."""
+    run = run.in_precision(world.on_leader(lambda: _begun_precision(run.summary(), out)))
     writer = _Writer(run, npz)
     with ExitStack() as stack, signals.raised():
         folder, first = world.on_leader(lambda: writer.open(out, stack))
@@ -273,7 +276,7 @@ class _Writer:
 
     def _default_folder(self, stack: ExitStack) -> Path:
         """The latest numbered folder with this run unfinished and nobody at work on it, or else a new one."""
-        for manifest in sorted(_DEFAULT_PARENT.glob(f"[0-9]*/{_MANIFEST}"), reverse=True):
+        for manifest in _numbered_manifests():
             if self._unfinished(manifest.parent):
                 with suppress(InputError):
                     return stack.enter_context(locked(manifest.parent))
@@ -283,10 +286,28 @@ class _Writer:
         """The manifest in `folder`, if it is of this very request and has results left to make."""
         with suppress(InputError):
             earlier = read_json(folder / _MANIFEST)
-            is_same = (earlier.get("request") or _request_digest(earlier)) == self._request_digest
-            if self._header.is_repeatable and is_same and earlier["count"] < earlier["n"]:
+            if self._header.is_repeatable and _is_unfinished(earlier, self._request_digest):
                 return cast(Manifest, earlier)
         return None
+
+
+def _numbered_manifests() -> list[Path]:
+    return sorted(_DEFAULT_PARENT.glob(f"[0-9]*/{_MANIFEST}"), reverse=True)
+
+
+def _is_unfinished(earlier: Mapping[str, Any], request_digest: str) -> bool:
+    is_same = (earlier.get("request") or _request_digest(earlier)) == request_digest
+    return is_same and earlier["count"] < earlier["n"]
+
+
+def _begun_precision(summary: Manifest, out: str | os.PathLike[str] | None) -> str | None:
+    """The precision of a stopped run that differs from this one in nothing else, or else this one's own."""
+    for path in _numbered_manifests() if out is None else [user_path(out) / _MANIFEST]:
+        with suppress(InputError):
+            earlier = read_json(path)
+            if _is_unfinished(earlier, _request_digest({**summary, "precision": earlier.get("precision")})):
+                return earlier.get("precision")
+    return summary.get("precision")
 
 
 def _request_digest(manifest: Mapping[str, Any]) -> str:

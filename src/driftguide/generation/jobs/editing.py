@@ -69,6 +69,10 @@ class EditOrder(Order[EditRequest]):
         return len(self.originals)
 
     @property
+    def rows(self) -> int | None:
+        return None if self.backbone.crops else self.input_count * self.request.each
+
+    @property
     def locates(self) -> bool:
         """Whether a classifier that knows where a class shows has been given a target."""
         steering = self.steering

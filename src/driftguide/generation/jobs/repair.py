@@ -80,7 +80,7 @@ def _must_rise(order: EditOrder, number: int) -> bool:
         return False
     backbone = order.backbone
     image = with_channels(order.originals.planes(number), backbone.codec.image.channels)
-    classifier = order.classifier.running(backbone, order.request.precision, through_denoiser=False)
+    classifier = order.classifier.running(backbone, order.steering.precision, through_denoiser=False)
     outputs = classifier.clean_outputs(image[None].to(backbone.device))
     each = order.request.each
     indices = range(number * each, (number + 1) * each)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from driftguide.data.pixels import ImageFormat
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.training.loop.learner import Progress, TrainingPrecision
+from driftguide.training.loop.learner import Progress
+from driftguide.training.loop.precision import TrainingPrecision
 
 _SECONDS_TO_FIND_THE_PACE = 2
 _SMALL_PIXELS = 32 * 32

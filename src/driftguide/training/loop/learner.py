@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from driftguide.acceleration import processor
+from driftguide.acceleration.timing import Trial, fastest_first
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.recipes.recipe import Recipe
 from driftguide.support.devices import images_at_once
@@ -20,11 +20,12 @@ from driftguide.support.tensors import Tensors, prefixed, under
 from driftguide.support.world import World
 from driftguide.training.loop.best import Measured
 from driftguide.training.loop.optimiser import EMA, Optimiser
+from driftguide.training.loop.precision import TrainingPrecision, as_state, precisions_for, stored_precision
 from driftguide.training.loop.task import Task
 
-TrainingPrecision = Literal["auto", "float32", "bfloat16", "float16"]
 _MAX_GRADIENT_NORM = 1.0
 _LOSS_WINDOW = 50
+_TIMED_ACTIVATIONS = 2**19
 
 
 @dataclass
@@ -54,26 +55,64 @@ class Learner:
         self.device = device
         self.world = world
         self.micro_batch = micro_batch or images_at_once(task.activations, device, training=True)
-        self.dtype = _choose_dtype(precision, device)
         for name in recipe.frozen:
             self.network.get_submodule(name).requires_grad_(False)
-        muon_dtype = self.dtype if self.dtype == torch.bfloat16 else torch.float32
-        self.optimiser = Optimiser(self.network, recipe, muon_dtype)
+        self.optimiser = Optimiser(self.network, recipe)
         self.ema = EMA(self.network, recipe.most_ema_decay)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._open_precisions = precisions_for(precision, device)
+        self._use(self._open_precisions[0])
         self.progress = Progress()
         self.snapshot: Tensors = {}
         self._best: Measured | None = None
         self._probed: Tensors = {}
 
+    def _use(self, precision: str) -> None:
+        self.precision = precision
+        self.dtype: torch.dtype = getattr(torch, precision)
+        self.optimiser.compute_in(self.dtype)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    def _settle_precision(self) -> None:
+        """Before a new run's first step, take the precision that is fastest for the leading process."""
+        own = self._open_precisions
+        shapes = [(weight.shape, weight.requires_grad) for weight in self.network.parameters()]
+        subject = (
+            shapes,
+            self.task.activations,
+            self.micro_batch,
+            self.recipe.batch_size,
+            self.recipe.optimiser,
+        )
+        fastest = self.world.on_leader(lambda: fastest_first(subject, own, self._trial, self.device)[0])
+        self._use(fastest if fastest in own else own[0])
+        self._open_precisions = []
+
+    def _trial(self, precision: str) -> Trial:
+        """A step in that precision, from a few of its examples. It changes no weight."""
+        dtype = getattr(torch, precision)
+        network = self._fastest(dtype)
+        size = self.recipe.batch_size
+        count = min(size, self.micro_batch, max(1, _TIMED_ACTIVATIONS // self.task.activations))
+        batch = self.task.batch(range(count))
+
+        def backward() -> None:
+            with _autocast(self.device, dtype):
+                loss = self.task.losses(network, batch).sum()
+            loss.backward()
+
+        return [(backward, size / count), *self.optimiser.trial(dtype)]
+
+    def _fastest(self, dtype: torch.dtype) -> nn.Module:
+        return self.task.fastest(self.network) if dtype == torch.bfloat16 else self.network
+
     @cached_property
     def running(self) -> nn.Module:
         """The module that a step calls. It is made late, so that it sees a restored checkpoint."""
-        network = self.task.fastest(self.network) if self.dtype == torch.bfloat16 else self.network
+        network = self._fastest(self.dtype)
         return DistributedDataParallel(network) if self.world.size > 1 else network
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
+        return _autocast(self.device, self.dtype)
 
     def held_out_losses(self) -> Tensors:
         """What each of the task's probes gives for the averaged weights. It is measured once a step."""
@@ -128,6 +167,8 @@ class Learner:
         step = self.progress.step
         size = self.recipe.batch_size
         self.task.prepare(step)
+        if self._open_precisions:
+            self._settle_precision()
         running = self.running
         self.network.zero_grad()
         own = self.world.share(range(step * size, (step + 1) * size))
@@ -152,11 +193,14 @@ class Learner:
             **prefixed("snapshot", self.snapshot),
             **prefixed("best", self._best.state() if self._best else {}),
             **prefixed("optimiser", self.optimiser.state()),
+            **as_state(self.precision),
             **prefixed("task", self.task.state()),
             **prefixed("progress", {name: _as_tensor(value) for name, value in numbers.items()}),
         }
 
     def restore(self, tensors: Tensors) -> None:
+        self._use(stored_precision(tensors, self._open_precisions or [self.precision]))
+        self._open_precisions = []
         try:
             self.network.load_state_dict(under("network", tensors))
             self.ema.network.load_state_dict(under("average", tensors))
@@ -190,6 +234,10 @@ def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def _autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext()
+
+
 def _cloned(tensors: Tensors) -> Tensors:
     return {name: value.clone() for name, value in tensors.items()}
 
@@ -200,11 +248,3 @@ def _as_tensor(number: float) -> torch.Tensor:
 
 def _as_numbers(tensors: Tensors) -> dict[str, Any]:
     return {name: value.item() for name, value in tensors.items()}
-
-
-def _choose_dtype(precision: TrainingPrecision, device: torch.device) -> torch.dtype:
-    if precision != "auto":
-        return getattr(torch, precision)
-    if device.type != "cuda":
-        return torch.bfloat16 if device.type == "cpu" and processor.has_fast_bfloat16() else torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

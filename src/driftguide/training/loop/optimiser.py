@@ -4,11 +4,13 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from driftguide.acceleration.timing import Trial
 from driftguide.recipes.recipe import Recipe
 from driftguide.support.tensors import Tensors, under
 
@@ -39,6 +41,10 @@ def _newton_schulz_factor(gram: Tensor) -> Tensor:
     return factor
 
 
+def _muon_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype == torch.bfloat16 else torch.float32
+
+
 class Muon(torch.optim.Optimizer):
     """Orthogonalised Nesterov momentum, scaled so that AdamW's learning rates apply (Liu et al. 2025).
 
@@ -48,12 +54,10 @@ class Muon(torch.optim.Optimizer):
     MOMENTUM = 0.9
     # Small matrices of one shape are multiplied together, up to this many weights.
     WEIGHTS_AT_ONCE = 2**20
+    dtype = torch.float32
 
-    def __init__(
-        self, parameters: Iterable[Tensor], weight_decay: float, dtype: torch.dtype = torch.float32
-    ) -> None:
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
-        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -84,7 +88,7 @@ class Muon(torch.optim.Optimizer):
 class Optimiser:
     """The recipe's optimisers and learning rate, whose state is saved as named tensors."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.recipe = recipe
         self._names: dict[Tensor, str] = {
             weight: name for name, weight in network.named_parameters() if weight.requires_grad
@@ -99,8 +103,22 @@ class Optimiser:
         betas = (0.9, 0.99 if weights["muon"] else 0.999)
         fused = all(weight.is_cpu or weight.is_cuda for weight in self._names)
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=fused)]
-        if weights["muon"]:
-            self.parts.append(Muon(weights["muon"], recipe.weight_decay, dtype))
+        self._matrices = weights["muon"]
+        if self._matrices:
+            self.parts.append(Muon(self._matrices, recipe.weight_decay))
+
+    def compute_in(self, dtype: torch.dtype) -> None:
+        for part in self.parts:
+            if isinstance(part, Muon):
+                part.dtype = _muon_dtype(dtype)
+
+    def trial(self, dtype: torch.dtype) -> Trial:
+        """A stand-in for the part of a step whose time depends on `dtype`. It changes nothing."""
+        if not self._matrices:
+            return []
+        largest = max(self._matrices, key=torch.numel).detach().flatten(1)
+        count = sum(map(torch.numel, self._matrices)) / largest.numel()
+        return [(partial(orthogonalise, largest, _muon_dtype(dtype)), count)]
 
     def set_rate(self, step: int) -> float:
         """Warm up, then fall as 1/√step. No budget enters, so a run can be extended and stay the same run."""

@@ -1,11 +1,13 @@
 """A classifier for few labels: a small head, trained on the features of the frozen denoiser."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
+from driftguide.acceleration.choice import candidates
 from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.backbones.network import UNetBackbone
 from driftguide.checkpoints.sources import AnyDenoiser
@@ -31,6 +33,7 @@ from driftguide.training.classifier.kinds.kind import (
 )
 from driftguide.training.classifier.losses import label_losses
 from driftguide.training.inputs.examples import ExampleSource
+from driftguide.training.loop.precision import as_state, stored_precision
 from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.loop.task import Task
 from driftguide.tuning import untuned
@@ -83,7 +86,7 @@ class FeatureHeadKind(ClassifierKind):
         )
 
     def task(self, training: ImageSet, recipe: ClassifierRecipe) -> "FeatureClassifying":
-        return FeatureClassifying(self.examples(training, recipe), recipe, self._unet(), self.folder)
+        return FeatureClassifying(self.examples(training, recipe), recipe, self._unet, self.folder)
 
     def network_inputs(self, source: ExampleSource) -> NetworkInputs:
         noised = super().network_inputs(source)
@@ -103,9 +106,9 @@ class FeatureHeadKind(ClassifierKind):
     def recommended(self, *, has_directions: bool) -> Recommendations:
         return untuned.feature_head_recommendations(self.backbone, has_directions=has_directions)
 
-    def _unet(self) -> TunedUNet:
+    def _unet(self, precision: str = "auto") -> TunedUNet:
         assert isinstance(self.backbone, UNetBackbone)
-        return self.backbone.tuned()
+        return self.backbone.tuned(precision)
 
 
 class Features(NamedTuple):
@@ -125,11 +128,16 @@ class FeatureClassifying(Task[Features]):
     STEPS_BETWEEN = 4
 
     def __init__(
-        self, source: ExampleSource, recipe: ClassifierRecipe, unet: TunedUNet, folder: RunFolder
+        self,
+        source: ExampleSource,
+        recipe: ClassifierRecipe,
+        tuned: Callable[[str], TunedUNet],
+        folder: RunFolder,
     ) -> None:
         assert isinstance(recipe.network, FeatureHeadConfig)
         self.recipe = recipe
-        self.unet = unet
+        self._tuned = tuned
+        self.unet = tuned("auto")
         self.device = folder.device
         self.world = folder.world
         self.taps = recipe.network.taps
@@ -176,9 +184,11 @@ class FeatureClassifying(Task[Features]):
 
     def state(self) -> Tensors:
         filled = {name: stored[: self.made] for name, stored in self.bank._asdict().items()}
-        return filled | {"made": torch.tensor(self.made)}
+        return filled | {"made": torch.tensor(self.made)} | as_state(self.unet.precision)
 
     def restore(self, tensors: Tensors) -> None:
         self.made = int(tensors["made"])
+        possible = [self.unet.precision, *candidates(self.device), "float32"]
+        self.unet = self._tuned(stored_precision(tensors, possible))
         for name, stored in self.bank._asdict().items():
             stored[: self.made] = tensors[name]
