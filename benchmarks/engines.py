@@ -1,5 +1,7 @@
 """diffusers' U-Net on each engine that makes it faster with a few lines of set-up."""
 
+import io
+import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -60,9 +62,31 @@ def openvino() -> Engine:
     return lambda x, timestep: torch.from_numpy(compiled(len(x))([x.numpy(), timestep.numpy()])[0])
 
 
+def onnx_runtime() -> Engine:
+    """Exported for each batch size, in float32. It has no setting that holds its kernels to AVX2."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+
+    @cache
+    def session(count: int) -> onnxruntime.InferenceSession:
+        exported = io.BytesIO()
+        example = torch.zeros(count, 3, 32, 32), torch.tensor(1)
+        torch.onnx.export(eager(), example, exported, input_names=["x", "timestep"], dynamo=False)
+        return onnxruntime.InferenceSession(exported.getvalue(), options, ["CPUExecutionProvider"])
+
+    def run(x: torch.Tensor, timestep: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(session(len(x)).run(None, {"x": x.numpy(), "timestep": timestep.numpy()})[0])
+
+    return run
+
+
 ENGINES: dict[str, Callable[[], Engine]] = {
     "eager": eager,
     "autocast": autocast,
     "torch.compile": lambda: autocast(compiled=True),
     "OpenVINO": openvino,
+    "ONNX Runtime": onnx_runtime,
 }

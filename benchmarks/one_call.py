@@ -9,13 +9,13 @@ import typer
 import driftguide as dg
 from benchmarks.commands import report
 from benchmarks.engines import ENGINES, Engine
-from driftguide.acceleration import processor
+from driftguide.acceleration.choice import candidates
 
 _TIMESTEP = torch.tensor(300)
 
 
-def ours(model: dg.Model, precision: str) -> Engine:
-    network = model.backbone.tuned(precision)
+def ours(precision: str) -> Engine:
+    network = dg.load("cifar10", device="cpu").backbone.tuned(precision)
     return lambda x, timestep: network(x, timestep.expand(len(x)))
 
 
@@ -36,12 +36,14 @@ def milliseconds(engines: dict[str, Engine], batch: int, rounds: int) -> dict[st
 def main(batches: str = "1,2,4,16", peers: str = ",".join(ENGINES), rounds: int = 5) -> None:
     """torch.compile takes a minute or so for each batch size."""
     model = dg.load("cifar10", device="cpu")
-    precisions = ["auto", "float32"] + ["bfloat16"] * processor.has_fast_bfloat16()
-    engines = {name: ours(model, name) for name in precisions}
-    engines |= {name: ENGINES[name]() for name in peers.split(",")}
-    report("auto", {"precision": model.backbone.tuned().precision})
+    precisions = [*candidates(model.device), "float32"]
+    engines = {name: ours(name) for name in precisions}
+    engines |= {name: ENGINES[name]() for name in peers.split(",") if name}
     for batch in map(int, batches.split(",")):
-        report(f"ms an image at batch {batch}", milliseconds(engines, batch, rounds))
+        chosen = model.backbone.precision("auto", batch)
+        spent = milliseconds(engines, batch, rounds)
+        ratio = round(spent[chosen] / min(spent[name] for name in precisions), 2)
+        report(f"ms an image at batch {batch}", spent | {"auto": chosen, "auto over the fastest": ratio})
 
 
 if __name__ == "__main__":
