@@ -44,7 +44,7 @@ def machine(monkeypatch, tmp_path):
     machine = Machine(tmp_path / "cache")
     monkeypatch.delenv("DRIFTGUIDE_TIMING")
     monkeypatch.setenv("DRIFTGUIDE_CACHE", str(machine.cache))
-    monkeypatch.setattr(timing, "clock", lambda: machine.now)
+    monkeypatch.setattr(timing, "clock", lambda _: machine.now)
     return machine
 
 

@@ -1,9 +1,9 @@
 """Choosing the form of a network that is fastest on this machine, among those that pass their check."""
 
-import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import cast
 
 import torch
@@ -17,11 +17,11 @@ from driftguide.acceleration.tuned_unet import TunedUNet, quantisable_layers
 from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import Schedule
 from driftguide.networks.unet import UNet
-from driftguide.support.cache import cached
+from driftguide.support.cache import cached, key_of
 from driftguide.support.console import log
 from driftguide.support.digests import network_digest
 from driftguide.support.errors import InputError
-from driftguide.support.tensors import Tensors, digest
+from driftguide.support.tensors import Tensors, digest, read_tensors
 from driftguide.support.version import __version__
 
 MAX_ERROR = 0.025
@@ -29,8 +29,9 @@ MAX_ERROR = 0.025
 LOSSY_WIDTH = 96
 # Past a batch of this many values in its first feature map, a CPU's time for each image hardly changes.
 _TIMED_ACTIVATIONS = 2**19
-# Raise it when a fast form computes in another way.
-_CACHE_VERSION = 5
+# Raise the number when a fast form computes in another way.
+_VERSION = __version__, 5
+_BUNDLED_CALIBRATIONS = Path(__file__).parents[1] / "builtin" / "calibrations"
 
 
 def candidates(device: torch.device) -> list[Precision]:
@@ -109,7 +110,7 @@ class Tuner:
         if max(self.unet.config.widths) < LOSSY_WIDTH:
             return []
         lossy = [one for one in candidates(device) if one != "int8" or quantisable_layers(self.unet)]
-        subject = _CACHE_VERSION, self.unet.config, self.shape, rows
+        subject = _VERSION, self.unet.config, self.shape, rows
         return fastest_first(
             subject, [*lossy, "float32"], partial(stand_in, self.unet, self.shape, rows), device
         )
@@ -126,9 +127,8 @@ class Tuner:
             error = self._calibration.error_of(self._built(precision), self.schedule, self.target)
             return {"error": torch.tensor(error)}
 
-        error = float(
-            cached("errors", self._key(precision, processor.description(self._device)), measure)["error"]
-        )
+        key = key_of(_VERSION, self._model, precision, processor.description(self._device))
+        error = float(cached("errors", key, measure)["error"])
         passes = error <= MAX_ERROR
         if warn and not passes:
             log.warning(
@@ -139,16 +139,20 @@ class Tuner:
     @cached_property
     def _calibration(self) -> Calibration:
         def measure() -> Tensors:
-            log.info("Tuning the model to this machine. This is done once.")
+            log.info("Calibrating the model. This is done once.")
             return Calibration.measure(self.unet, self.shape, self.schedule, self.target).tensors()
 
-        return Calibration.from_tensors(cached("calibrations", self._key(), measure))
+        if self.bundled_calibration.is_file():
+            return Calibration.from_tensors(read_tensors(self.bundled_calibration))
+        return Calibration.from_tensors(cached("calibrations", key_of(_VERSION, self._model), measure))
+
+    @property
+    def bundled_calibration(self) -> Path:
+        """Where this very model's calibration is, if it comes with driftguide. It holds on any machine."""
+        return _BUNDLED_CALIBRATIONS / f"{self._model}.safetensors"
 
     @cached_property
-    def _digests(self) -> tuple[str, str]:
-        return network_digest(self.unet), digest({"betas": self.schedule.betas})
-
-    def _key(self, *more: object) -> str:
-        model = self._digests, self.unet.config, self.shape, self.target
-        described = __version__, _CACHE_VERSION, *model, *more
-        return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+    def _model(self) -> str:
+        """A name for all that a calibration depends on."""
+        digests = network_digest(self.unet), digest({"betas": self.schedule.betas.float()})
+        return key_of(digests, self.unet.config, self.shape, self.target)

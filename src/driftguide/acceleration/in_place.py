@@ -13,7 +13,12 @@ N = TypeVar("N", bound=nn.Module)
 
 def sharing_weights(network: N) -> N:
     """A copy of the network with the same weight tensors, whose layers can be swapped."""
-    return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+    # A deep copy would take ten times as long.
+    twin = copy.copy(network)
+    vars(twin).update({name: one.copy() for name, one in vars(twin).items() if isinstance(one, dict | set)})
+    for name, child in network.named_children():
+        twin.add_module(name, sharing_weights(child))
+    return twin
 
 
 def write_in_place(network: nn.Module) -> None:

@@ -14,10 +14,10 @@ from driftguide.networks.unet import UNet
 def stand_in(unet: UNet, shape: tuple[int, int, int], rows: int, precision: Precision) -> Trial:
     """The last stage of each level on the way down, counted as often as that level's convolutions fill it."""
     config = unet.config
-    stages = [f"down.{number}." for number in range(config.blocks - 1, len(unet.down), config.blocks)]
+    stages = tuple(f"down.{number}." for number in range(config.blocks - 1, len(unet.down), config.blocks))
     # The peaks change the error and not the time, so no calibration is needed.
-    peaks = {name: torch.ones(()) for name in quantisable_layers(unet) if name.startswith(tuple(stages))}
-    tuned = TunedUNet(unet, shape, precision, peaks)
+    peaks = dict.fromkeys(quantisable_layers(unet), torch.ones(()))
+    tuned = TunedUNet(unet, shape, precision, peaks, stages)
     weights = {name: part.weight for name, part in unet.named_modules() if isinstance(part, nn.Conv2d)}
     embedding = unet.time1.weight.new_zeros(1, config.embedding)
 

@@ -1,8 +1,8 @@
 """Timing several forms of one computation in turns, and keeping their order for this machine."""
 
-import hashlib
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 
 from driftguide.acceleration import processor
-from driftguide.support.cache import cached
+from driftguide.support.cache import cached, key_of
 from driftguide.support.tensors import Tensors
 from driftguide.support.version import __version__
 
@@ -18,13 +18,17 @@ Form = TypeVar("Form", bound=str)
 Trial = Sequence[tuple[Callable[[], object], float]]
 """The parts of a computation, each with how many times it counts."""
 
-clock = time.perf_counter
 # The first round also builds the forms.
 _MIN_ROUNDS = 3
 _MAX_ROUNDS = 6
 _CLEARLY_SLOWER = 1.2
 # A tie goes to the usual form, so that results do not change with the noise of a timing.
 _HEAD_START = 0.97
+
+
+def clock(device: torch.device) -> float:
+    """Seconds. On Linux the calling thread works in every CPU kernel, so other programs' turns are left out."""
+    return time.thread_time() if device.type == "cpu" and sys.platform == "linux" else time.perf_counter()
 
 
 def fastest_first(
@@ -42,8 +46,8 @@ def fastest_first(
             seconds = _seconds({form: trial(form) for form in forms}, device)
         return {form: torch.tensor(spent) for form, spent in seconds.items()}
 
-    described = __version__, subject, forms, processor.description(device), torch.get_num_threads()
-    seconds = cached("timings", hashlib.sha256(repr(described).encode()).hexdigest()[:32], measure)
+    key = key_of(__version__, subject, forms, processor.description(device), torch.get_num_threads())
+    seconds = cached("timings", key, measure)
     return sorted(forms, key=lambda form: float(seconds[form]) * (_HEAD_START if form == forms[0] else 1))
 
 
@@ -67,7 +71,7 @@ def _seconds(trials: Mapping[str, Trial], device: torch.device) -> dict[str, flo
 def _timed(part: Callable[[], object], device: torch.device) -> float:
     wait = torch.cpu.synchronize if device.type == "cpu" else torch.accelerator.synchronize
     wait(device)
-    began = clock()
+    began = clock(device)
     part()
     wait(device)
-    return clock() - began
+    return clock(device) - began

@@ -28,7 +28,7 @@ class TunedUNet(nn.Module):
     """A fast U-Net for images of one `shape`. It has a gradient in its input, and none in its weights.
 
     Only int8 needs `peaks`, from a calibration. Between products, maps stay in float32, in which
-    torch's pointwise operations are quickest.
+    torch's pointwise operations are quickest. Only layers whose names begin with one of `parts` are swapped.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class TunedUNet(nn.Module):
         shape: tuple[int, int, int],
         precision: Precision,
         peaks: Mapping[str, Tensor] | None = None,
+        parts: tuple[str, ...] = ("",),
     ) -> None:
         super().__init__()
         self.precision = precision
@@ -46,11 +47,11 @@ class TunedUNet(nn.Module):
         packs = on_cpu and processor.runs_bfloat16() and not processor.has_amx()
         self._maps_in_16_bits = precision == "bfloat16" and not packs
         with torch.inference_mode(False), torch.no_grad():
-            for attention in self._attentions():
+            for attention in self._attentions(parts):
                 if attention.heads == 1 and attention.query.in_features >= MIN_WIDTH:
                     fold_projections(attention)
             if on_cpu:
-                self._swap_layers(shape, peaks if peaks and precision == "int8" else {})
+                self._swap_layers(shape, peaks if peaks and precision == "int8" else {}, parts)
             write_in_place(self.unet)
 
     def forward(self, x: Tensor, timesteps: Tensor, labels: Tensor | None = None, **options: Any) -> Tensor:
@@ -79,17 +80,20 @@ class TunedUNet(nn.Module):
         ):
             yield
 
-    def _attentions(self) -> list[Attention]:
-        return [part for part in self.unet.modules() if isinstance(part, Attention)]
+    def _attentions(self, parts: tuple[str, ...]) -> list[Attention]:
+        named = self.unet.named_modules()
+        return [layer for name, layer in named if isinstance(layer, Attention) and name.startswith(parts)]
 
-    def _swap_layers(self, shape: tuple[int, int, int], peaks: Mapping[str, Tensor]) -> None:
+    def _swap_layers(
+        self, shape: tuple[int, int, int], peaks: Mapping[str, Tensor], parts: tuple[str, ...]
+    ) -> None:
         unet = self.unet
         forms = LayerForms(self.precision)
         if forms.products_in_16_bits:
-            for attention in self._attentions():
+            for attention in self._attentions(parts):
                 attention_in_16_bits(attention)
         layers = wide_layers(unet)
-        sizes = {name: output_size(unet.config, name, shape) for name in layers}
+        sizes = {name: output_size(unet.config, name, shape) for name in layers if name.startswith(parts)}
         # The largest maps gain most from Winograd's kernels, so they get the memory first.
         for name, size in sorted(sizes.items(), key=lambda item: -min(item[1])):
             faster = forms.faster(layers[name], size, peaks.get(name), after_silu=follows_silu(name))

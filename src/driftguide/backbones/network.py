@@ -29,7 +29,7 @@ from driftguide.guidance.compose import guided
 from driftguide.networks.unet import DeepFeatures, UNet
 from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Defaults, Qualities, Recommendations
-from driftguide.support.digests import network_digest
+from driftguide.support.digests import network_digest, to_channels_last
 from driftguide.support.errors import InputError
 from driftguide.support.records import Versioned
 from driftguide.support.tensors import Tensors
@@ -139,8 +139,7 @@ class UNetBackbone(NetworkBackbone):
     _tuner: tuple[str, Tuner] | None = None
 
     def __init__(self, network: UNet, spec: ProcessSpec, device: torch.device, name: str) -> None:
-        with torch.inference_mode(False):
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        to_channels_last(network)
         super().__init__(network, spec, device, name)
         self.activations = network.config.activations(spec.image.height, spec.image.width)
         self.needs_labels = bool(spec.classes) and not network.config.null_label

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from driftguide.aims.classifiers import LocatingClassifier, NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
@@ -268,9 +269,18 @@ def classifier_network(config: ClassifierConfig) -> nn.Module:
     return _CLASSIFIERS[config.kind](config)
 
 
+class _NoInitialValues(TorchFunctionMode):
+    """Skips `nn.init`. On the meta device some of it imports torch's compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def with_weights(build: Callable[[], N], tensors: Mapping[str, Tensor], origin: Path) -> N:
     """A frozen float32 network. Nothing is allocated until the weights are known to fit its description."""
-    with torch.device("meta"):
+    with torch.device("meta"), _NoInitialValues():
         network = build()
     expected = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in tensors.items()}

@@ -1,10 +1,11 @@
 """The program: its commands, and the one place where errors become messages and exit codes."""
 
+import gc
 import io
 import logging
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Annotated, Any
 
@@ -19,6 +20,8 @@ from driftguide.support.console import is_main_process, log
 from driftguide.support.declarations import in_terms_of, options_of
 from driftguide.support.errors import DriftguideError, out_of_memory
 from driftguide.support.version import __version__
+
+_OBJECTS_OF_IMPORTS = 300_000
 
 COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Outcome], None] | None]]] = {
     "Make images": {
@@ -92,8 +95,31 @@ class _Notices(logging.Handler):
             _tell(record.getMessage())
 
 
+@contextmanager
+def _little_collecting() -> Iterator[None]:
+    """Spare the garbage collector the objects that imports make. They would take a fifth of a short run."""
+
+    def after_imports(phase: str, _: object) -> None:
+        gc.freeze()
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(after_imports)
+
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_OF_IMPORTS)
+    gc.callbacks.append(after_imports)
+    try:
+        yield
+    finally:
+        gc.freeze()  # Python's last collections would search all of torch.
+
+
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Run the program, or with `arguments` one command within another program."""
+    with _little_collecting() if arguments is None else nullcontext():
+        _run(sys.argv[1:] if arguments is None else arguments)
+
+
+def _run(arguments: list[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page that lacks most characters, and class names can hold any.
         sys.stdout.reconfigure(errors="backslashreplace")

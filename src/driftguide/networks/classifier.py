@@ -59,7 +59,8 @@ class ConvClassifier(nn.Module):
         self.stem = nn.Conv2d(config.channels, widths[0], (1 if flat else 6, 6), 2, (0 if flat else 2, 2))
         self.places = None  # The position embedding of a series.
         if config.length:
-            self.places = nn.Parameter(torch.randn(widths[0], 1, (config.length + 1) // 2) / 4)
+            self.places = nn.Parameter(torch.empty(widths[0], 1, (config.length + 1) // 2))
+            nn.init.normal_(self.places, std=0.25)
         self.blocks = nn.ModuleList(
             ResidualBlock(w, w, _EMBEDDING, groups=_GROUPS, flat=flat) for w in widths
         )

@@ -1,5 +1,6 @@
 """Tensors that are slow to compute, kept between runs. The cache may be deleted at any time."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +10,10 @@ from platformdirs import user_cache_path
 
 from driftguide.support.errors import InputError
 from driftguide.support.tensors import Tensors, read_tensors, write_tensors
+
+
+def key_of(*described: object) -> str:
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
 def cached(kind: str, key: str, compute: Callable[[], Tensors]) -> Tensors:

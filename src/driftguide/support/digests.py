@@ -12,11 +12,24 @@ _known: WeakKeyDictionary[nn.Module, tuple[object, str]] = WeakKeyDictionary()
 
 def network_digest(network: nn.Module) -> str:
     """A digest of the weights. It can take longer than sampling, so it is redone only after a change."""
-    tensors = network.state_dict(keep_vars=True)
-    # torch counts writes in place, except those through `.data`, which show in a tensor's sum.
-    writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors.values()]
-    sums = [tensor.detach().sum().float() for tensor in tensors.values()]
-    state = writes, torch.stack(sums).tolist() if sums else []
+    state = _state(network)
     if network not in _known or _known[network][0] != state:
-        _known[network] = state, digest(tensors)
+        _known[network] = state, digest(network.state_dict())
     return _known[network][1]
+
+
+def to_channels_last(network: nn.Module) -> None:
+    """Change the layout of the weights. Their sums then round differently, but their digest still holds."""
+    is_known = network in _known and _known[network][0] == _state(network)
+    with torch.inference_mode(False):
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if is_known:
+        _known[network] = _state(network), _known[network][1]
+
+
+def _state(network: nn.Module) -> object:
+    tensors = network.state_dict(keep_vars=True).values()
+    # torch counts writes in place, except those through `.data`, which show in a tensor's sum.
+    writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    sums = [tensor.detach().sum().float() for tensor in tensors]
+    return writes, torch.stack(sums).tolist() if sums else []
