@@ -48,6 +48,18 @@ def seconds_an_image(model: dg.Model, engines: dict[str, Engine], rounds: int) -
     return {name: round(statistics.median(spent), 4) for name, spent in times.items()}
 
 
+def report_pace(model: dg.Model, engines: dict[str, Engine], rounds: int) -> dict[str, float]:
+    pace = seconds_an_image(model, engines, rounds)
+    report("seconds an image", pace)
+    fastest_peer = min(seconds for name, seconds in pace.items() if name.startswith("DPM"))
+    for title, other in (
+        ("the reference recipe", pace["reference recipe"]),
+        ("the fastest peer", fastest_peer),
+    ):
+        report(f"times {title}", {name: round(other / own, 2) for name, own in pace.items()})
+    return pace
+
+
 def draw(rows: dict[str, dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     measures = {"class_rate": "class rate", "kid": "KID (lower is better)", "recall": "recall"}
@@ -73,21 +85,27 @@ def main(
     rounds: int = 3,
     qualities: str = "fast,balanced,best",
     seed: int = 2031,
+    peers: str = ",".join(ENGINES),
     search: bool = False,
+    judged: bool = True,
 ) -> None:
-    """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall."""
+    """CIFAR is CIFAR-10 with its test split. LOSSLESS is the real images for KID and recall.
+
+    The peers must include eager, and OpenVINO if the images are judged.
+    """
+    model = dg.load("cifar10", device="cpu")
+    engines = {name: ENGINES[name]() for name in peers.split(",")}
+    pace = {} if search else report_pace(model, engines, rounds)
+    if not judged:
+        return
     fitted, real = dg.read_images(cifar).split("test"), dg.read_images(lossless)
     judge = Judge(fitted, real)
-    model = dg.load("cifar10", device="cpu")
-    engines = {name: make() for name, make in ENGINES.items()}
     if search:
         for method in SEARCHED:
             report(str(method), judge.score(sample_by_hand(model, engines["OpenVINO"], method, 100, 1)[0]))
         return
     second = Judge(fitted, real, ResNet())
     report("the judges on real images", {"first": judge.real_accuracy, "second": second.real_accuracy})
-    pace = seconds_an_image(model, engines, rounds)
-    report("seconds an image", pace)
     made = {f"--quality {quality}": ours(quality, n, seed) for quality in qualities.split(",")}
     # An engine changes only the rounding, so one of them is judged.
     by_peer, _ = sample_by_hand(model, engines["OpenVINO"], PEER, peer_n, seed)
@@ -96,12 +114,6 @@ def main(
     for name, (images, cost) in made.items():
         rows[name] = judge.score(images) | cost | {"seconds_an_image": pace[name]}
         report(name, rows[name] | {"second_judge": second.score(images)})
-    fastest_peer = min(seconds for name, seconds in pace.items() if name.startswith("DPM"))
-    for title, other in (
-        ("the reference recipe", pace["reference recipe"]),
-        ("the fastest peer", fastest_peer),
-    ):
-        report(f"times {title}", {name: round(other / own, 1) for name, own in pace.items()})
     draw(rows, chart)
 
 

@@ -189,7 +189,7 @@ class SamplingSettings(StepSettings, total=False):
 class Arithmetic(TypedDict, total=False):
     precision: Annotated[
         Literal["auto", "float32", "bfloat16", "int8"] | None,
-        _output("The network's arithmetic. auto, the default, is the fastest that passes a check."),
+        _output("The network's arithmetic. auto, the default, is the fastest here that passes a check."),
     ]
 
 
@@ -314,7 +314,7 @@ class Budget(TypedDict, total=False):
     micro_batch: Annotated[int | None, _run("Images in memory at once. Lower it to save memory.", min=1)]
     precision: Annotated[
         Literal["auto", "float32", "bfloat16", "float16"],
-        _run("auto is 16 bits where they are fast.", default="auto"),
+        _run("auto is the fastest here, and stays when a run resumes.", default="auto"),
     ]
     save_every: Annotated[int | None, _run("Also save after every N steps.", min=1, metavar="N")]
     save_seconds: Annotated[float, _run("Seconds between checkpoints.", above=0, default=60)]

@@ -286,6 +286,18 @@ def test_weights_are_packed_once_in_the_layout_that_each_input_needs(capfd):
     assert (calls.count(",convolution,"), calls.count(",reorder,")) == (2, 0)
 
 
+@x86
+@pytest.mark.parametrize(
+    ("vnni", "side", "form"), [(True, 16, "Int8"), (False, 16, "Exact"), (False, 8, "Int8")]
+)
+def test_without_vnni_large_maps_take_winograd_and_not_int8(vnni, side, form, monkeypatch):
+    monkeypatch.setattr(layer_forms, "saturates", lambda: not vnni)
+    monkeypatch.setattr(processor, "has_fast_bfloat16", lambda: False)
+    layer = nn.Conv2d(64, 64, 3, padding=1).requires_grad_(False)
+    faster = layer_forms.LayerForms("int8").faster(layer, (side, side), torch.ones(64), after_silu=True)
+    assert type(faster.fast).__name__ == f"{form}Conv"
+
+
 def test_tf32_is_off_inside_and_as_it_was_after():
     before = torch.backends.cudnn.conv.fp32_precision
     with without_tf32(torch.device("cuda")):

@@ -8,7 +8,11 @@ import torch
 from diffusers import DDIMScheduler, DDPMScheduler, UNet2DModel
 
 import driftguide
+from driftguide.acceleration.calibration import Calibration
+from driftguide.acceleration.choice import Tuner
+from driftguide.acceleration.tuned_unet import quantisable_layers
 from driftguide.checkpoints import hub
+from driftguide.support.tensors import read_tensors
 from tests.helpers import assert_same, needs_cifar10, planned
 
 BUILT_IN = Path(driftguide.__file__).parent / "builtin"
@@ -97,3 +101,22 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "download", lambda *_: pytest.fail("asked the hub"))
     with pytest.raises(driftguide.InputError, match="runs/pets does not exist"):
         driftguide.load("runs/pets")
+
+
+def test_the_bundled_calibration_is_that_of_cifar10(cifar10):
+    tuner = Tuner(cifar10.network, cifar10.image.shape, cifar10.schedule, cifar10.spec.prediction)
+    bundled = Calibration.from_tensors(read_tensors(tuner.bundled_calibration))
+    assert bundled.peaks.keys() == quantisable_layers(cifar10.network).keys()
+    exact = cifar10.network(bundled.inputs[-1:], bundled.timesteps[-1:])
+    assert_same(exact, bundled.outputs[-1:], atol=1e-3)
+
+
+def test_loading_and_sampling_import_nothing_slow():
+    slow = ["torch._dynamo", "sympy", "matplotlib", "pyarrow", "pandas", "scipy", "huggingface_hub"]
+    series = Path(__file__).parents[1] / "released/format2/series"
+    script = (
+        "import sys, driftguide; driftguide.load(sys.argv[1]).sample(n=1, steps=1); "
+        "driftguide.sample('fashion', n=1, steps=1); print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", script, series], text=True).split()
+    assert not set(slow) & set(imported)

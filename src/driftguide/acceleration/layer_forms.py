@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from driftguide.acceleration import processor
 from driftguide.acceleration.exact_conv import ExactConv, direct
 from driftguide.acceleration.gradients import WithGradient
-from driftguide.acceleration.int8 import Int8Conv, Int8Linear
+from driftguide.acceleration.int8 import Int8Conv, Int8Linear, saturates
 from driftguide.acceleration.packed import PackedConv, PackedLinear
 from driftguide.acceleration.upsampling import CornerUpsample
 from driftguide.acceleration.winograd import POINTS, TILE
@@ -23,6 +23,8 @@ MapSize = tuple[int, int]
 WINOGRAD_WIDTH = 64
 # Winograd's kernels are four times the size, which only a large enough map pays for.
 _WEIGHTS_A_POSITION = 2048
+# Without VNNI, int8 only doubles the rate of multiplying. On a map of this size, Winograd's form gains more.
+_LARGE_MAP = 256
 
 
 @dataclass
@@ -39,7 +41,7 @@ class LayerForms:
         return self.precision == "bfloat16" or (self.precision == "int8" and processor.has_fast_bfloat16())
 
     def faster(self, layer: nn.Module, size: MapSize, peaks: Tensor | None, *, after_silu: bool) -> nn.Module:
-        """The fast form of a layer with outputs of that `size`. With its input's `peaks`, it is in int8."""
+        """The fast form of a layer with outputs of that `size`. int8 needs its input's `peaks`."""
         fast = self._form(layer, size, peaks, after_silu=after_silu)
         if fast is layer:
             return layer
@@ -57,11 +59,16 @@ class LayerForms:
         lossy = peaks is not None or self.products_in_16_bits
         if isinstance(layer, Upsample) and lossy:
             return CornerUpsample(layer, partial(self._form, size=(size[0] // 2, size[1] // 2), peaks=peaks))
-        if peaks is not None:
+        suits_winograd = self._suits_winograd(layer, size)
+        beats_int8 = suits_winograd and math.prod(size) >= _LARGE_MAP
+        if peaks is not None and not (beats_int8 and saturates()):
             return Int8Conv(layer.weight, layer.bias, peaks, after_silu=after_silu)
         if self.products_in_16_bits:
             return PackedConv(layer, torch.bfloat16) if processor.runs_bfloat16() else layer
-        return self._exact(layer, size)
+        if not suits_winograd:
+            return direct(layer)
+        self.room -= _winograd_bytes(layer)
+        return ExactConv(layer)
 
     def _linear(self, layer: nn.Linear) -> nn.Module:
         if self.products_in_16_bits:
@@ -70,14 +77,13 @@ class LayerForms:
             return Int8Linear(layer.weight[..., None, None], layer.bias, torch.ones(()))
         return PackedLinear(layer) if processor.packs_float32_products() else layer
 
-    def _exact(self, layer: nn.Conv2d, size: MapSize) -> nn.Module:
-        """A convolution in float32: a direct one, unless Winograd's may pay."""
-        weights = layer.in_channels * layer.out_channels
-        needed = 4 * weights * POINTS**2
-        fits = layer.kernel_size == (3, 3) and layer.stride == (1, 1) and needed <= self.room
+    def _suits_winograd(self, layer: nn.Conv2d, size: MapSize) -> bool:
+        """Whether Winograd's form fits the layer and the memory, and may pay."""
+        fits = layer.kernel_size == (3, 3) and layer.stride == (1, 1) and _winograd_bytes(layer) <= self.room
         wide = min(layer.in_channels, layer.out_channels) >= WINOGRAD_WIDTH
-        pays = wide and min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
-        if not (fits and pays):
-            return direct(layer)
-        self.room -= needed
-        return ExactConv(layer)
+        weights = layer.in_channels * layer.out_channels
+        return fits and wide and min(size) >= 2 * TILE and weights <= _WEIGHTS_A_POSITION * math.prod(size)
+
+
+def _winograd_bytes(layer: nn.Conv2d) -> int:
+    return 4 * layer.in_channels * layer.out_channels * POINTS**2

@@ -1,4 +1,4 @@
-"""A few stages that stand for a whole U-Net in a timing, at an eighth of its cost."""
+"""A few stages that stand for a whole U-Net in a timing, at a quarter of its cost."""
 
 from functools import partial
 
@@ -12,9 +12,9 @@ from driftguide.networks.unet import UNet
 
 
 def stand_in(unet: UNet, shape: tuple[int, int, int], rows: int, precision: Precision) -> Trial:
-    """The last stage of each level on the way down, counted as often as that level's convolutions fill it."""
+    """The last stage of each level on the way up, counted as often as that level's convolutions fill it."""
     config = unet.config
-    stages = tuple(f"down.{number}." for number in range(config.blocks - 1, len(unet.down), config.blocks))
+    stages = tuple(f"up.{number}." for number in range(config.blocks, len(unet.up), config.blocks + 1))
     # The peaks change the error and not the time, so no calibration is needed.
     peaks = dict.fromkeys(quantisable_layers(unet), torch.ones(()))
     tuned = TunedUNet(unet, shape, precision, peaks, stages)

@@ -27,7 +27,7 @@ _HEAD_START = 0.97
 
 
 def clock(device: torch.device) -> float:
-    """Seconds. On Linux the calling thread works in every CPU kernel, so other programs' turns are left out."""
+    """Seconds. On Linux they are the calling thread's own, which leaves out other programs' turns."""
     return time.thread_time() if device.type == "cpu" and sys.platform == "linux" else time.perf_counter()
 
 

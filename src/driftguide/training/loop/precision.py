@@ -1,5 +1,6 @@
 """The precisions in which a device can train, and how a checkpoint holds its own."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -23,6 +24,6 @@ def as_state(precision: str) -> Tensors:
     return {f"precision.{precision}": torch.ones(())}
 
 
-def stored_precision(checkpoint: Tensors, possible: list[str]) -> str:
+def stored_precision(checkpoint: Tensors, possible: Sequence[str]) -> str:
     """The checkpoint's precision if that is `possible`, and else the usual one."""
     return next((one for one in possible if as_state(one).keys() <= checkpoint.keys()), possible[0])
