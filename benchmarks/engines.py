@@ -53,11 +53,15 @@ def openvino() -> Engine:
 
     example = torch.zeros(1, 3, 32, 32), torch.tensor(1)
     converted = ov.convert_model(eager(), example_input=example)
+    settings: dict[str, object] = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    if processor.runs_x86_kernels() and not processor.has_fast_bfloat16():
+        # Under a limit on the kernels it would still choose bfloat16, and then find no kernel.
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
 
     @cache
     def compiled(count: int) -> ov.CompiledModel:
         converted.reshape({0: [count, 3, 32, 32], 1: []})
-        return ov.compile_model(converted, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
+        return ov.compile_model(converted, "CPU", settings)
 
     return lambda x, timestep: torch.from_numpy(compiled(len(x))([x.numpy(), timestep.numpy()])[0])
 
