@@ -19,6 +19,7 @@ from benchmarks.peers import BATCH_SIZE, Method, sample_by_hand
 REFERENCE = Method(250, 10.0, "ancestral")
 PEER = Method(9, 6.5)
 """The fewest steps that reach a class rate of 85% and a KID of 0.20. `--search` tries fewer."""
+TIMED_IMAGES = {"fast": 290, "balanced": 98, "best": 18}
 SEARCHED = [Method(*settings) for settings in product((6, 8), (6.0, 12.0), ("linspace", "karras"))]
 
 
@@ -31,11 +32,15 @@ def ours(quality: str, count: int, seed: int) -> tuple[dg.ImageSet, dict[str, An
         return read_samples(Path(folder)), cost
 
 
-def seconds_an_image(model: dg.Model, engines: dict[str, Engine], rounds: int) -> dict[str, float]:
+def seconds_an_image(
+    model: dg.Model, qualities: list[str], engines: dict[str, Engine], rounds: int
+) -> dict[str, float]:
     """Medians over rounds in which all take turns, as a machine's speed drifts."""
     times = defaultdict(list)
+    model.sample("all", 34, quality="fast")  # As for the peers, setting up is not timed.
     for _ in range(rounds):
-        for quality, count in (("fast", 290), ("balanced", 98), ("best", 18)):
+        for quality in qualities:
+            count = TIMED_IMAGES[quality]
             seconds = model.sample("all", count, quality=quality).manifest["seconds"]
             times[f"--quality {quality}"].append(seconds / count)
         for name, engine in engines.items():
@@ -48,8 +53,7 @@ def seconds_an_image(model: dg.Model, engines: dict[str, Engine], rounds: int) -
     return {name: round(statistics.median(spent), 4) for name, spent in times.items()}
 
 
-def report_pace(model: dg.Model, engines: dict[str, Engine], rounds: int) -> dict[str, float]:
-    pace = seconds_an_image(model, engines, rounds)
+def report_pace(pace: dict[str, float]) -> None:
     report("seconds an image", pace)
     fastest_peer = min(seconds for name, seconds in pace.items() if name.startswith("DPM"))
     for title, other in (
@@ -57,7 +61,6 @@ def report_pace(model: dg.Model, engines: dict[str, Engine], rounds: int) -> dic
         ("the fastest peer", fastest_peer),
     ):
         report(f"times {title}", {name: round(other / own, 2) for name, own in pace.items()})
-    return pace
 
 
 def draw(rows: dict[str, dict[str, Any]], path: Path) -> None:
@@ -95,7 +98,9 @@ def main(
     """
     model = dg.load("cifar10", device="cpu")
     engines = {name: ENGINES[name]() for name in peers.split(",")}
-    pace = {} if search else report_pace(model, engines, rounds)
+    if not search:
+        pace = seconds_an_image(model, qualities.split(","), engines, rounds)
+        report_pace(pace)
     if not judged:
         return
     fitted, real = dg.read_images(cifar).split("test"), dg.read_images(lossless)
