@@ -21,7 +21,8 @@ from driftguide.support.declarations import in_terms_of, options_of
 from driftguide.support.errors import DriftguideError, out_of_memory
 from driftguide.support.version import __version__
 
-_OBJECTS_OF_IMPORTS = 300_000
+# Fewer than torch's import alone makes, so that collecting is as usual before any tensor exists.
+_OBJECTS_OF_IMPORTS = 200_000
 
 COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Outcome], None] | None]]] = {
     "Make images": {

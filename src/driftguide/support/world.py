@@ -21,6 +21,7 @@ def process_count() -> int:
 
 def _leave() -> None:
     # A group that garbage still refers to keeps its threads, which can abort Python as it exits.
+    gc.unfreeze()
     gc.collect()
     dist.destroy_process_group()
 
