@@ -20,7 +20,7 @@ Trial = Sequence[tuple[Callable[[], object], float]]
 
 # The first round also builds the forms.
 _MIN_ROUNDS = 3
-_MAX_ROUNDS = 6
+_MAX_ROUNDS = 4
 _CLEARLY_SLOWER = 1.2
 # A tie goes to the usual form, so that results do not change with the noise of a timing.
 _HEAD_START = 0.97
