@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 import typer
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from PIL import Image
 
 from benchmarks.commands import report
 
@@ -39,6 +40,7 @@ for line in sys.stdin:
     call(*arguments, **options)
     print(time.perf_counter() - began, flush=True)
 """
+_MASK = "mask.png"
 _FLAGS = {"n": "-n", "classes": "--class"}
 
 
@@ -91,6 +93,7 @@ def jobs(images: str, photos: list[str], large: str) -> Iterator[Job]:
     for count in (1, 8):
         edit = {"model": "cifar10", "classes": "dog"}
         yield Job(f"edit {count}", "edit", photos[:count], edit, as_command=count == 1)
+        yield Job(f"inpaint {count}", "edit", photos[:count], edit | {"mask": _MASK}, as_command=False)
     yield from sampling("examples", [8], model="cifar10", like=f"{images}/horse")
     yield Job("denoise 8", "restore", photos[:8], {"model": "cifar10", "denoise": True}, as_command=False)
     yield Job("upscale 1", "restore", photos[:1], {"model": "cifar10", "upscale": 2})
@@ -115,6 +118,9 @@ class Checkout:
             raise typer.BadParameter(f"{root} has no folder src/driftguide.")
         self.folder = folder
         folder.mkdir()
+        hole = Image.new("L", (32, 32))
+        hole.paste(255, (8, 8, 24, 24))
+        hole.save(folder / _MASK)
         self.worker = self.start("-c", _WORKER, stdin=subprocess.PIPE)
 
     def start(self, *arguments: str, stdin: int | None = None) -> subprocess.Popen[str]:

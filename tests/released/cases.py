@@ -71,7 +71,7 @@ def run(name):
     """The images, and what their manifest holds that does not depend on the machine."""
     model, classes, options = REQUESTS[name]
     if "images" in options:
-        samples = load(model).edit(classes=classes, **options)
+        samples = load(model).edit(classes=classes, reconstruction_error=True, **options)
     else:
         samples = load(model).sample(classes, **{"n": 3} | options)
     manifest = json.loads(json.dumps(samples.manifest))
