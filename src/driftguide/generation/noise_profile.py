@@ -89,7 +89,12 @@ class NoiseProfile:
         # The denoiser's error, beside the level's variance, is mostly in brightness.
         grayness = self.directions.sum(0).square() / len(self.directions)
         error = (0.01 + 0.05 * grayness).to(image)[:, None, None] * (1 - shares)
-        denoised = denoised + self._filtered(self.stabilised(image) - denoised, error / (error + shares))
+        # What smoothed the noise in colour more than in brightness, as JPEG does, took that detail too.
+        passed = shares / shares[:, :1, :1]
+        kept = (passed / passed[int(grayness.argmax())]).clamp(max=1).sqrt()
+        denoised = denoised + self._filtered(
+            self.stabilised(image) - denoised, kept * error / (error + shares)
+        )
         slope = self.slope
         if not slope:
             return denoised
