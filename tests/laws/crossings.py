@@ -115,7 +115,8 @@ class Crossing:
             options["like"] = as_data(kind, items(kind, ["early"] * 4, [LEVELS[0]] * 4), [None] * 4)
         if "mask" in options:
             options["mask"] = torch.arange(self.kind.format.width).expand(self.kind.format.shape[1:]) < 4
-        return options | ({"steps": 2, "precision": "float32"} if self.model.backbone.diffuses else {})
+        steps = {} if "quality" in options else {"steps": 2}
+        return options | (steps | {"precision": "float32"} if self.model.backbone.diffuses else {})
 
     def misses(self, count=2):
         """Items that meet none of the aims."""

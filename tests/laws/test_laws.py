@@ -10,6 +10,7 @@ from driftguide import InputError
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.units import Axes, Units
 from driftguide.generation.jobs import registry as jobs
+from driftguide.generation.jobs.enlarge import Enlarge
 from driftguide.generation.jobs.repaint import Repaint
 from driftguide.kinds import registry as kinds
 from driftguide.kinds.series import Series
@@ -53,6 +54,8 @@ def must_run(kind, training, usage, aim):
     ("kind", "training"), crossings.models(), ids=lambda value: getattr(value, "__name__", value)
 )
 def test_a_crossing_obeys_the_laws_or_is_refused(models, kind, training, usage, aim):
+    if usage == Enlarge.usage and aim != "none":
+        return  # With an aim, `Restore` enlarges.
     model, of_inputs = models(kind, training)
     if isinstance(model, InputError):
         assert training != "whole"

@@ -20,16 +20,32 @@ def shrunk(images: Tensor, factor: int) -> Tensor:
     return F.avg_pool2d(images, factor)
 
 
+def resampled(images: Tensor, factor: int) -> Tensor:
+    """Smaller images, made with the bicubic filter that image editors use (Keys 1981)."""
+    reach = 3 * factor // 2
+    distances = ((torch.arange(-reach, factor + reach) + 0.5) / factor - 0.5).abs()
+    near = (1.5 * distances - 2.5) * distances.square() + 1
+    far = -0.5 * (distances - 1) * (distances - 2).square()
+    taps = near.where(distances < 1, far)
+    return _filtered(images, taps / taps.sum(), factor)
+
+
 def blurred(images: Tensor, sigma: float) -> Tensor:
-    """A Gaussian blur, with the image mirrored at its edges."""
+    """A Gaussian blur of that deviation."""
     reach = math.ceil(4 * sigma)
-    taps = (-0.5 * (torch.arange(-reach, reach + 1) / sigma).square()).softmax(0).to(images)
+    taps = (-0.5 * (torch.arange(-reach, reach + 1) / sigma).square()).softmax(0)
+    return _filtered(images, taps)
+
+
+def _filtered(images: Tensor, taps: Tensor, stride: int = 1) -> Tensor:
+    """A filter along both axes, with the image mirrored at its edges."""
+    reach = (len(taps) - stride) // 2
     channels = images.shape[1]
-    for axis, shape in ((2, (-1, 1)), (3, (1, -1))):
+    for axis, shape, strides in ((2, (-1, 1), (stride, 1)), (3, (1, -1), (1, stride))):
         side = images.shape[axis]
         places = mirrored(torch.arange(-reach, side + reach, device=images.device), side)
-        kernel = taps.view(shape).expand(channels, 1, -1, -1)
-        images = F.conv2d(images.index_select(axis, places), kernel, groups=channels)
+        kernel = taps.to(images).view(shape).expand(channels, 1, -1, -1)
+        images = F.conv2d(images.index_select(axis, places), kernel, stride=strides, groups=channels)
     return images
 
 

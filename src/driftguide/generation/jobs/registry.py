@@ -6,6 +6,7 @@ from driftguide.aims.classifiers import GuidingClassifier
 from driftguide.backbones.backbone import Backbone
 from driftguide.generation.jobs.decode import Decode
 from driftguide.generation.jobs.denoise import Denoise
+from driftguide.generation.jobs.enlarge import Enlarge
 from driftguide.generation.jobs.invert import Invert
 from driftguide.generation.jobs.job import Job
 from driftguide.generation.jobs.repaint import Repaint
@@ -15,7 +16,7 @@ from driftguide.generation.jobs.sample import Sample
 from driftguide.generation.planning import Order
 from driftguide.generation.request import Request
 
-JOBS: list[type[Job]] = [Decode, Sample, Repair, Repaint, Invert, Denoise, Restore]
+JOBS: list[type[Job]] = [Decode, Sample, Repair, Repaint, Invert, Denoise, Enlarge, Restore]
 """An input goes to the first job that accepts it."""
 
 

@@ -22,6 +22,7 @@ from driftguide.generation.originals import with_channels
 from driftguide.generation.plan import Plan, Stage, Walk, finished
 from driftguide.generation.planning import Draft, Order
 from driftguide.generation.request import RestoreRequest
+from driftguide.guidance.measurement import Operator
 from driftguide.kinds.registry import kind_of
 from driftguide.results import Json, Manifest, Restoration
 from driftguide.sampling.defaults import Defaults
@@ -85,7 +86,7 @@ class Restore(RealDataJob):
         numbers = [index // self.each for index in indices]
         plan = replace(self.plan_for(indices), stages=[Stage(self._levels(numbers[0]))])
         channels = self.shapes[numbers[0]][0]
-        operator = measurements.operator(numbers)
+        operator = self.operator(numbers)
         measurement = Measurement(
             lambda images: operator(with_channels(images, channels)),
             torch.stack(list(map(measurements.measured, numbers))).to(plan.backbone.device),
@@ -107,6 +108,9 @@ class Restore(RealDataJob):
             for slot, number, error in zip(slots, numbers, errors, strict=True)
         ]
         return list(map(Result, slots, map(measurements.completed, numbers, images), records))
+
+    def operator(self, numbers: Sequence[int]) -> Operator:
+        return self.measurements.operator(numbers)
 
     def restore(self, plan: Plan, indices: Sequence[int], measurement: Measurement) -> Walk:
         """Walk one batch down to its clean images."""
