@@ -3,7 +3,9 @@
 import io
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,9 +63,19 @@ def middle(file: Path) -> Array:
     return image[top : top + SIDE, left : left + SIDE]
 
 
-def ours(model: dg.Model, noisy: Array) -> Array:
-    planes = torch.tensor(noisy / 127.5 - 1).float().permute(2, 0, 1)
-    return (model.restore(planes, denoise=True).images[0].permute(1, 2, 0).double().numpy() + 1) * 127.5
+@cache
+def loaded(name: str) -> dg.Model:
+    return dg.load(name, device="cpu")
+
+
+def restored(name: str, given: Array, **damage: Any) -> Array:
+    planes = torch.tensor(given / 127.5 - 1).float().permute(2, 0, 1)
+    return (loaded(name).restore(planes, **damage).images[0].permute(1, 2, 0).double().numpy() + 1) * 127.5
+
+
+def decibels(image: Array, clean: Array) -> float:
+    # Rounding to 8 bits would leave an error of 1/12.
+    return round(10 * float(np.log10(255**2 / max(np.mean((image - clean) ** 2), 1 / 12))), 2)
 
 
 def peer(noisy: Array, sigma: float) -> Array:
@@ -74,28 +86,29 @@ def peer(noisy: Array, sigma: float) -> Array:
     return np.asarray(255 * bm3d.bm3d_rgb(noisy / 255, max(sigma, 0.3) / 255, profile).clip(0, 1))
 
 
-def main(photographs: list[Path], kinds: str = ",".join(KINDS), methods: str = "input,ours,bm3d") -> None:
+def main(
+    photographs: list[Path], kinds: str = ",".join(KINDS), methods: str = "input,photo,cifar10,bm3d"
+) -> None:
     """Report the PSNR of the middle of each photograph, their mean, and the CPU seconds for one."""
-    model = dg.load("cifar10", device="cpu")
     denoisers: dict[str, Callable[[Array, float], Array]] = {
         "input": lambda noisy, _: noisy,
-        "ours": lambda noisy, _: ours(model, noisy),
+        "photo": lambda noisy, _: restored("photo", noisy, denoise=True),
+        "cifar10": lambda noisy, _: restored("cifar10", noisy, denoise=True),
         "bm3d": peer,
     }
     for kind in kinds.split(","):
         damage, sigma = KINDS[kind]
         for method in methods.split(","):
-            decibels = []
+            scores = []
             began = time.process_time()
             for seed, clean in enumerate(map(middle, photographs)):
                 noisy = damage(clean, np.random.default_rng(seed).standard_normal(clean.shape))
-                error = denoisers[method](noisy, sigma or float((noisy - clean).std())) - clean
-                # Rounding to 8 bits would leave this much.
-                decibels.append(round(10 * float(np.log10(255**2 / max(np.mean(error**2), 1 / 12))), 2))
+                result = denoisers[method](noisy, sigma or float((noisy - clean).std()))
+                scores.append(decibels(result, clean))
             seconds = round((time.process_time() - began) / len(photographs), 2)
             report(
                 f"{kind}, {method}",
-                {"mean": round(np.mean(decibels), 2), "each": decibels, "seconds": seconds},
+                {"mean": round(np.mean(scores), 2), "each": scores, "seconds": seconds},
             )
 
 

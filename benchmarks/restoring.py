@@ -1,10 +1,9 @@
-"""`restore` on CIFAR-10 images, beside DDNM and DiffPIR on the same denoiser, and on one large photograph."""
+"""`restore` on CIFAR-10 images, beside DDNM and DiffPIR on the same denoiser."""
 
 import time
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ from diffusers import UNet2DModel
 from torch import Tensor
 
 import driftguide as dg
-from benchmarks.commands import report, run
+from benchmarks.commands import report
 from driftguide.checkpoints import hub
 from driftguide.evaluation import metrics
 from driftguide.evaluation.features import feature_network
@@ -93,7 +92,7 @@ def against_peers(truth: Tensor, compared: int) -> None:
         return {"decibels": decibels(images, truth), "kid": round(kid.value, 3)}
 
     report("8 to 32, bicubic", scores(F.interpolate(small, 32, mode="bicubic")))
-    for title, steps in (("8 to 32", None), ("8 to 32 in nine steps", 9)):
+    for title, steps in (("8 to 32", 4), ("8 to 32 in nine steps", 9)):
         enlarged = model.restore(small, upscale=4, steps=steps)
         report(title, scores(enlarged.images) | {"error": enlarged.manifest["measurement_error"]})
 
@@ -102,7 +101,7 @@ def against_peers(truth: Tensor, compared: int) -> None:
     for title, ours, theirs in (
         (
             "DDNM",
-            lambda: model.restore(small[-compared:], upscale=4).images,
+            lambda: model.restore(small[-compared:], upscale=4, steps=4).images,
             lambda: ddnm(unet, small[-compared:], few),
         ),
         ("DiffPIR", lambda: model.restore(soft, deblur=BLUR).images, lambda: diffpir(unet, soft)),
@@ -116,35 +115,11 @@ def against_peers(truth: Tensor, compared: int) -> None:
         report(f"beside {title}", figures | {"times_as_fast": round(peer_seconds / seconds, 1)})
 
 
-def large(truth: Tensor, model: str) -> None:
-    """Denoise a mosaic of the images, which stands in for a photograph."""
-    tiles = truth[torch.randint(len(truth), (63 * 94,))].unflatten(0, (63, 94))
-    mosaic = tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
-    for height, width in ((500, 750), (2000, 3000)):
-        clean = mosaic[None, :, :height, :width]
-        with TemporaryDirectory() as folder:
-            dg.to_pil((clean + NOISE * torch.randn(clean.shape))[0]).save(
-                f"{folder}/in.png", compress_level=0
-            )
-            result = run(
-                "restore", f"{folder}/in.png", "--model", model, "--denoise", "--out", f"{folder}/out"
-            )
-            found = decibels(dg.read_images(f"{folder}/out").images([0]), clean)
-        report(
-            f"{height}x{width}",
-            {"decibels": found} | {key: result[key] for key in ("seconds", "peak_megabytes")},
-        )
-
-
-def main(lossless: Path, compared: int = 48, large_with: str = "cifar10", parts: str = "peers,large") -> None:
+def main(lossless: Path, compared: int = 48) -> None:
     """The peers run on the last COMPARED images, in bfloat16."""
     data = dg.read_images(lossless)
-    truth = data.images(data.random_order(1))
     torch.manual_seed(2033)
-    if "peers" in parts:
-        against_peers(truth, compared)
-    if "large" in parts:
-        large(truth, large_with)
+    against_peers(data.images(data.random_order(1)), compared)
 
 
 if __name__ == "__main__":

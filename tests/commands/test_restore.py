@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import driftguide
-from driftguide.generation.damage import blurred, noise_deviation
+from driftguide.generation.damage import blurred, noise_deviation, resampled
 from driftguide.generation.noise_profile import noise_profile
 from driftguide.guidance.measurement import _remaining_variances, conditioned
 from tests.helpers import assert_same, bar_logits, flat, save_image
@@ -57,6 +57,13 @@ def test_conditioning_is_the_gaussian_formula():
 def test_the_blur_is_scipys(height, width, sigma):
     image = normal(1, 3, height, width)
     assert np.allclose(blurred(image, sigma), gaussian_filter(image, (0, 0, sigma, sigma)), atol=1e-3)
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4, 7])
+def test_resampling_is_pillows_away_from_the_edges(factor):
+    image = normal(1, 1, 9 * factor, 12 * factor)
+    expected = np.array(Image.fromarray(image[0, 0].numpy()).resize((12, 9), Image.Resampling.BICUBIC))
+    assert np.allclose(resampled(image, factor)[0, 0, 2:-2, 2:-2], expected[2:-2, 2:-2], atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 64, 64), (3, 32, 32), (3, 300, 400)])
@@ -165,15 +172,46 @@ def test_a_colour_model_denoises_a_gray_image():
 
 
 def test_enlarging_agrees_with_its_input_whatever_the_batch(fashion, clothes):
-    small = F.avg_pool2d(clothes, 4)
+    small = resampled(clothes, 4)
     large = fashion.restore(small, upscale=4, precision="float32")
-    assert error(F.avg_pool2d(large.images, 4), small) < 0.01
+    assert error(resampled(large.images, 4), small) < 0.01
     assert large.manifest["measurement_error"] < 0.01
     assert error(large.images, clothes) < error(F.interpolate(small, 28, mode="bicubic"), clothes)
     assert (
         error(fashion.restore(small, upscale=4, batch_size=1, precision="float32").images, large.images)
         < 0.005
     )
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return driftguide.load("photo", device="cpu")
+
+
+def test_the_default_model_is_photo_unless_there_is_an_aim(monkeypatch):
+    noisy = scene() + 0.2 * normal(3, 96, 96)
+    assert driftguide.restore(noisy, out="out", denoise=True)["model"] == "photo"
+    assert error(driftguide.read_images("out").whole(0), scene()) < 0.015
+
+    def refuse(name, **_):
+        raise driftguide.InputError(name)
+
+    monkeypatch.setattr("driftguide.commands.load.load", refuse)
+    with pytest.raises(driftguide.InputError, match="cifar10"):
+        driftguide.restore(noisy, classes="cat", denoise=True)
+
+
+def test_enlarging_adds_no_specks_unless_answers_are_drawn(photo):
+    clean = scene()[None]
+    small = resampled(clean, 4)
+    least, again = (photo.restore(small, upscale=4, seed=seed).images for seed in (0, 1))
+    assert torch.equal(least, again)
+    assert error(least, clean) < 0.8 * error(F.interpolate(small, 96, mode="bicubic"), clean)
+    sky = torch.tensor([-0.2, 0.2, 0.7])[:, None, None].expand(3, 12, 12)
+    assert (photo.restore(sky, upscale=4).images - sky[:, :1, :1]).abs().max() < 0.02
+    for asked in ({"n": 2}, {"steps": 3}):
+        first, second = (photo.restore(small, upscale=4, seed=seed, **asked).images for seed in (0, 1))
+        assert error(first, second) > 0.001
 
 
 def test_deblurring_comes_closer_than_its_input(fashion, clothes):

@@ -40,6 +40,17 @@ def test_tiles_that_disagree_leave_no_seam():
     assert x0.diff(dim=3).abs().max() < 7
 
 
+def test_a_local_network_in_tiles_is_nearly_that_network_on_the_whole():
+    size = 40, 816
+    backbone = driftguide.load("photo", device="cpu").backbone
+    level = backbone.schedule.at_time(0.2)
+    x = 0.2 * torch.randn(1, 3, *size, generator=torch.Generator().manual_seed(0))
+    difference = (
+        at_size(backbone, size).denoiser(Call())(x, level).x0 - backbone.denoiser(Call())(x, level).x0
+    )
+    assert difference.abs().max() < 0.02
+
+
 def test_each_tile_gets_the_label_of_its_image(bars):
     driftguide.train(bars, "run", steps=20, preset="tiny", conditional=True, preview_every=0, device="cpu")
     backbone = driftguide.load("run", device="cpu").backbone

@@ -68,6 +68,8 @@ class Backbone(ABC):
     replayable: ClassVar[bool] = False
     """Whether a call has no effect on the host, so that it can be recorded as a CUDA graph."""
     takes_shifts: ClassVar[bool] = False
+    is_local: ClassVar[bool] = False
+    """Whether a pixel's answer depends only on those near it, so that a tile may have any size."""
     classes: Sequence[str] = ()
     """The labels that the network itself takes. The label after the last stands for "no class"."""
     takes_prompts: bool = False

@@ -20,6 +20,10 @@ from driftguide.support.errors import InputError
 from driftguide.support.ticks import tick
 
 _OVERLAP = 0.25
+# A local network's tiles are as large as the processor's cache allows, and share only a narrow border.
+_LOCAL_SIDE = 384
+_LOCAL_OVERLAP = 24
+_LOCAL_MULTIPLE = 8
 
 
 class _Axis(NamedTuple):
@@ -30,8 +34,18 @@ class _Axis(NamedTuple):
     """The blending weight of each position. Those of one pixel add up to 1."""
 
     @classmethod
-    def of(cls, length: int, side: int, device: torch.device) -> Self:
-        overlap = max(1, _OVERLAP * side)
+    def fixed(cls, length: int, side: int, device: torch.device) -> Self:
+        return cls._of(length, side, max(1, _OVERLAP * side), device)
+
+    @classmethod
+    def fitted(cls, length: int, device: torch.device) -> Self:
+        """The fewest tiles of a local network that cover the length, each no larger than it has to be."""
+        count = max(1, math.ceil((length - _LOCAL_OVERLAP) / (_LOCAL_SIDE - _LOCAL_OVERLAP)))
+        side = math.ceil((length + (count - 1) * _LOCAL_OVERLAP) / count)
+        return cls._of(length, side + -side % _LOCAL_MULTIPLE, _LOCAL_OVERLAP, device)
+
+    @classmethod
+    def _of(cls, length: int, side: int, overlap: float, device: torch.device) -> Self:
         last = max(0, length - side)
         count = 1 + math.ceil(last / max(1, math.floor(side - overlap)))
         places = torch.linspace(0, last, count).round().long()[:, None] + torch.arange(side)
@@ -45,12 +59,18 @@ class _Axis(NamedTuple):
 
 
 class Tiles:
-    """The overlapping tiles, of the backbone's own size, that cover images of `size`."""
+    """The overlapping tiles that cover images of `size`. They have the backbone's size, if it has one."""
 
     def __init__(self, backbone: Backbone, size: Sequence[int]) -> None:
-        self._down = _Axis.of(size[0], backbone.shape[1], backbone.device)
-        self._across = _Axis.of(size[1], backbone.shape[2], backbone.device)
-        self._at_once = images_at_once(backbone.activations, backbone.device, training=False)
+        device = backbone.device
+        self._down, self._across = (
+            _Axis.fitted(length, device) if backbone.is_local else _Axis.fixed(length, side, device)
+            for length, side in zip(size, backbone.shape[1:], strict=True)
+        )
+        pixels = self._down.places.shape[1] * self._across.places.shape[1]
+        self.activations = backbone.activations * pixels // math.prod(backbone.shape[1:])
+        """The size of one tile's first feature map."""
+        self._at_once = images_at_once(self.activations, device, training=False)
         self.count = len(self._down.places) * len(self._across.places)
 
     def run(self, network: Callable[[Tensor, list[int]], Tensor], x: Tensor) -> Tensor:
@@ -108,7 +128,7 @@ class TiledBackbone(Backbone):
             self.codec = IdentityCodec(base.codec.image.at_size(height, width))
             self.shape = self.codec.image.shape
         self._tiles = Tiles(base, self.shape[1:])
-        self.activations = base.activations * self._tiles.count
+        self.activations = self._tiles.activations * self._tiles.count
 
     @property
     def schedule(self) -> Schedule:

@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from driftguide.checkpoints.specs import AutoencoderSpec, ClassifierSpec, DenoiserSpec
+from driftguide.checkpoints.specs import (
+    AutoencoderSpec,
+    ClassifierSpec,
+    DenoiserSpec,
+    LocalDenoiserSpec,
+    denoiser_spec_type,
+)
 from driftguide.checkpoints.stored import SPECS
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.names import listing
 
-Spec = DenoiserSpec | ClassifierSpec | AutoencoderSpec
+Spec = DenoiserSpec | LocalDenoiserSpec | ClassifierSpec | AutoencoderSpec
 _CARD = "README.md"
 _START = b"<!-- driftguide rewrites the lines between these two marks. -->\n"
 _END = b"<!-- Write about the data, the licence and the limits below. -->\n"
@@ -17,8 +23,8 @@ _MAX_CLASSES = 30
 
 def write_card(folder: Path) -> None:
     """Describe the models in `folder`. Of an existing README, only the part between our marks changes."""
-    kinds: tuple[type[Spec], ...] = (DenoiserSpec, ClassifierSpec, AutoencoderSpec)
     paths = [folder / name for name in SPECS]
+    kinds: tuple[type[Spec], ...] = (denoiser_spec_type(paths[0]), ClassifierSpec, AutoencoderSpec)
     specs = [kind.read(path) for kind, path in zip(kinds, paths, strict=True) if exists(path)]
     path = folder / _CARD
     text = path.read_bytes() if exists(path) else _empty_card(folder, specs[0])

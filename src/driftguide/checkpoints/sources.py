@@ -13,15 +13,21 @@ from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.pipeline_files import has_components
 from driftguide.checkpoints.pipelines import StoredPipeline
-from driftguide.checkpoints.specs import ClassifierSpec, HubReference
-from driftguide.checkpoints.stored import CLASSIFIER_SPEC, DENOISER_SPEC, StoredClassifier, StoredDenoiser
+from driftguide.checkpoints.specs import ClassifierSpec, HubReference, LocalDenoiserSpec, denoiser_spec_type
+from driftguide.checkpoints.stored import (
+    CLASSIFIER_SPEC,
+    DENOISER_SPEC,
+    StoredClassifier,
+    StoredDenoiser,
+    StoredLocalDenoiser,
+)
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, user_path
 
-AnyDenoiser = StoredDenoiser | StoredPipeline
-BUILT_IN = ("cifar10", "fashion")
+AnyDenoiser = StoredDenoiser | StoredLocalDenoiser | StoredPipeline
+BUILT_IN = ("cifar10", "fashion", "photo")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
@@ -65,7 +71,7 @@ def locate(source: Source) -> Location:
     if not present and isinstance(source, str) and (match := _hub_id(source)):
         return Location(*hub.download(match[1], match[2]))
     raise InputError(
-        f"{source} {'is not a model' if present else 'does not exist'}. Give {' or '.join(BUILT_IN)}, a "
+        f"{source} {'is not a model' if present else 'does not exist'}. Give {', '.join(BUILT_IN)}, a "
         "folder that driftguide has trained into, a diffusers pipeline, an OpenAI .pt file, or a hub id. "
         "From Python, `driftguide.wrap` takes any other network."
     )
@@ -85,6 +91,8 @@ def read_denoiser(
         return read_pipeline(folder, part)
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
+    if denoiser_spec_type(folder / DENOISER_SPEC) is LocalDenoiserSpec:
+        return replace(StoredLocalDenoiser.read(folder), hub=reference)
     denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)
     return replace(denoiser, hub=reference)
 

@@ -1,5 +1,6 @@
 """The JSON files by which a model folder describes itself."""
 
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -12,11 +13,13 @@ from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
+from driftguide.networks.local_unet import LocalUNetConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Qualities, Recommendations
+from driftguide.support.files import exists, read_json
 from driftguide.support.records import Record, Versioned
 
 ClassifierConfig = ConvClassifierConfig | FeatureHeadConfig | EncoderClassifierConfig | PatchClassifierConfig
@@ -53,6 +56,25 @@ class DenoiserSpec(ProcessSpec):
         if levels and (levels, "v") != (self.schedule.timesteps, self.prediction):
             raise ValueError(f"the network's filters were trained to predict v over {levels} timesteps")
         return self
+
+
+class LocalDenoiserSpec(ProcessSpec):
+    network: LocalUNetConfig
+    training: TrainingSummary | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        if (self.schedule.kind, self.prediction, self.classes) != ("edm", "x0", None):
+            raise ValueError("a local network predicts x0 on EDM's schedule, and takes no classes")
+        if self.image.channels != self.network.channels:
+            raise ValueError("the image and the network differ in their number of channels")
+        return self
+
+
+def denoiser_spec_type(path: Path) -> type[DenoiserSpec | LocalDenoiserSpec]:
+    """The type of the description in that file. Only a local network's configuration has a `kind`."""
+    network = read_json(path).get("network") if exists(path) else None
+    return LocalDenoiserSpec if isinstance(network, dict) and "kind" in network else DenoiserSpec
 
 
 class ClassifierSpec(Versioned):

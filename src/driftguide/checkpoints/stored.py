@@ -13,7 +13,8 @@ from driftguide.aims.classifiers import LocatingClassifier, NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
 from driftguide.backbones.backbone import Backbone
 from driftguide.backbones.latents import Latents
-from driftguide.backbones.network import NetworkBackbone, UNetBackbone
+from driftguide.backbones.local import LocalBackbone
+from driftguide.backbones.network import NetworkBackbone, ProcessSpec, UNetBackbone
 from driftguide.checkpoints.measured import with_measurements
 from driftguide.checkpoints.specs import (
     AutoencoderSpec,
@@ -21,6 +22,7 @@ from driftguide.checkpoints.specs import (
     ClassifierSpec,
     DenoiserSpec,
     HubReference,
+    LocalDenoiserSpec,
 )
 from driftguide.data.files.limits import check_model_size
 from driftguide.data.labels.attributes import Attribute
@@ -28,6 +30,7 @@ from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier
 from driftguide.networks.encoder_classifier import EncoderClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
+from driftguide.networks.local_unet import LocalUNet
 from driftguide.networks.on_latents import OnLatents
 from driftguide.networks.patch_classifier import PatchClassifier
 from driftguide.networks.unet import UNet
@@ -61,6 +64,7 @@ _CLASSIFIERS: dict[str, Callable[[Any], nn.Module]] = {
 }
 N = TypeVar("N", bound=nn.Module)
 S = TypeVar("S", bound=Versioned)
+P = TypeVar("P", bound=ProcessSpec)
 
 
 @dataclass(frozen=True)
@@ -117,13 +121,38 @@ class Stored(Generic[S, N]):
 
 
 @dataclass(frozen=True)
-class StoredDenoiser(Stored[DenoiserSpec, UNet]):
+class _StoredProcess(Stored[P, N]):
+    """What the stored denoisers of pixels share."""
+
     PART = "denoiser"
     hub: HubReference | None = None
-    snapshot: UNet | None = None
 
     def __post_init__(self) -> None:
         check_model_size(self.spec.image.height, self.spec.image.width)
+
+    def place(self, folder: Path) -> None:
+        """Write the denoiser beside its classifier, unless it is on the hub and can be referred to."""
+        if not self.hub:
+            self.write(folder)
+
+    def references(self, folder: Path) -> dict[str, Any]:
+        return {"denoiser": self.hub}
+
+    def identity(self) -> Manifest:
+        identity: Manifest = {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
+        if self.spec.crops:
+            identity["crop"] = self.spec.image.height
+        return identity
+
+    def facts(self) -> Facts:
+        learned_variance = dict(dict(self.spec)["network"]).get("learned_variance", False)
+        own = {"hub": self.hub and str(self.hub), "learned_variance": learned_variance}
+        return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
+
+
+@dataclass(frozen=True)
+class StoredDenoiser(_StoredProcess[DenoiserSpec, UNet]):
+    snapshot: UNet | None = None
 
     def write(self, folder: Path) -> None:
         if self.snapshot:
@@ -143,14 +172,6 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
     def as_denoiser(self) -> Self:
         return self
 
-    def place(self, folder: Path) -> None:
-        """Write the denoiser beside its classifier, unless it is on the hub and can be referred to."""
-        if not self.hub:
-            self.write(folder)
-
-    def references(self, folder: Path) -> dict[str, Any]:
-        return {"denoiser": self.hub}
-
     def backbone(self, device: torch.device, name: str) -> NetworkBackbone:
         if self.spec.schedule.build().is_continuous:
             # The faster forms and the directions are calibrated by timestep.
@@ -165,15 +186,20 @@ class StoredDenoiser(Stored[DenoiserSpec, UNet]):
         backbone.defaults = [measured, *backbone.defaults]
         return backbone
 
-    def identity(self) -> Manifest:
-        identity: Manifest = {"hub": str(self.hub) if self.hub else None, "denoiser_digest": self.digest}
-        if self.spec.crops:
-            identity["crop"] = self.spec.image.height
-        return identity
 
-    def facts(self) -> Facts:
-        own = {"hub": self.hub and str(self.hub), "learned_variance": self.spec.network.learned_variance}
-        return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
+class StoredLocalDenoiser(_StoredProcess[LocalDenoiserSpec, LocalUNet]):
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls._read(folder, LocalDenoiserSpec, LocalUNet)
+
+    def as_denoiser(self) -> NoReturn:
+        raise InputError(
+            "This model's network is made for restoring, and cannot be fine-tuned, tuned or converted. "
+            "Choose another model."
+        )
+
+    def backbone(self, device: torch.device, name: str) -> LocalBackbone:
+        return LocalBackbone(self.network, self.spec, device, name)
 
 
 @dataclass(frozen=True)

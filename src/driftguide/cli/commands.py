@@ -12,7 +12,7 @@ import driftguide
 from driftguide import options, results
 from driftguide.support.declarations import Option, options_of
 
-_MODELS = "cifar10, fashion, a folder, a checkpoint file or a hub id."
+_MODELS = "cifar10, fashion, photo, a folder, a checkpoint file or a hub id."
 ModelName = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
 _ModelFlag = Annotated[str, Option(_MODELS, metavar="MODEL")]
 _Data = Annotated[
@@ -46,7 +46,9 @@ def edit(
 
 def restore(
     images: _Images,
-    model: _ModelFlag = "cifar10",
+    model: Annotated[
+        str | None, Option(f"{_MODELS} Default: photo, or cifar10 with a class.", metavar="MODEL")
+    ] = None,
     classes: options.Classes = None,
     out: options.Results = None,
     **asked: Unpack[options.Restore],

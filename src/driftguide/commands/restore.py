@@ -16,11 +16,17 @@ from driftguide.support.world import World
 @takes_options
 def restore(
     images: Input | Sequence[Input],
-    model: AnyModel = "cifar10",
+    model: AnyModel | None = None,
     out: options.Results = None,
     classes: options.Classes = None,
     **asked: Unpack[options.Restore],
 ) -> Manifest:
-    """As `Model.restore`, but write each result as it finishes. The same call finishes a stopped run."""
-    run = as_model(model, asked).run(RestoreRequest.of(images=images, classes=classes, **asked))
+    """As `Model.restore`, but write each result as it finishes. The same call finishes a stopped run.
+
+    The default model is `photo`, or `cifar10` if there is something to steer towards.
+    """
+    request = RestoreRequest.of(images=images, classes=classes, **asked)
+    if model is None:
+        model = "cifar10" if request.goals.is_given or "classifier" in request.named else "photo"
+    run = as_model(model, asked).run(request)
     return write_run(run, out, World(), npz=bool(asked.get("npz")))

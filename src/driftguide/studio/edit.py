@@ -166,9 +166,10 @@ def _apply(
         options[job] = {"denoise": True, "deblur": float(blur), "upscale": int(factor)}[job]
 
     command = "edit" if job == "edit" else "restore"
+    model = workspace.model if job == "edit" or name or aims else workspace.restorer
     with workspace.as_files(pictures) as files:
         masked = {"mask": files[_MASK]} if _MASK in files else {}
-        results = getattr(workspace.model, command)(
+        results = getattr(model, command)(
             files[_ORIGINAL],
             name or None,
             progress=turn.progress,
@@ -176,7 +177,8 @@ def _apply(
             **options,
         )
     panels, downloads = _shown(results, driftguide.to_pil(image))
-    named = {"model": workspace.model_name, "class": name or None, "mask": _MASK if masked else None}
+    model_name = workspace.model_name if model is workspace.model else model.names["model"]
+    named = {"model": model_name, "class": name or None, "mask": _MASK if masked else None}
     line = workspace.command([command, _ORIGINAL], named | options)
     status = " ".join(filter(None, ["Done.", _outcome(job, results.manifest), sizes]))
     needs = {name: data_url(picture) for name, picture in pictures.items()}

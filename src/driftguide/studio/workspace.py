@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +25,12 @@ class Workspace:
         self.runner = runner
         self.model_name = _from_anywhere(model.names["model"])
         self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
+
+    @cached_property
+    def restorer(self) -> driftguide.Model:
+        """The model for a restoration with no aim. As in the command, `photo` stands in for the default."""
+        is_default = self.model_name == "cifar10" and not self._loaded_with["classifier"]
+        return driftguide.load("photo", device=str(self.model.device)) if is_default else self.model
 
     def command(self, words: list[Any], options: Mapping[str, Any]) -> str:
         """The command for a shell. An option that is a list is repeated, and one that is None is left out."""
