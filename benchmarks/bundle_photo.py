@@ -156,7 +156,9 @@ def loss_of(network: LocalUNet, noisy: Tensor, deviations: Tensor, clean: Tensor
 def optimisers_of(network: LocalUNet) -> list[torch.optim.Optimizer]:
     inner = [weight for name, weight in network.named_parameters() if weight.ndim == 4 and name[:3] != "out"]
     rest = [weight for weight in network.parameters() if all(weight is not other for other in inner)]
-    return [Muon(inner, WEIGHT_DECAY, torch.bfloat16), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
+    muon = Muon(inner, WEIGHT_DECAY)
+    muon.dtype = torch.bfloat16
+    return [muon, torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
 
 
 def rate_at(step: int, steps: int) -> float:

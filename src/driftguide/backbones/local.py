@@ -23,7 +23,7 @@ class LocalBackbone(NetworkBackbone):
 
     def denoiser(self, call: Call) -> Denoiser:
         once = super().denoiser(call)
-        precision = self.precision(call.precision)
+        precision = self.precision(call.precision or "float32")
 
         def denoise(x: Tensor, level: Level) -> Prediction:
             # Photographs have no up or down at this scale, and the two answers' errors partly cancel.
