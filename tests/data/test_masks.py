@@ -141,3 +141,14 @@ def test_a_lone_plane_is_one_image_unless_its_rows_are_unrelated():
     np.save("rows.npy", np.random.default_rng(0).random((60, 24)))
     with pytest.raises(InputError, match="`signals`"):
         read_images("rows.npy")
+
+
+def test_images_beside_their_masks_in_an_outer_folder_keep_their_splits_and_classes():
+    rng = np.random.default_rng(0)
+    for number, folder in enumerate(["train/sound", "train/cracked", "test/sound", "test/cracked"]):
+        save_image(
+            Path(f"download/tiles/images/{folder}/{number}.png"), rng.integers(256, size=(8, 8), dtype="u1")
+        )
+    save_image(Path("download/tiles/test-masks/3.png"), np.eye(8, dtype="u1"))
+    images = read_images("download")
+    assert (images.splits, images.class_counts) == ({"train": 2, "test": 2}, {"cracked": 2, "sound": 2})

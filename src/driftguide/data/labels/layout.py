@@ -88,7 +88,8 @@ def _split(folder: str) -> str | None:
 def _unwrap(trails: list[list[str]]) -> None:
     """Drop outer folders that hold nothing but other folders, as archives add them."""
     while all(len(trail) > 1 and trail[0] == trails[0][0] for trail in trails):
-        if len({trail[1] for trail in trails}) == 1 and trails[0][1].lower() in _CONTAINERS:
+        # `cat/images` is a class, but not if `images` has several folders of its own.
+        if len({tuple(trail[1:3]) for trail in trails}) == 1 and trails[0][1].lower() in _CONTAINERS:
             return
         if _split(trails[0][0]) and not any(_split(trail[1]) for trail in trails):
             return
