@@ -20,7 +20,7 @@ from driftguide.training.loop.task import Task
 class ConvolutionalKind(ClassifierKind):
     NAME = "convolutional"
     DESCRIPTION = "a convolutional network"
-    EXAMPLES = 600_000
+    EXAMPLES = 500_000
     MAX_HELD_OUT = 1000
 
     def suits(self, training: ImageSet) -> bool:

@@ -50,7 +50,7 @@ def has_features(denoiser: AnyDenoiser) -> TypeGuard[StoredDenoiser]:
 class FeatureHeadKind(ClassifierKind):
     NAME = "feature-head"
     DESCRIPTION = "a head on the denoiser's features"
-    EXAMPLES = 640_000
+    EXAMPLES = 560_000
     MAX_HELD_OUT = 100
 
     def suits(self, training: ImageSet) -> bool:

@@ -28,7 +28,7 @@ _WARM_UP_STEPS = 200
 class PatchKind(ClassifierKind):
     NAME = "patches"
     DESCRIPTION = "one of patches, at the images' own resolution"
-    EXAMPLES = 32_000
+    EXAMPLES = 24_000
     MAX_HELD_OUT = 100
     FOR_CROPS = True
 
