@@ -154,19 +154,20 @@ def _apply(
     pictures = {_ORIGINAL: driftguide.to_pil(image, upload.format.peak)}
     aims = controls.options(aim_values)
     options: dict[str, Any] = {"seed": seed or 0, **aims}
-    if name or aims:
+    has_aim = bool(name or aims)
+    if has_aim:
         options |= guidance_option(guidance)
     if job == "edit":
         options["strength"] = float(strength)
         if mask := painted_mask(painted, pictures[_ORIGINAL].size):
             pictures[_MASK] = mask
-        elif not (name or aims):
+        elif not has_aim:
             raise driftguide.InputError(f"There is nothing to change yet. {_choices(workspace.model)}.")
     else:
         options[job] = {"denoise": True, "deblur": float(blur), "upscale": int(factor)}[job]
 
     command = "edit" if job == "edit" else "restore"
-    model = workspace.model if job == "edit" or name or aims else workspace.restorer
+    model, model_name = workspace.model_for(command, has_aim=has_aim)
     with workspace.as_files(pictures) as files:
         masked = {"mask": files[_MASK]} if _MASK in files else {}
         results = getattr(model, command)(
@@ -177,7 +178,6 @@ def _apply(
             **options,
         )
     panels, downloads = _shown(results, driftguide.to_pil(image))
-    model_name = workspace.model_name if model is workspace.model else model.names["model"]
     named = {"model": model_name, "class": name or None, "mask": _MASK if masked else None}
     line = workspace.command([command, _ORIGINAL], named | options)
     status = " ".join(filter(None, ["Done.", _outcome(job, results.manifest), sizes]))

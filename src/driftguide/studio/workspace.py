@@ -26,11 +26,16 @@ class Workspace:
         self.model_name = _from_anywhere(model.names["model"])
         self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
 
-    @cached_property
-    def restorer(self) -> driftguide.Model:
-        """The model for a restoration with no aim. As in the command, `photo` stands in for the default."""
+    def model_for(self, command: str, *, has_aim: bool) -> tuple[driftguide.Model, str | None]:
+        """A command's model and its name. As in `restore`, `photo` stands in for the default with no aim."""
         is_default = self.model_name == "cifar10" and not self._loaded_with["classifier"]
-        return driftguide.load("photo", device=str(self.model.device)) if is_default else self.model
+        if command == "restore" and is_default and not has_aim:
+            return self._photo, "photo"
+        return self.model, self.model_name
+
+    @cached_property
+    def _photo(self) -> driftguide.Model:
+        return driftguide.load("photo", device=str(self.model.device))
 
     def command(self, words: list[Any], options: Mapping[str, Any]) -> str:
         """The command for a shell. An option that is a list is repeated, and one that is None is left out."""
