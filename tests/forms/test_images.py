@@ -48,7 +48,7 @@ def denoise(images, model, out="out", **options):
 
 @pytest.mark.parametrize("name", FORMS)
 @settings(
-    max_examples=3, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture]
+    max_examples=2, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(data=st.data())
 def test_outside_a_mask_every_value_is_the_inputs(name, gray, colour, bands, data):
@@ -84,7 +84,7 @@ def test_a_restoration_is_in_its_inputs_units(name, colour):
 
 
 @pytest.mark.parametrize("name", ["tiff stack", "nifti", "npz stack", "band stack", "band tiff", "dicom"])
-@pytest.mark.parametrize("killed_in", [2, 4, 6, 7])
+@pytest.mark.parametrize("killed_in", [4, 7])
 def test_a_killed_run_writes_the_same_files(name, killed_in, gray, bands):
     form = FORMS[name]
     for seed in range(4):

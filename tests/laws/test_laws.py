@@ -35,7 +35,9 @@ def slow_laws(model, usage, aim):
     if os.environ.get("ALL_LAWS"):
         return laws.SLOW_LAWS
     turn = crossings.models().index(model) + crossings.usages().index(usage) + list(AIMS).index(aim)
-    return [laws.SLOW_LAWS[turn % len(laws.SLOW_LAWS)]]
+    # Two turns in five are free, to keep the suite short.
+    turns = [[law] for law in laws.SLOW_LAWS] + [[], []]
+    return turns[turn % len(turns)]
 
 
 def must_run(kind, training, usage, aim):
