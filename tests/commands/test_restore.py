@@ -332,3 +332,4 @@ def test_the_sharp_edges_of_a_small_scan_are_not_taken_for_noise():
     disc = (steps[:, None] ** 2 + steps**2 < 0.6).float()[None] - 0.5
     noise = 0.03 * torch.randn(disc.shape, generator=torch.Generator().manual_seed(0))
     assert noise_deviation(disc + noise) == pytest.approx(0.03, rel=0.3)
+    assert noise_deviation(disc) == 0

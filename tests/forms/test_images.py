@@ -240,3 +240,11 @@ def test_the_mask_among_the_inputs_is_not_edited(gray):
     save_image(Path("in/hole.png"), HOLE)
     driftguide.edit("in", gray, "out", mask="in/../in/hole.png", **QUICK)
     assert results() == ["photo.png"]
+
+
+def test_an_enlarged_sprite_has_no_fringe():
+    sprite = np.where(HOLE[..., None], np.uint8([0, 0, 120, 255]), np.uint8([255, 0, 0, 0]))
+    driftguide.restore(save_image(Path("a.png"), sprite), out="out", upscale=4)
+    result = files.from_pillow("out/images/a.png")
+    outline = (result[..., 3] > 32) & (result[..., 3] < 200)
+    assert np.abs(result[outline, :3] - np.array([0, 0, 120])).max() < 12

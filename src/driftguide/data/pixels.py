@@ -208,9 +208,11 @@ def resized(image: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def resampled(pixels: Pixels, size: Sequence[int]) -> Pixels:
-    """Stored pixels, cropped and resized as `conform` does."""
-    cropped = torch.from_numpy(Window.of(pixels.shape, size).cut(pixels).astype(np.float32))
-    return as_type(resized(cropped.movedim(2, 0), size).movedim(0, 2).numpy(), pixels.dtype)
+    """Pixels with opacity, cropped and resized as `conform` does. The colour of clear ones does not count."""
+    cropped = torch.from_numpy(Window.of(pixels.shape, size).cut(pixels).astype(np.float32)).movedim(2, 0)
+    alpha = resized(cropped[-1:], size)
+    colour = resized(cropped[:-1] * cropped[-1:], size) / alpha.clamp(min=0.5)
+    return as_type(torch.cat([colour, alpha]).movedim(0, 2).numpy(), pixels.dtype)
 
 
 def quantise(image: Tensor, peak: int = 255) -> Pixels:

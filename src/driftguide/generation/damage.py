@@ -11,6 +11,7 @@ from driftguide.data.crops import mirrored
 _PATCH = 4
 _MAX_PATCHES = 40_000
 _PATCHES_A_DIMENSION = 8
+_LEAST_NOISY_SHARE = 0.25
 _MEDIAN_MARGIN = 1.1
 _MEDIAN_OF_A_NORMAL = 0.6745
 
@@ -79,8 +80,10 @@ def noise_deviation(image: Tensor) -> float:
 def _median_deviation(image: Tensor) -> float:
     """The deviation of white noise, from the median of the finest diagonal detail (Donoho 1995).
 
-    Flat and clipped places have no noise, and are left out.
+    Flat and clipped places have no noise, and are left out. An image that is nearly all flat has none.
     """
     detail = image.where(image.abs() != 1, math.nan).diff(dim=1).diff(dim=2).abs() / 2
     usable = detail[detail > 0]
+    if len(usable) < _LEAST_NOISY_SHARE * (detail >= 0).sum():
+        return 0.0
     return float(usable.median()) / _MEDIAN_OF_A_NORMAL if len(usable) else math.inf

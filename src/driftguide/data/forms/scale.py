@@ -11,6 +11,7 @@ from driftguide.data.pixels import ImageFormat, Pixels, as_type, background, con
 
 # Dividing by a smaller opacity would magnify the model's errors.
 _MIN_OPACITY = 0.25
+_OUTLINE_FADE = 8
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,14 @@ class Scale:
     def _under_opacity(self, picture: Picture, values: Pixels, changed: Pixels) -> Pixels:
         """The colours that show as `values` over the picture's background, with the picture's opacity."""
         stored = picture.pixels
-        pixels = stored.copy() if values.shape[:2] == picture.size else resampled(stored, values.shape[:2])
+        is_resized = values.shape[:2] != picture.size
+        pixels = resampled(stored, values.shape[:2]) if is_resized else stored.copy()
         colour = pixels[..., :-1]
         opacity = pixels[..., -1:] / np.float32(np.iinfo(stored.dtype).max)
         shown = opacity * colour + (1 - opacity) * background(stored)
-        values = colour + (values - shown) / np.maximum(opacity, _MIN_OPACITY)
+        # A resized outline lies not quite where the model draws it, and the gap would show as a fringe.
+        gain = opacity**_OUTLINE_FADE if is_resized else 1 / np.maximum(opacity, _MIN_OPACITY)
+        values = colour + gain * (values - shown)
         np.copyto(colour, as_type(values, stored.dtype), where=changed & (opacity > 0))
         return pixels
 
