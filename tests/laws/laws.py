@@ -157,26 +157,24 @@ def the_seed_decides_and_progress_shows_and_cancels(crossing, plain):
     assert not Path("cancelled").exists()
 
 
-QUICK_LAWS = [
+LAWS = [
     a_result_does_not_depend_on_the_other_inputs,
     what_meets_the_aim_is_left_nearly_alone,
     guidance_0_is_unguided,
     the_seed_decides_and_progress_shows_and_cancels,
-]
-SLOW_LAWS = [
     the_output_reads_back,
     an_option_changes_the_result_or_is_refused,
     a_kill_loses_one_batch_at_most,
 ]
 
 
-def check(crossing, slow_laws=SLOW_LAWS):
+def check(crossing, laws=LAWS):
     """Check the laws, and return the refusal if the crossing is refused."""
     try:
         plain = crossing.run(crossing.inputs(crossing.misses()))
     except InputError as refusal:
         assert "\n" not in str(refusal)  # noqa: PT017
         return refusal
-    for law in (*QUICK_LAWS, *slow_laws):
+    for law in laws:
         law(crossing, plain)
     return None

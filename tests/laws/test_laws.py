@@ -30,14 +30,12 @@ def _skip_slow_plots(monkeypatch):
     monkeypatch.setattr(SeriesGrid, "picture", lambda _: Image.new("L", (1, 1)))
 
 
-def slow_laws(model, usage, aim):
-    """The slow laws take turns, so that each meets every pair of a model, a job and an aim."""
+def laws_for(model, usage, aim):
+    """The laws take turns, two at a time, so that each meets every pair of a model, a job and an aim."""
     if os.environ.get("ALL_LAWS"):
-        return laws.SLOW_LAWS
+        return laws.LAWS
     turn = crossings.models().index(model) + crossings.usages().index(usage) + list(AIMS).index(aim)
-    # Two turns in five are free, to keep the suite short.
-    turns = [[law] for law in laws.SLOW_LAWS] + [[], []]
-    return turns[turn % len(turns)]
+    return [laws.LAWS[(turn + later) % len(laws.LAWS)] for later in (0, 3)]
 
 
 def must_run(kind, training, usage, aim):
@@ -62,7 +60,7 @@ def test_a_crossing_obeys_the_laws_or_is_refused(models, kind, training, usage, 
     if isinstance(model, InputError):
         assert training != "whole"
         return
-    refusal = laws.check(Crossing(model, of_inputs, usage, aim), slow_laws((kind, training), usage, aim))
+    refusal = laws.check(Crossing(model, of_inputs, usage, aim), laws_for((kind, training), usage, aim))
     is_empty_edit = aim == "none" and usage in ("edit", "edit --method invert")
     assert (refusal is None) or is_empty_edit or not must_run(kind, training, usage, aim), refusal
 
