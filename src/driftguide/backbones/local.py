@@ -9,6 +9,7 @@ from driftguide.backbones.network import NetworkBackbone, ProcessSpec
 from driftguide.diffusion.prediction import Denoiser, Prediction
 from driftguide.diffusion.schedule import Level
 from driftguide.networks.local_unet import LocalUNet
+from driftguide.support.digests import to_channels_last
 from driftguide.support.errors import InputError
 
 
@@ -16,8 +17,7 @@ class LocalBackbone(NetworkBackbone):
     is_local = True
 
     def __init__(self, network: LocalUNet, spec: ProcessSpec, device: torch.device, name: str) -> None:
-        with torch.inference_mode(False):
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        to_channels_last(network)
         super().__init__(network, spec, device, name)
         self.activations = network.config.activations(spec.image.height, spec.image.width)
 

@@ -207,7 +207,7 @@ def resized(image: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(image[None], tuple(size), mode="bicubic", antialias=True)[0]
 
 
-def resampled(pixels: Pixels, size: Sequence[int]) -> Pixels:
+def resized_with_opacity(pixels: Pixels, size: Sequence[int]) -> Pixels:
     """Pixels with opacity, cropped and resized as `conform` does. The colour of clear ones does not count."""
     cropped = torch.from_numpy(Window.of(pixels.shape, size).cut(pixels).astype(np.float32)).movedim(2, 0)
     alpha = resized(cropped[-1:], size)

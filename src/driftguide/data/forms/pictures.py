@@ -38,7 +38,9 @@ class PictureForm(Form):
         if is_tiff(content) or is_dicom(content) or is_nifti(name):
             return name
         stem, suffix = posixpath.splitext(name)
-        return name if suffix.lower() == ".png" or self._keeps_format(content) else f"{stem}.png"
+        if suffix.lower() == ".png" or self._keeps_format(open_image(content, self.name), content):
+            return name
+        return f"{stem}.png"
 
     def pictures(self) -> Iterator[Picture]:
         return decode(self.content(), self.name)
@@ -54,15 +56,14 @@ class PictureForm(Form):
         given = open_image(content, self.name)
         pixels = _with_own_channels(items[0], given, content)
         properties = _properties(given, pixels)
-        if self._keeps_format(content):
+        if self._keeps_format(given, content):
             return _saved(_as_image(pixels, given), given.format, properties | _LOSSLESS[given.format or ""])
         if given.mode == "1":
             return _saved(_as_image(pixels, given), "PNG", properties)
         return _png(pixels, properties, content if given.format == "PNG" else b"")
 
-    def _keeps_format(self, content: bytes) -> bool:
+    def _keeps_format(self, given: Image.Image, content: bytes) -> bool:
         """Whether the file is of another lossless format than PNG, and is named so."""
-        given = open_image(content, self.name)
         suffix = posixpath.splitext(self.name)[1].lower()
         if given.format not in _LOSSLESS or Image.registered_extensions().get(suffix) != given.format:
             return False

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from driftguide.data.files.decoding import Picture
-from driftguide.data.pixels import ImageFormat, Pixels, as_type, background, conform, has_alpha, resampled
+from driftguide.data.pixels import (
+    ImageFormat,
+    Pixels,
+    as_type,
+    background,
+    conform,
+    has_alpha,
+    resized_with_opacity,
+)
 
 # Dividing by a smaller opacity would magnify the model's errors.
 _MIN_OPACITY = 0.25
@@ -49,7 +57,7 @@ class Scale:
         """The colours that show as `values` over the picture's background, with the picture's opacity."""
         stored = picture.pixels
         is_resized = values.shape[:2] != picture.size
-        pixels = resampled(stored, values.shape[:2]) if is_resized else stored.copy()
+        pixels = resized_with_opacity(stored, values.shape[:2]) if is_resized else stored.copy()
         colour = pixels[..., :-1]
         opacity = pixels[..., -1:] / np.float32(np.iinfo(stored.dtype).max)
         shown = opacity * colour + (1 - opacity) * background(stored)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import ExifTags
 
 from driftguide.data.files.tiff import Page, tiff_pages
 from driftguide.data.pixels import Pixels, Window, as_type, has_alpha
@@ -19,7 +20,6 @@ _UNASSOCIATED_ALPHA = 2
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
 _CAMERA_AND_AUTHOR = (271, 272, 306, 315, 33432)
 _GEOTIFF_AND_GDAL = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, 34735, 34736, 34737, 42112, 42113)
-_ORIENTATION = 274
 
 
 def tiff_like(content: bytes, items: Sequence[Pixels]) -> bytes:
@@ -69,7 +69,7 @@ def _layout(pixels: Pixels, page: Page, stored: "TiffPage") -> dict[str, Any]:
 
 def _properties(pixels: Pixels, stored: "TiffPage") -> dict[str, Any]:
     size = stored.imagelength, stored.imagewidth
-    is_turned = stored.tags.valueof(_ORIENTATION, 1) > 4
+    is_turned = stored.tags.valueof(ExifTags.Base.Orientation, 1) > 4
     window = Window.of(size[::-1] if is_turned else size, pixels.shape)
     across, down = stored.resolution[::-1] if is_turned else stored.resolution
     is_cmyk = stored.photometric == 5

@@ -65,7 +65,7 @@ def standing(
 
 def is_overfitting(entries: Entries) -> bool:
     """Whether the last two held-out losses in a run's log are both clearly above the best."""
-    losses = [entry["held_out_loss"] for entry in entries if "held_out_loss" in entry]
+    losses = [entry["held_out_loss"] for entry in measurements(entries)]
     return len(losses) > 2 and min(losses[-2:]) > (1 + _CLEAR_RISE) * min(losses)
 
 
