@@ -7,6 +7,7 @@ from .commands.edit import edit as edit
 from .commands.evaluate import evaluate as evaluate
 from .commands.evaluate_maps import evaluate_maps as evaluate_maps
 from .commands.explain import explain as explain
+from .commands.forecast import forecast as forecast
 from .commands.inspect import draw_training as draw_training
 from .commands.inspect import inspect as inspect
 from .commands.likelihood import likelihood as likelihood
@@ -38,6 +39,10 @@ from .guidance.compose import Guidance as Guidance
 from .guidance.compose import guided as guided
 from .guidance.guides import class_guide as class_guide
 from .model import Model as Model
+from .recordings.model import RecordingModel as RecordingModel
+from .recordings.results import Filled as Filled
+from .recordings.results import Forecast as Forecast
+from .recordings.results import Scenarios as Scenarios
 from .sampling.editing import inpainting as inpainting
 from .sampling.editing import invert as invert
 from .sampling.grids import make_grid as make_grid

@@ -25,6 +25,7 @@ _guidance = partial(Option, section="For experts: the parts of guidance")
 _sampler = partial(Option, section="For experts: the sampler")
 _output = partial(Option, section="Output and arithmetic")
 _reading = partial(Option, section="Reading data")
+_recording = partial(Option, section="Recordings")
 _network = partial(Option, section="Model")
 _run = partial(Option, section="Saving and hardware")
 _openai = partial(Option, section="OpenAI checkpoints")
@@ -69,7 +70,17 @@ Targets = Annotated[
         flag_type=list[str],
     ),
 ]
+Horizon = Annotated[int | None, _count("Steps to forecast. Default: the model's window.")]
 ModelFolder = Annotated[Source, _folder("The model folder to make, or to resume.")]
+_Quality = Annotated[Literal["fast", "balanced", "best"] | None, Option("Trade speed for quality.")]
+_Steps = Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
+_Progress = Annotated[
+    Callable[[int, int], None] | None,
+    Option("Called with the steps done and their count. Raise in it to cancel.", python_only=True),
+]
+_Decimal = Annotated[
+    Literal["point", "comma"] | None, _reading("A table's decimal mark, where 1,116 leaves that open.")
+]
 
 
 class Hardware(TypedDict, total=False):
@@ -113,12 +124,22 @@ class Reading(TypedDict, total=False):
         str | Sequence[str] | None,
         _reading("A table's steps, as FIRST:LAST. Repeat it for several channels.", flag_type=list[str]),
     ]
-    decimal: Annotated[
-        Literal["point", "comma"] | None, _reading("A table's decimal mark, where 1,116 leaves that open.")
-    ]
+    decimal: _Decimal
     prefix_labels: Annotated[bool | None, _reading("Take classes from file names such as cat_1.png.")]
     case_sensitive: Annotated[bool | None, _reading("Keep classes such as A and a, or 01 and 1, apart.")]
     class_names: Annotated[Sequence[str] | None, _names("Names for labels 0, 1, 2.", section="Reading data")]
+
+
+class RecordingReading(TypedDict, total=False):
+    time_column: Annotated[str | None, _recording("The column of dates or steps.", metavar="NAME")]
+    id_column: Annotated[
+        str | None, _recording("The column that names each row's recording.", metavar="NAME")
+    ]
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        _recording("The order of day, month and year, where that is open."),
+    ]
+    decimal: _Decimal
 
 
 class Batching(TypedDict, total=False):
@@ -150,8 +171,8 @@ class StepSettings(TypedDict, total=False):
         str | Callable[..., Any] | None,
         _sampler("dpmpp-sde, dpmpp, ddim, ddpm or smc. Python also takes your own.", flag_type=str),
     ]
-    quality: Annotated[Literal["fast", "balanced", "best"] | None, Option("Trade speed for quality.")]
-    steps: Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
+    quality: _Quality
+    steps: _Steps
     grid: Annotated[Literal["uniform", "quadratic", "log-snr"] | None, _sampler("How steps are spaced.")]
     eta: Annotated[float | None, _sampler("ddim, dpmpp-sde: the share of fresh noise.", min=0, max=1)]
     form: Annotated[Literal["score", "mean-shift"] | None, _sampler("ddpm: how guidance is applied.")]
@@ -222,10 +243,7 @@ class Generating(Batching, Arithmetic, Reading, total=False):
     avoid: Annotated[ClassNames, _aim("Steer away from a class.", metavar="NAME", flag_type=list[str])]
     guide: Annotated[Any, Option("Your own guide, or a list of (guide, weight).", python_only=True)]
     aims: Annotated[Sequence[Any] | None, Option("Your own `Aim`s.", python_only=True)]
-    progress: Annotated[
-        Callable[[int, int], None] | None,
-        Option("Called with the steps done and their count. Raise in it to cancel.", python_only=True),
-    ]
+    progress: _Progress
 
 
 class Sampling(Generating, SamplingSettings, total=False):
@@ -291,11 +309,45 @@ class SamplingTo(Sampling, Writing, total=False):
     pass
 
 
-class Sample(SamplingTo, Loading, total=False):
+class Drawing(Batching, total=False):
+    """The options of every job of a model of recordings."""
+
+    quality: _Quality
+    steps: _Steps
+    progress: _Progress
+
+
+class Scenarios(Drawing, total=False):
+    targets: Targets
+    length: Annotated[
+        int | None, _recording("Steps in each recording. Default: the window.", min=1, max=MAX_COUNT)
+    ]
+    from_date: Annotated[
+        Any,
+        _recording(
+            "The first date or step. Default: one of the data's, at random.", flag_type=str, metavar="DATE"
+        ),
+    ]
+
+
+class Filling(Drawing, RecordingReading, total=False):
+    n: Annotated[int | None, _count("Samples. Default: 100 of a future, and 40 of a gap.", flag="-n")]
+
+
+class Forecasting(Filling, total=False):
+    targets: Targets
+    backtest: Annotated[bool | None, Option("Also score held-out time, beside two plain forecasters.")]
+
+
+class Forecast(Forecasting, Hardware, total=False):
     pass
 
 
-class Edit(Editing, Writing, Loading, total=False):
+class Sample(SamplingTo, Scenarios, Loading, total=False):
+    pass
+
+
+class Edit(Editing, RecordingReading, Writing, Loading, total=False):
     pass
 
 
@@ -323,13 +375,29 @@ class Budget(TypedDict, total=False):
     ]
 
 
-class Optimising(TypedDict, total=False):
+class Learning(TypedDict, total=False):
     """The training options that a run keeps in its recipe."""
 
-    flip: Annotated[bool | None, Option("Mirror images at random. Not for text or X-rays.")]
     batch_size: Annotated[int | None, Option("Images a step, over all processes.", min=1, max=65536)]
     learning_rate: Annotated[float | None, Option("The peak learning rate.", above=0, max=1000)]
     seed: Annotated[int | None, _seed("Default: 0, or the run's own.")]
+
+
+class Optimising(Learning, total=False):
+    flip: Annotated[bool | None, Option("Mirror images at random. Not for text or X-rays.")]
+
+
+class Windowing(RecordingReading, total=False):
+    window: Annotated[
+        int | None,
+        _recording(
+            "Learn from windows of this many steps. Default: a day, or the like.", min=2, max=MAX_COUNT
+        ),
+    ]
+
+
+class TrainOnRecordings(Budget, Learning, Windowing, Hardware, total=False):
+    pass
 
 
 class DenoiserChoices(TypedDict, total=False):
@@ -354,7 +422,7 @@ class DenoiserChoices(TypedDict, total=False):
     ]
 
 
-class Train(Budget, Optimising, DenoiserChoices, Reading, Hardware, total=False):
+class Train(Budget, Optimising, DenoiserChoices, Reading, Windowing, Hardware, total=False):
     family: Annotated[Literal["ddpm", "vae", "hvae"] | None, _network("The kind of model. Default: ddpm.")]
     size: Size
 
@@ -381,7 +449,7 @@ class Convert(Parts, total=False):
     class_names: Annotated[Sequence[str] | None, _names("Names for the classes, in their order.")]
 
 
-class Inspect(Reading, Parts, total=False):
+class Inspect(Reading, RecordingReading, Parts, total=False):
     size: Size
 
 
@@ -399,7 +467,7 @@ class Comparing(Measuring, total=False):
     ]
 
 
-class Evaluate(Comparing, total=False):
+class Evaluate(Comparing, RecordingReading, total=False):
     reference_count: Annotated[
         int | None, _count("Real images to draw. Default: 2000, or as many as samples.")
     ]

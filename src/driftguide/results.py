@@ -31,6 +31,15 @@ class Restoration(_WithClass):
     measurement_error: float
 
 
+class ForecastScores(TypedDict):
+    """Means over the sensors, in their deviations."""
+
+    mae: float
+    crps: float
+    coverage: float
+    """The share of real values within the band from 5% to 95%."""
+
+
 class Manifest(TypedDict, total=False):
     """All that is needed to repeat a run, and what it cost. Some keys are for one kind of run only."""
 
@@ -96,6 +105,25 @@ class Manifest(TypedDict, total=False):
     damage: Json
     measurement_error: float
     restorations: list[Restoration]
+    window: int
+    length: int
+    from_date: str | None
+    table: str
+    files: list[str]
+    file: str
+    """The name of a filled table."""
+    filled_cells: int
+    added_rows: int
+    horizon: int
+    known_columns: list[str]
+    """The columns that a table gives in the time to forecast."""
+    mae: float
+    crps: float
+    coverage: float
+    baselines: dict[str, ForecastScores]
+    beaten_by: list[str]
+    """The baselines that have a lower `mae` or `crps`."""
+    origins: int
 
 
 class Accuracy(TypedDict):
@@ -127,6 +155,8 @@ class Trained(TypedDict):
     parameters: int
     classes: list[str] | None
     held_out: NotRequired[HeldOut]
+    window: NotRequired[int]
+    """The steps of a window, for a model of recordings."""
 
 
 class Strength(TypedDict):
@@ -173,6 +203,14 @@ class Facts(TypedDict, total=False):
     defaults: Json
     presets: Json
     origins: dict[str, str]
+    time: list[str]
+    step: str
+    id_column: str | None
+    sensors: list[str]
+    attribute_columns: Json
+    recordings: int
+    steps: int
+    gaps: int
 
 
 class Scores(TypedDict):
@@ -218,6 +256,20 @@ class Evaluation(Scores):
     """How often a random forest tells samples from real ones. `floor` has the same for real data."""
     trained_on: NotRequired[Json | None]
     """A classifier's held-out accuracy after learning from `samples`, and from `real` data."""
+    out: str | None
+
+
+class RecordingScores(TypedDict):
+    count: int
+    """The windows of samples that were compared."""
+    window: int
+    sensors: list[str]
+    told_apart: float | None
+    floor: Json
+    autocorrelation: list[Json]
+    correlation: Json | None
+    copies: int
+    copy_check: Json
     out: str | None
 
 

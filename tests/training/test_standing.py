@@ -62,7 +62,9 @@ def test_the_forecast_leaves_out_the_first_step_and_comes_once(caplog):
     forecast = budget.Forecast(budget.TrainingBudget(minutes=2), batch_size=10)
     for step in range(1, 20):
         forecast.add(Progress(step, 19.5 + step / 2))
-    assert caplog.messages == ["At this pace the run will have seen about 2,000 images, in 1.6 more minutes."]
+    assert caplog.messages == [
+        "At this pace the run will have seen about 2,000 examples, in 1.6 more minutes."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _FAR_OUTSIDE = 0.25
 def find_targets(asked: Mapping[str, Any] | Sequence[str], attributes: Sequence[Attribute]) -> Turns:
     """The targets that are given as values by name, or as texts such as "grade=0.5"."""
     given: dict[str, list[Any]] = {}
-    for name, value in _pairs(asked):
+    for name, value in target_pairs(asked):
         given.setdefault(fold(name), []).append(value)
     known = {fold(attribute.name): attribute for attribute in attributes}
     if attributes and attributes[0].classes and not attributes[0].is_yes_or_no:
@@ -39,7 +39,8 @@ def find_targets(asked: Mapping[str, Any] | Sequence[str], attributes: Sequence[
     return targets
 
 
-def _pairs(asked: Mapping[str, Any] | Sequence[str]) -> Iterator[tuple[str, Any]]:
+def target_pairs(asked: Mapping[str, Any] | Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Each name with each of its values."""
     if isinstance(asked, Mapping):
         for name, values in asked.items():
             values = values.tolist() if hasattr(values, "tolist") else values

@@ -8,13 +8,14 @@ from driftguide.checkpoints.specs import (
     ClassifierSpec,
     DenoiserSpec,
     LocalDenoiserSpec,
+    RecordingSpec,
     denoiser_spec_type,
 )
 from driftguide.checkpoints.stored import SPECS
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.names import listing
 
-Spec = DenoiserSpec | LocalDenoiserSpec | ClassifierSpec | AutoencoderSpec
+Spec = DenoiserSpec | LocalDenoiserSpec | RecordingSpec | ClassifierSpec | AutoencoderSpec
 _CARD = "README.md"
 _START = b"<!-- driftguide rewrites the lines between these two marks. -->\n"
 _END = b"<!-- Write about the data, the licence and the limits below. -->\n"
@@ -39,7 +40,9 @@ def _empty_card(folder: Path, spec: Spec) -> bytes:
     from huggingface_hub import ModelCardData  # Slow to import, and sampling never needs it.
 
     tags = ["vae"] if isinstance(spec, AutoencoderSpec) else ["diffusion"]
-    task = None if spec.image.is_series else "unconditional-image-generation"
+    task = "time-series-forecasting" if isinstance(spec, RecordingSpec) else None
+    if not isinstance(spec, RecordingSpec) and not spec.image.is_series:
+        task = "unconditional-image-generation"
     metadata = ModelCardData(library_name="driftguide", pipeline_tag=task, tags=tags).to_yaml()
     heading = f"---\n{metadata}\n---\n\n# {folder.resolve().name}\n\n"
     return heading.encode(errors="replace") + _START + _END
@@ -64,7 +67,8 @@ def _section(spec: Spec) -> list[str]:
 
 
 def _facts(spec: Spec) -> Iterator[tuple[str, str]]:
-    yield "Data", f"{spec.image}{', cut from larger images' if dict(spec).get('crops') else ''}"
+    data = spec.profile.layout if isinstance(spec, RecordingSpec) else spec.image
+    yield "Data", f"{data}{', cut from larger images' if dict(spec).get('crops') else ''}"
     if classes := dict(spec).get("classes"):
         yield "Classes", listing(classes, _MAX_CLASSES)
     if isinstance(spec, DenoiserSpec):

@@ -7,9 +7,11 @@ from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.hub_classifier import holds_hub_classifier, read_hub_classifier
 from driftguide.checkpoints.openai_flags import Flags
 from driftguide.checkpoints.openai_format import has_preset, is_openai_file, read_openai
+from driftguide.checkpoints.recordings import StoredRecordings
 from driftguide.checkpoints.sources import (
     AnyDenoiser,
     holds_autoencoder,
+    holds_recordings,
     locate,
     read_classifier,
     read_denoiser,
@@ -26,7 +28,7 @@ AnyClassifier = StoredClassifier | OrdinaryClassifier
 
 def load_parts(
     model: Source, asked: options.Parts
-) -> tuple[AnyDenoiser | StoredAutoencoder, AnyClassifier | None]:
+) -> tuple[AnyDenoiser | StoredAutoencoder | StoredRecordings, AnyClassifier | None]:
     """The model, with the classifier that was asked for or else its own."""
     classifier = asked.get("classifier")
     flags = _openai_flags(asked.get("preset"), asked.get("flags"), model, classifier)
@@ -37,6 +39,8 @@ def load_parts(
     location = locate(model)
     if holds_autoencoder(location.folder):
         return StoredAutoencoder.read(location.folder), None
+    if holds_recordings(location.folder):
+        return StoredRecordings.read(location.folder), None
     denoiser = read_denoiser(*location)
     own = read_classifier(location.folder)
     if own and own.spec.denoiser_digest and own.spec.denoiser_digest != denoiser.digest:

@@ -13,7 +13,13 @@ from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.pipeline_files import has_components
 from driftguide.checkpoints.pipelines import StoredPipeline
-from driftguide.checkpoints.specs import ClassifierSpec, HubReference, LocalDenoiserSpec, denoiser_spec_type
+from driftguide.checkpoints.specs import (
+    ClassifierSpec,
+    HubReference,
+    LocalDenoiserSpec,
+    RecordingSpec,
+    denoiser_spec_type,
+)
 from driftguide.checkpoints.stored import (
     CLASSIFIER_SPEC,
     DENOISER_SPEC,
@@ -44,6 +50,16 @@ def holds_denoiser(folder: Path) -> bool:
 
 def holds_autoencoder(folder: Path) -> bool:
     return (folder / stored.AUTOENCODER_SPEC).is_file()
+
+
+def holds_recordings(folder: Path) -> bool:
+    return denoiser_spec_type(folder / DENOISER_SPEC) is RecordingSpec
+
+
+def not_of_images(model: object) -> InputError:
+    return InputError(
+        f"{model} is a model of recordings, which can only sample, edit and forecast. Choose another model."
+    )
 
 
 def holds_model(folder: Path) -> bool:
@@ -83,6 +99,8 @@ def read_denoiser(
     """The denoiser in `folder`, or the one that its classifier refers to."""
     if holds_autoencoder(folder):
         raise not_a_denoiser(reference or folder)
+    if holds_recordings(folder):
+        raise not_of_images(reference or folder)
     if not holds_denoiser(folder) and (folder / CLASSIFIER_SPEC).is_file():
         folder, reference, part = _denoiser_of_classifier(folder)
     if has_components(folder):

@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from driftguide.backbones.network import ProcessSpec
 from driftguide.data.labels.attributes import Attribute, named_classes
 from driftguide.data.pixels import ImageFormat
+from driftguide.data.recordings.profile import Profile
+from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
@@ -17,6 +19,7 @@ from driftguide.networks.local_unet import LocalUNetConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
+from driftguide.networks.windows import WindowConfig
 from driftguide.plots.series import Bands
 from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.support.files import exists, read_json
@@ -71,9 +74,28 @@ class LocalDenoiserSpec(ProcessSpec):
         return self
 
 
-def denoiser_spec_type(path: Path) -> type[DenoiserSpec | LocalDenoiserSpec]:
+class RecordingSpec(Versioned):
+    VERSION = 2
+    profile: Profile
+    network: WindowConfig
+    schedule: ScheduleSpec
+    learned_until: dict[str, float]
+    """For each recording, the last time that was learned from."""
+    training: TrainingSummary | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        if not self.profile.courses or self.profile.layout.channels[-1].stop != self.network.channels:
+            raise ValueError("the profile and the network differ in their number of channels")
+        return self
+
+
+def denoiser_spec_type(path: Path) -> type[DenoiserSpec | LocalDenoiserSpec | RecordingSpec]:
     """The type of the description in that file. Only a local network's configuration has a `kind`."""
-    network = read_json(path).get("network") if exists(path) else None
+    fields = read_json(path) if exists(path) else {}
+    if "profile" in fields:
+        return RecordingSpec
+    network = fields.get("network")
     return LocalDenoiserSpec if isinstance(network, dict) and "kind" in network else DenoiserSpec
 
 

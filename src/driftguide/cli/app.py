@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from driftguide.cli import commands, summaries
+from driftguide.cli import commands, recordings, summaries
 from driftguide.cli.flags import command
 from driftguide.cli.help import SectionedCommand, SectionedGroup
 from driftguide.cli.output import Outcome, plain
@@ -24,22 +24,30 @@ from driftguide.support.version import __version__
 # Fewer than torch's import alone makes, so that collecting is as usual before any tensor exists.
 _OBJECTS_OF_IMPORTS = 200_000
 
-COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Callable[[Outcome], None] | None]]] = {
-    "Make images": {
-        "sample": (commands.sample, summaries.samples),
-        "edit": (commands.edit, summaries.edits),
+Summary = Callable[[Outcome], None]
+
+
+def _either(of_recordings: Summary, of_others: Summary) -> Summary:
+    return lambda result: (of_recordings if "window" in result else of_others)(result)
+
+
+COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Summary | None]]] = {
+    "Make images and series": {
+        "sample": (commands.sample, _either(recordings.samples, summaries.samples)),
+        "edit": (commands.edit, _either(recordings.filled, summaries.edits)),
         "restore": (commands.restore, summaries.restorations),
+        "forecast": (commands.forecast, recordings.forecast),
         "studio": (studio, None),
     },
     "Make models": {
-        "train": (commands.train, summaries.training),
+        "train": (commands.train, _either(recordings.training, summaries.training)),
         "train-classifier": (commands.train_classifier, summaries.training),
         "distil": (commands.distil, summaries.training),
         "convert": (commands.convert, summaries.conversion),
     },
     "Understand them": {
         "inspect": (commands.inspect, summaries.facts),
-        "eval": (commands.evaluate, summaries.evaluation),
+        "eval": (commands.evaluate, _either(recordings.evaluation, summaries.evaluation)),
         "likelihood": (commands.likelihood, summaries.bound),
         "tune": (commands.tune, summaries.sweep),
         "explain": (commands.explain, summaries.explanation),

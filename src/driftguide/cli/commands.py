@@ -18,7 +18,7 @@ _ModelFlag = Annotated[str, Option(_MODELS, metavar="MODEL")]
 _Data = Annotated[
     Path, Argument(metavar="DATA", help="A folder, zip, table, array, IDX, CIFAR or Parquet file.")
 ]
-_Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")]
+_Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders, or a table.")]
 _Reference = Annotated[Path, Option("Real images to compare with.", metavar="DATA")]
 
 
@@ -29,7 +29,7 @@ def sample(
     out: options.Results = None,
     **asked: Unpack[options.Sample],
 ) -> results.Manifest:
-    """Generate images, guided to the classes that you name. `inspect MODEL` shows a model's defaults."""
+    """Generate images or recordings, guided to what you name. `inspect MODEL` shows a model's defaults."""
     return driftguide.sample(model, out, classes, n, **asked)
 
 
@@ -40,7 +40,7 @@ def edit(
     out: options.Results = None,
     **asked: Unpack[options.Edit],
 ) -> results.Manifest:
-    """Turn real images into another class with the least change, or paint under a mask."""
+    """Turn real images into another class, paint under a mask, or fill a table's gaps."""
     return driftguide.edit(images, model, out, classes, **asked)
 
 
@@ -55,6 +55,17 @@ def restore(
 ) -> results.Manifest:
     """Denoise, deblur or enlarge images of any size."""
     return driftguide.restore(images, model, out, classes, **asked)
+
+
+def forecast(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A CSV or Parquet file with a row for each time.")],
+    model: Annotated[str, Option("A model that was trained on a recording.", metavar="MODEL")],
+    horizon: options.Horizon = None,
+    out: options.Results = None,
+    **asked: Unpack[options.Forecast],
+) -> results.Manifest:
+    """Continue a recording, with a median and a band."""
+    return driftguide.forecast(table, model, horizon, out, **asked)
 
 
 def train(data: _Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> results.Trained:
@@ -98,7 +109,7 @@ def evaluate(
     reference: Annotated[Path | None, Option("Real images to compare with.", metavar="DATA")] = None,
     masks: Annotated[Path | None, Option("True masks, to score an edit's maps by.", metavar="DIR")] = None,
     **asked: Unpack[options.Evaluate],
-) -> results.Evaluation | results.MapScores:
+) -> results.Evaluation | results.RecordingScores | results.MapScores:
     """Measure samples against real images, or an edit's maps against masks."""
     with _report_folder(asked.get("out"), "eval") as asked["out"]:
         if reference and not masks:

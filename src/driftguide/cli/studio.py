@@ -29,7 +29,8 @@ def studio(
     notices: list[str] = []
     with collecting(notices):
         loaded = driftguide.load(model, **asked)
-        loaded.resolve_settings()  # Refuses a model that has nothing to steer, before a page is built.
+        if isinstance(loaded, driftguide.Model):
+            loaded.resolve_settings()  # Refuses a model that has nothing to steer, before a page is built.
     # Signals are only noted, so that a second one cannot interrupt the deletion of uploads.
     with (
         signals.noted() as received,

@@ -4,13 +4,13 @@ from contextlib import suppress
 from typing import Unpack
 
 from driftguide import options
-from driftguide.commands.inputs import Data, as_images
+from driftguide.commands.inputs import Data, as_images, is_recording
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.evaluator import Evaluator
 from driftguide.evaluation.statistics import Statistics
 from driftguide.generation.samples import Samples
 from driftguide.kinds.registry import kind_of
-from driftguide.results import Evaluation
+from driftguide.results import Evaluation, RecordingScores
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import exists, read_json, user_path
@@ -20,12 +20,20 @@ _MAX_IMAGES = 200_000
 
 
 @takes_options
-def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) -> Evaluation:
+def evaluate(
+    samples: Data, reference: Data, **asked: Unpack[options.Evaluate]
+) -> Evaluation | RecordingScores:
     """Fréchet distance, KID, precision, recall and class rate, with `errors`, a `floor` and `per_class`.
 
     The options for reading data are the reference's. With Inception's features, the `mu` and `sigma` of an
     .npz that is given by its path make the FID.
     """
+    if is_recording(reference, asked):
+        from driftguide.commands.evaluate_recordings import (
+            evaluate_recordings,  # Images would wait for pandas.
+        )
+
+        return evaluate_recordings(samples, reference, asked)
     made = _read_samples(samples, asked)
     kind = kind_of(made.format)
     evaluator = Evaluator(

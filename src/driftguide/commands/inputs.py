@@ -1,5 +1,6 @@
 """Calls take data as a path or as a set that is already read."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,12 +8,30 @@ from driftguide import options
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size, read_images, reading_options
+from driftguide.data.series.columns import is_archive_file
 from driftguide.generation.samples import Samples
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
+from driftguide.support.files import user_path
 
 Data = ImageSet | Samples | Source
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+_OF_RECORDINGS = options.Windowing.__annotations__.keys() - options.Reading.__annotations__.keys()
+
+
+def is_recording(data: object, asked: Mapping[str, Any]) -> bool:
+    """Whether data is a table whose time runs down the rows, as its options declare or as it shows."""
+    if type(data).__module__.startswith("pandas") or asked.keys() & _OF_RECORDINGS:
+        return True
+    if not isinstance(data, str | os.PathLike) or asked.get("series_columns"):
+        return False
+    path = user_path(data)
+    if path.suffix.lower() not in _TABLE_SUFFIXES or is_archive_file(path.name):
+        return False
+    from driftguide.data.recordings.detection import runs_down_the_rows  # Images would wait for pandas.
+
+    return runs_down_the_rows(path, signals=bool(asked.get("signals")))
 
 
 def as_images(

@@ -1,11 +1,13 @@
 """`inspect`: say what a data set or a model is."""
 
+import os
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from driftguide import options
 from driftguide.checkpoints.sources import names_a_model
-from driftguide.commands.load import AnyModel, as_model
+from driftguide.commands.inputs import is_recording
+from driftguide.commands.load import AnyModel, as_loaded
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import read_images
@@ -14,35 +16,46 @@ from driftguide.model import Model
 from driftguide.options import Source
 from driftguide.plots.curves import plot_accuracy, plot_loss
 from driftguide.results import Facts, Json
-from driftguide.support.declarations import takes_options
+from driftguide.support.declarations import exactly, takes_options
 from driftguide.support.errors import InputError
 from driftguide.support.files import user_path
 from driftguide.training.loop.log import read_log
 from driftguide.tuning.trials import idle_settings
 
+if TYPE_CHECKING:
+    from driftguide.recordings.model import RecordingModel
+
 
 @takes_options
 def inspect(path: AnyModel, **asked: Unpack[options.Inspect]) -> Facts:
     """The facts about a model or a data set. For a model, `origins` says where each default comes from."""
-    is_model = isinstance(path, Model) or names_a_model(path)
+    is_model = names_a_model(path) if isinstance(path, str | os.PathLike) else not is_recording(path, {})
     for name in filter(asked.get, asked):
         if (name in options.Parts.__annotations__) != is_model:
             raise InputError(
                 f"`{name}` does not apply, as this is {'a model' if is_model else 'data'}. Drop it."
             )
-    if isinstance(path, Model) or is_model:
-        return _describe_model(as_model(path, asked, "cpu"))
-    return _describe_data(read_images(path, **cast(Any, asked)))
+    if is_model:
+        loaded = as_loaded(path, asked, "cpu")
+        return _describe_model(loaded) if isinstance(loaded, Model) else loaded.stored.facts()
+    if is_recording(path, asked):
+        from driftguide.data.recordings.table import read_table  # Images would wait for pandas.
+
+        return read_table(
+            cast(Any, path), exactly(options.RecordingReading, {**asked, "signals": None}, "recordings")
+        ).facts()
+    return _describe_data(read_images(cast(Any, path), **cast(Any, asked)))
 
 
-def draw_training(model: Model, out: Source) -> dict[str, Path]:
+def draw_training(model: "Model | RecordingModel", out: Source) -> dict[str, Path]:
     """Draw those of "accuracy", "denoiser-loss" and "classifier-loss" of which the model has a record."""
     folder = user_path(out)
     drawn: dict[str, Path] = {}
-    if accuracies := _describe_model(model).get("accuracy_by_noise"):
+    classifier = model.stored_classifier if isinstance(model, Model) else None
+    if classifier and (accuracies := classifier.facts().get("accuracy_by_noise")):
         drawn["accuracy"] = folder / "accuracy.png"
         plot_accuracy(drawn["accuracy"], accuracies)
-    for name, part in (("denoiser-loss", model.stored), ("classifier-loss", model.stored_classifier)):
+    for name, part in (("denoiser-loss", model.stored), ("classifier-loss", classifier)):
         if part and part.training_folder and (entries := read_log(part.training_folder)):
             drawn[name] = folder / f"{name}.png"
             plot_loss(drawn[name], entries)

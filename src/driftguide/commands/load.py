@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from torch import nn
 
 from driftguide import options
 from driftguide.checkpoints.loading import load_classifier, load_parts
+from driftguide.checkpoints.recordings import StoredRecordings
+from driftguide.checkpoints.sources import not_of_images
 from driftguide.checkpoints.wrapped import WrappedDenoiser
 from driftguide.diffusion.prediction import PredictionType
 from driftguide.guidance.clean import CleanClassifier
@@ -18,16 +20,23 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 
-AnyModel = Source | Model
+if TYPE_CHECKING:
+    from driftguide.recordings.model import RecordingModel
+
+AnyModel: TypeAlias = "Source | Model | RecordingModel"
 
 
 @takes_options
-def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> Model:
+def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> "Model | RecordingModel":
     """Load a built-in name, a folder, a checkpoint file or a hub id."""
     device = choose_device(asked.get("device"))
-    parts = load_parts(model, asked)
+    stored, classifier = load_parts(model, asked)
     names: Manifest = {"model": os.fspath(model), "classifier": _name(asked.get("classifier"))}
-    return Model(*parts, device, names | only(options.OpenAIFiles, asked))  # type: ignore[operator]
+    if isinstance(stored, StoredRecordings):
+        from driftguide.recordings.model import RecordingModel  # Images would wait for pandas.
+
+        return RecordingModel(stored, device, names)
+    return Model(stored, classifier, device, names | only(options.OpenAIFiles, asked))  # type: ignore[operator]
 
 
 def wrap(
@@ -53,9 +62,19 @@ def wrap(
 
 
 def as_model(model: AnyModel, asked: Mapping[str, Any], default_device: str | None = None) -> Model:
+    """As `as_loaded`, for a job that a model of recordings cannot do."""
+    loaded = as_loaded(model, asked, default_device)
+    if not isinstance(loaded, Model):
+        raise not_of_images(loaded.names["model"])
+    return loaded
+
+
+def as_loaded(
+    model: AnyModel, asked: Mapping[str, Any], default_device: str | None = None
+) -> "Model | RecordingModel":
     """A loaded model, or the one that a name gives with the loading options of `asked`."""
     loading = only(options.Loading, asked)
-    if not isinstance(model, Model):
+    if isinstance(model, str | os.PathLike):
         loading.setdefault("device", default_device)
         return load(model, **loading)
     if loading:

@@ -1,18 +1,19 @@
-"""`train`: from images to a model folder, for any family of model."""
+"""`train`: from data to a model folder, for any family of model."""
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from driftguide import options
 from driftguide.checkpoints.loading import load_denoiser
+from driftguide.checkpoints.sources import holds_recordings
 from driftguide.checkpoints.stored import StoredDenoiser
-from driftguide.commands.inputs import Data, as_images
+from driftguide.commands.inputs import Data, as_images, is_recording
 from driftguide.kinds.registry import kind_of
 from driftguide.networks.autoencoder import Family
 from driftguide.recipes.recipe import AutoencoderRecipe, DenoiserRecipe
 from driftguide.results import Trained
 from driftguide.support.console import log
-from driftguide.support.declarations import only, takes_options
+from driftguide.support.declarations import exactly, only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.training.autoencoder import train_autoencoder
@@ -20,7 +21,7 @@ from driftguide.training.denoiser.run import train_denoiser
 from driftguide.training.inputs.preparation import format_at
 from driftguide.training.loop.budget import TrainingBudget
 from driftguide.training.loop.run_folder import RunFolder
-from driftguide.training.overrides import DenoiserOverrides, Overrides
+from driftguide.training.overrides import DenoiserOverrides, Overrides, RecordingOverrides
 
 
 @takes_options
@@ -28,6 +29,10 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
     """Train a diffusion model or a VAE into the folder `out`, or resume the run that is there."""
     budget = TrainingBudget(**only(options.Budget, asked))
     with RunFolder.locked(out, "denoiser", choose_device(asked.get("device"))) as folder:
+        if is_recording(data, asked):
+            return _train_on_recordings(data, asked, folder, budget)
+        if holds_recordings(folder.out):
+            folder.check_holds_no_model()
         vae_folder = replace(folder, part="autoencoder")
         family = asked.get("family")
         if earlier_vae := vae_folder.earlier_recipe(AutoencoderRecipe):
@@ -36,6 +41,22 @@ def train(data: Data, out: options.ModelFolder, **asked: Unpack[options.Train]) 
         if family is None or family == "ddpm":
             return _train_ddpm(data, asked, folder, budget)
         return _train_vae(data, asked, family, vae_folder, budget)
+
+
+def _train_on_recordings(
+    data: Any, asked: options.Train, folder: RunFolder, budget: TrainingBudget
+) -> Trained:
+    # Images would wait for pandas.
+    from driftguide.data.recordings.table import read_table
+    from driftguide.training.recordings.run import train_recordings
+
+    own = exactly(options.TrainOnRecordings, {**asked, "signals": None}, "recordings")
+    if folder.holds_its_model() and not holds_recordings(folder.out):
+        folder.check_holds_no_model()
+    table = read_table(data, only(options.RecordingReading, own))
+    log.info(f"Found {table}")
+    overrides = RecordingOverrides(**only(options.Learning, own), window=own.get("window"))
+    return train_recordings(table, overrides, folder, budget)
 
 
 def _train_vae(

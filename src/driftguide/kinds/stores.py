@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from driftguide.data.files.decoding import Picture
-from driftguide.data.files.numbers import as_number
+from driftguide.data.files.tables import as_text
 from driftguide.kinds.kind import Destination, Slot
 from driftguide.support.files import append_bytes, durable_update, exists, write_bytes
 from driftguide.support.names import folder_name
@@ -163,13 +163,7 @@ def _label_row(slot: Slot) -> list[object]:
     return [slot.position, slot.label, *slot.targets.values()]
 
 
-def _as_text(cell: object) -> object:
-    """A cell that a spreadsheet would not run as a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and as_number(cell) is None
-    return f"'{cell}" if is_formula else cell
-
-
 def _csv(rows: Iterable[Sequence[object]]) -> bytes:
     table = io.StringIO()
-    csv.writer(table).writerows(map(_as_text, row) for row in rows)
+    csv.writer(table).writerows(map(as_text, row) for row in rows)
     return table.getvalue().encode()

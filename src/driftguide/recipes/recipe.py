@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from driftguide.data.labels.attributes import Attribute
 from driftguide.data.pixels import ImageFormat
+from driftguide.data.recordings.calendar import Calendar
 from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
@@ -14,6 +15,7 @@ from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
+from driftguide.networks.windows import WindowConfig
 from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.defaults import Qualities
 from driftguide.support.records import Versioned
@@ -104,6 +106,18 @@ class DenoiserRecipe(NoisedRecipe, DenoiserDefaults):
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
+
+
+class RecordingRecipe(Recipe):
+    data: str
+    """The fingerprint of the table."""
+    network: WindowConfig
+    calendar: Calendar
+    schedule: ScheduleSpec
+    density: TimestepDensity
+
+    def settings(self) -> dict[str, Any]:
+        return dict(self) | {"window": self.network.length}
 
 
 class ClassifierDefaults(Recipe):

@@ -95,3 +95,21 @@ def dpmpp(
             ).to(x)
         x = diffuse(aim, step.cleaner, carried)
         yield Step(x, step.cleaner, x0)
+
+
+def rotating(denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise) -> Iterator[Step]:
+    """The ODE in the angle θ with α = cos θ, where dx/dθ = v (Salimans and Ho 2022), by Adams–Bashforth.
+
+    Standard normal data has v = 0, so any number of steps is exact for it. The other solvers shrink it.
+    """
+    before: tuple[Tensor, float] | None = None
+    for step in Transition.along(levels):
+        level = step.noisier
+        x0 = denoiser(x, level).guided_x0(level)
+        v = slope = (float(level.alpha) * x - x0) / float(level.sigma)
+        turn = float(step.cleaner.alpha.acos() - level.alpha.acos())
+        if before is not None and not step.reaches_data:
+            slope = v + turn / (2 * before[1]) * (v - before[0])
+        before = v, turn
+        x = x + turn * slope
+        yield Step(x, step.cleaner, x0)

@@ -4,8 +4,9 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -21,11 +22,14 @@ from driftguide.studio.edit import edit_tab
 from driftguide.studio.facts import model_tab
 from driftguide.studio.generate import generate_tab
 from driftguide.studio.notices import PRIVATE_PREFIX, in_page_words
+from driftguide.studio.recordings import facts_tab, scenario_tab, table_tab
 from driftguide.studio.runs import Runner
 from driftguide.studio.uploads import MAX_UPLOAD_MEGABYTES
 from driftguide.studio.view import asset, render
-from driftguide.studio.workspace import Workspace
+from driftguide.studio.workspace import Desk, Workspace
 
+Tabs = Mapping[str, Callable[[], None]]
+"""The function that fills each tab, by its title."""
 _HOST = "127.0.0.1"
 _PORTS = range(7860, 7960)
 # The cookie takes over, so the token need not stay in sight.
@@ -38,7 +42,7 @@ _HIDE_TOKEN = """<script>{
 
 @contextmanager
 def serving(
-    model: driftguide.Model,
+    model: driftguide.Model | driftguide.RecordingModel,
     port: int | None = None,
     *,
     browser: bool = False,
@@ -56,12 +60,24 @@ def serving(
         folder = Path(stack.enter_context(TemporaryDirectory(prefix=PRIVATE_PREFIX)))
         listener = stack.enter_context(_listen(port))
         token = secrets.token_hex(24)
-        app = _app(Workspace(model, device, folder, runner), token, notices)
+        app = _app(*_desk_and_tabs(model, device, folder, runner), token, notices)
         stack.enter_context(_running(app, listener))
         address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={token}"
         if browser:
             open_in_browser(address, folder)
         yield address
+
+
+def _desk_and_tabs(
+    model: driftguide.Model | driftguide.RecordingModel, device: str | None, folder: Path, runner: Runner
+) -> tuple[Desk, Tabs]:
+    if isinstance(model, driftguide.Model):
+        workspace = Workspace(model, device, folder, runner)
+        of_images = {"Generate": generate_tab, "Edit": edit_tab, "Model": model_tab}
+        return workspace, {title: partial(fill, workspace) for title, fill in of_images.items()}
+    desk = Desk(model.names, device, folder, runner)
+    of_recordings = {"Generate": scenario_tab, "Table": table_tab, "Model": facts_tab}
+    return desk, {title: partial(fill, desk, model) for title, fill in of_recordings.items()}
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -86,9 +102,9 @@ def _running(app: FastAPI, listener: socket.socket) -> Iterator[None]:
         thread.join()
 
 
-def _app(workspace: Workspace, token: str, notices: Sequence[str]) -> FastAPI:
+def _app(desk: Desk, tabs: Tabs, token: str, notices: Sequence[str]) -> FastAPI:
     # Gradio serves all of its cache, which by default it shares with every other Gradio program.
-    os.environ["GRADIO_TEMP_DIR"] = str(workspace.uploads)
+    os.environ["GRADIO_TEMP_DIR"] = str(desk.uploads)
     # It would keep results in the browser's storage, after the studio has closed.
     os.environ["GRADIO_RUN_HISTORY"] = "False"
     app = FastAPI(openapi_url=None)
@@ -97,7 +113,7 @@ def _app(workspace: Workspace, token: str, notices: Sequence[str]) -> FastAPI:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
     return gr.mount_gradio_app(
         app,
-        _page(workspace, notices),
+        _page(tabs, notices),
         "",
         max_file_size=f"{MAX_UPLOAD_MEGABYTES}mb",
         ssr_mode=False,
@@ -111,12 +127,12 @@ def _app(workspace: Workspace, token: str, notices: Sequence[str]) -> FastAPI:
     )
 
 
-def _page(workspace: Workspace, notices: Sequence[str]) -> gr.Blocks:
+def _page(tabs: Tabs, notices: Sequence[str]) -> gr.Blocks:
     with gr.Blocks(title="driftguide studio", analytics_enabled=False, fill_width=True) as page:
         gr.Markdown("# driftguide studio")
         worded = [in_page_words({}, notice) for notice in notices]
         gr.HTML(render("notices.html", notices=worded), js_on_load=None, visible=bool(notices))
-        for title, fill in (("Generate", generate_tab), ("Edit", edit_tab), ("Model", model_tab)):
+        for title, fill in tabs.items():
             with gr.Tab(title):
-                fill(workspace)
+                fill()
     return page.queue(default_concurrency_limit=None)

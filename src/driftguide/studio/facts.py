@@ -10,7 +10,7 @@ import driftguide
 from driftguide.studio.view import render
 from driftguide.studio.workspace import Workspace
 
-_TITLES = {
+TITLES = {
     "accuracy": "The classifier's accuracy at each noise level",
     "denoiser-loss": "The denoiser's training",
     "classifier-loss": "The classifier's training",
@@ -24,8 +24,8 @@ def model_tab(workspace: Workspace) -> None:
     page = render(
         "facts.html",
         summary=f"{_what_it_is(model, facts)} {_how_it_steers(model, facts)}",
-        charts={_TITLES[name]: Image.open(path) for name, path in drawn.items()},
-        details={name: _in_words(facts[name]) for name in ("classes", "denoiser", "classifier", "defaults")},
+        charts={TITLES[name]: Image.open(path) for name, path in drawn.items()},
+        details={name: in_words(facts[name]) for name in ("classes", "denoiser", "classifier", "defaults")},
     )
     gr.HTML(page, js_on_load=None, elem_id="facts")
 
@@ -55,7 +55,7 @@ def _how_it_steers(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
     )
 
 
-def _in_words(value: Any) -> str:
+def in_words(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name.replace('_', ' ')} {item}" for name, item in value.items() if item)
+        return ", ".join(f"{name.replace('_', ' ')} {in_words(item)}" for name, item in value.items() if item)
     return ", ".join(value) if isinstance(value, list) else str(value or "none")

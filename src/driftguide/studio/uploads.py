@@ -10,7 +10,7 @@ from PIL import Image
 
 import driftguide
 from driftguide.studio.view import asset, data_url, render
-from driftguide.studio.workspace import Workspace
+from driftguide.studio.workspace import Desk, Workspace
 
 MAX_UPLOAD_MEGABYTES = 20
 _THUMBNAIL = (160, 160)
@@ -28,7 +28,7 @@ def upload_box(workspace: Workspace, label: str, *, many: bool, visible: bool = 
 
     return gr.HTML(
         "[]",
-        html_template=render("upload.html", label=label, many=many, megabytes=MAX_UPLOAD_MEGABYTES),
+        html_template=_box(label, "Add images" if many else "Choose an image", many=many),
         js_on_load=asset("upload.js"),
         server_functions=[thumbnail],
         elem_id="examples" if many else "upload",
@@ -36,12 +36,21 @@ def upload_box(workspace: Workspace, label: str, *, many: bool, visible: bool = 
     )
 
 
-def uploaded(workspace: Workspace, value: str) -> list[Path]:
+def table_box(label: str) -> gr.HTML:
+    template = _box(label, "Choose a table", many=False)
+    return gr.HTML("[]", html_template=template, js_on_load=asset("upload.js"), elem_id="upload")
+
+
+def _box(label: str, button: str, *, many: bool) -> str:
+    return render("upload.html", label=label, button=button, many=many, megabytes=MAX_UPLOAD_MEGABYTES)
+
+
+def uploaded(workspace: Desk, value: str) -> list[Path]:
     """The files that a box holds."""
     return [_checked(workspace, path) for path in json.loads(value)]
 
 
-def _checked(workspace: Workspace, path: str) -> Path:
+def _checked(workspace: Desk, path: str) -> Path:
     """A path that the browser gave, if it is that of an upload."""
     if not Path(path).resolve().is_relative_to(workspace.uploads.resolve()):
         raise driftguide.InputError("That file was not uploaded. Reload the page.")

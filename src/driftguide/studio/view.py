@@ -22,6 +22,7 @@ class Panel:
     captions: Sequence[str | None] = ()
     legend: Sequence[str] = ()
     """The colours of a difference map, from least to most."""
+    is_chart: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class View:
     status: str
     panels: Sequence[Panel] = ()
     command: str = ""
-    downloads: Mapping[str, Image.Image] = field(default_factory=dict)
+    downloads: Mapping[str, Image.Image | bytes] = field(default_factory=dict)
     needs: Mapping[str, str] = field(default_factory=dict)
     """The address of each file that the command reads, by its name there."""
     failed: bool = False
@@ -49,10 +50,12 @@ def on_screen(pictures: Iterable[Image.Image]) -> list[Image.Image]:
     return copies
 
 
-def data_url(picture: Image.Image) -> str:
-    """A picture as text inside the page, so that no result is left on the disk."""
+def data_url(content: Image.Image | bytes) -> str:
+    """A picture or a file as text inside the page, so that no result is left on the disk."""
+    if isinstance(content, bytes):
+        return f"data:application/octet-stream;base64,{base64.b64encode(content).decode()}"
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
+    content.save(buffer, "PNG")
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

@@ -17,25 +17,15 @@ from driftguide.studio.runs import Runner
 _FLAGS = {"n": "-n", "targets": "--target"}
 
 
-class Workspace:
-    def __init__(self, model: driftguide.Model, device: str | None, folder: Path, runner: Runner) -> None:
-        self.model = model
+class Desk:
+    """What the tabs of any model need."""
+
+    def __init__(self, names: Mapping[str, Any], device: str | None, folder: Path, runner: Runner) -> None:
         self.folder = folder
         self.uploads = folder / "uploads"
         self.runner = runner
-        self.model_name = _from_anywhere(model.names["model"])
-        self._loaded_with = {"classifier": _from_anywhere(model.names["classifier"]), "device": device}
-
-    def model_for(self, command: str, *, has_aim: bool) -> tuple[driftguide.Model, str | None]:
-        """A command's model and its name. As in `restore`, `photo` stands in for the default with no aim."""
-        is_default = self.model_name == "cifar10" and not self._loaded_with["classifier"]
-        if command == "restore" and is_default and not has_aim:
-            return self._photo, "photo"
-        return self.model, self.model_name
-
-    @cached_property
-    def _photo(self) -> driftguide.Model:
-        return driftguide.load("photo", device=str(self.model.device))
+        self.model_name = _from_anywhere(names["model"])
+        self._loaded_with = {"classifier": _from_anywhere(names["classifier"]), "device": device}
 
     def command(self, words: list[Any], options: Mapping[str, Any]) -> str:
         """The command for a shell. An option that is a list is repeated, and one that is None is left out."""
@@ -48,6 +38,27 @@ class Workspace:
                 elif value is not None:
                     words += [flag, f"{value:.15g}" if isinstance(value, float) else str(value)]
         return shlex.join(words)
+
+
+class Workspace(Desk):
+    """A desk with a model of images or signals."""
+
+    def __init__(self, model: driftguide.Model, device: str | None, folder: Path, runner: Runner) -> None:
+        super().__init__(model.names, device, folder, runner)
+        self.model = model
+
+    def model_for(self, command: str, *, has_aim: bool) -> tuple[driftguide.Model, str | None]:
+        """A command's model and its name. As in `restore`, `photo` stands in for the default with no aim."""
+        is_default = self.model_name == "cifar10" and not self._loaded_with["classifier"]
+        if command == "restore" and is_default and not has_aim:
+            return self._photo, "photo"
+        return self.model, self.model_name
+
+    @cached_property
+    def _photo(self) -> driftguide.Model:
+        photo = driftguide.load("photo", device=str(self.model.device))
+        assert isinstance(photo, driftguide.Model)
+        return photo
 
     @contextmanager
     def as_files(self, pictures: Mapping[str, Image.Image]) -> Iterator[dict[str, Path]]:

@@ -143,6 +143,14 @@ def only(group: type[T], options: Mapping[str, Any]) -> T:
     return group(**{name: value for name, value in options.items() if name in group.__annotations__})
 
 
+def exactly(group: type[T], options: Mapping[str, Any], subject: str, *others: type) -> T:
+    """As `only`, but refuse any other option that none of the `others` has, as one that `subject` lacks."""
+    known = {name for one in (group, *others) for name in one.__annotations__}
+    if foreign := [name for name, value in options.items() if name not in known and value is not None]:
+        raise InputError(f"`{foreign[0]}` does not apply to {subject}. Drop it.")
+    return only(group, options)
+
+
 def given(values: Mapping[str, Any]) -> dict[str, Any]:
     """Drop the values that are None, which stands for "use the default"."""
     return {name: value for name, value in values.items() if value is not None}

@@ -53,3 +53,8 @@ class ClassifierOverrides(Overrides):
     def given(self) -> dict[str, Any]:
         # Having no teacher is a setting too: a distillation must not be resumed from labels.
         return {"teacher": self.teacher} | super().given()
+
+
+@dataclass(frozen=True)
+class RecordingOverrides(Overrides):
+    window: int | None = None

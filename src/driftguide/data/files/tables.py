@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from driftguide.data.files.limits import MAX_FILE_BYTES
+from driftguide.data.files.numbers import as_number
 from driftguide.data.files.tree import Tree, reading
 from driftguide.support.errors import InputError
 
@@ -105,3 +106,9 @@ def whole_number(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return cell
+
+
+def as_text(cell: object) -> object:
+    """A cell that a spreadsheet would not run as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and as_number(cell) is None
+    return f"'{cell}" if is_formula else cell

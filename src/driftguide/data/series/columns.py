@@ -16,10 +16,7 @@ from driftguide.support.names import fold, listing
 Channels = list[list[Column]]
 """For each channel, its columns in the order of time."""
 
-AS_WINDOWS = (
-    "A recording, whose time runs down the rows, cannot be read: cut it into windows, and save them as an "
-    "array of (N, C, L)."
-)
+AS_WINDOWS = "If its time runs down the rows, train a model of its own on it, with a `window`."
 _CALENDAR = re.compile(
     r"(?<![a-z])(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)(?![a-z])"
@@ -93,16 +90,21 @@ def _declared_steps(title: str, columns: Sequence[Column], ranges: Sequence[str]
     return channels
 
 
-def _steps_by_heading(title: str, columns: Sequence[Column]) -> Channels:
-    """The runs of columns that are numbered alike, such as x1, x2 … and y1, y2 …, each as a channel."""
-    columns = [column for column in columns if column.heading and not names_labels(column.heading)]
+def numbered_runs(columns: Sequence[Column]) -> Channels:
+    """The runs of columns that are numbered alike, such as x1, x2 … and y1, y2 …"""
     runs: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
         name = _run_name(column.heading)
         # The plain t of t-2, t-1, t has no number.
         if (name != fold(column.heading) or name in runs) and not _is_text(column):
             runs[name].append(column)
-    channels = [_in_order(run) for name, run in runs.items() if len(run) > 1 and name not in _CHANNEL_WORDS]
+    return [_in_order(run) for name, run in runs.items() if len(run) > 1 and name not in _CHANNEL_WORDS]
+
+
+def _steps_by_heading(title: str, columns: Sequence[Column]) -> Channels:
+    """Each numbered run as a channel."""
+    columns = [column for column in columns if column.heading and not names_labels(column.heading)]
+    channels = numbered_runs(columns)
     if not channels:
         raise _may_be_a_recording(title, columns, "its headings do not number steps, as t1, t2 … would")
     if len(set(map(len, channels))) > 1:

@@ -23,11 +23,11 @@ function freeName(wanted) {
 async function figureOf(path) {
   const figure = box.querySelector("template").content.firstChild.cloneNode(true);
   const [image, caption, remove] = figure.children;
-  const source = await server.thumbnail(path);
+  const source = await server?.thumbnail?.(path);
   figure.dataset.path = path;
   figure.title = image.alt = caption.textContent = nameOf(path);
   if (source) image.src = source;
-  else image.replaceWith("Not readable");
+  else image.replaceWith(source === undefined ? "" : "Not readable");
   remove.setAttribute("aria-label", `Remove ${nameOf(path)}`);
   remove.onclick = () => {
     figure.remove();

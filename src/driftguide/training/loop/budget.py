@@ -99,7 +99,7 @@ class Forecast:
         images = int(float(f"{steps * self.batch_size:.2g}"))
         minutes = (steps - progress.step) / pace / 60
         forecast = (
-            f"At this pace the run will have seen about {images:,} images, in {minutes:.1f} more minutes."
+            f"At this pace the run will have seen about {images:,} examples, in {minutes:.1f} more minutes."
         )
         advice = " It stops sooner if nothing improves, and `minutes` sets a time."
         log.info(forecast + advice if budget.is_default else forecast)

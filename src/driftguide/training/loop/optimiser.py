@@ -146,11 +146,11 @@ class Optimiser:
 
 
 def _role(name: str, weight: Tensor, recipe: Recipe) -> Literal["muon", "matrix", "vector"]:
-    """Muon updates inner convolutions and attention. AdamW updates the rest, and decays no vector."""
+    """Muon updates inner convolutions and matrices. AdamW updates the rest, and decays no vector."""
     *_, layer, _ = ["", *name.split(".")]
     is_inner_convolution = weight.ndim == 4 and layer not in ("stem", "out", "kernel")
-    is_attention = weight.ndim == 2 and ".attention." in name
-    if recipe.optimiser == "muon" and (is_inner_convolution or is_attention):
+    is_inner_matrix = weight.ndim == 2 and (".attention." in name or layer in ("widen", "narrow"))
+    if recipe.optimiser == "muon" and (is_inner_convolution or is_inner_matrix):
         return "muon"
     return "matrix" if weight.ndim > 1 else "vector"
 

@@ -1,0 +1,54 @@
+"""`evaluate` for recordings."""
+
+import os
+from typing import Any
+
+from driftguide import options
+from driftguide.data.recordings.sheets import read_sheet
+from driftguide.data.recordings.table import read_table
+from driftguide.evaluation.recordings import score_recordings
+from driftguide.recordings.frames import unused_heading
+from driftguide.recordings.results import Scenarios
+from driftguide.results import RecordingScores
+from driftguide.support.declarations import declarations, exactly
+from driftguide.support.files import exists, read_json, report_folder, user_path, write_json
+
+_USUAL_WINDOW = 24
+_REPORT = "metrics.json"
+
+
+def evaluate_recordings(samples: Any, reference: Any, asked: options.Evaluate) -> RecordingScores:
+    """Score `samples`, which are a result, its folder or any table with the reference's columns."""
+    defaults = {
+        name: one.option.default for name, one in declarations(options.Evaluate.__annotations__).items()
+    }
+    changed = {name: value for name, value in asked.items() if value != defaults[name]}
+    reading = exactly(
+        options.RecordingReading, changed | dict.fromkeys(("signals", "out", "seed")), "recordings"
+    )
+    folder = report_folder(asked.get("out"), [_REPORT])
+    real = read_table(reference, reading)
+    table, window = _table_and_window(samples)
+    numbered_by = unused_heading("sample", real.layout)
+    ids = (
+        options.RecordingReading(id_column=numbered_by) if numbered_by in read_sheet(table, 100).cells else {}
+    )
+    scores = score_recordings(
+        read_table(table, ids, real.layout), real, window or _USUAL_WINDOW, asked["seed"]
+    )
+    if folder:
+        scores["out"] = str(folder)
+        write_json(folder / _REPORT, scores)
+    return scores
+
+
+def _table_and_window(samples: Any) -> tuple[Any, int | None]:
+    """The table of samples, and their model's window if a manifest tells it."""
+    if isinstance(samples, Scenarios):
+        return samples.samples, samples.manifest["window"]
+    if not isinstance(samples, str | os.PathLike):
+        return samples, None
+    path = user_path(samples)
+    table = path / "samples.csv" if path.is_dir() else path
+    manifest = table.parent / "manifest.json"
+    return table, read_json(manifest).get("window") if exists(manifest) else None

@@ -1,0 +1,1 @@
+"""Recordings: tables whose time runs down the rows."""

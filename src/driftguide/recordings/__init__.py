@@ -1,0 +1,1 @@
+"""A model of recordings, and its jobs: scenarios, filled gaps and forecasts."""

@@ -1,0 +1,119 @@
+"""Continuing a recording."""
+
+import numpy as np
+from PIL import Image
+
+from driftguide.data.recordings.columns import Sensor, Values
+from driftguide.data.recordings.layout import Layout, Recording
+from driftguide.data.recordings.table import Table
+from driftguide.plots.recordings import Traces, plot_recording
+from driftguide.recordings.drawing import Draw, Drawer, with_classes
+from driftguide.recordings.frames import Rows, axis_of, quantiles_of
+from driftguide.recordings.results import Forecast
+from driftguide.recordings.targets import Targets
+from driftguide.results import Manifest
+from driftguide.support.console import log
+from driftguide.support.errors import InputError
+from driftguide.support.names import listing
+
+_USUALLY_GIVEN = 0.9
+_PLOTTED_PAST = 3
+
+
+def forecast(
+    drawer: Drawer, table: Table, horizon: int, count: int, targets: Targets, manifest: Manifest
+) -> Forecast:
+    layout = table.layout
+    recordings = [_with_future(table, one, horizon) for one in table.recordings]
+    known = ~np.concatenate([np.isnan(one.values[-horizon:]) for one in recordings])
+    if known_names := [name for name, cells in zip(layout.names, known.T, strict=True) if cells.any()]:
+        log.info(
+            f"The last rows of {table.sheet.title} are taken as the future, in which "
+            f"{listing(known_names, 10)} are known."
+        )
+    if fixed := [layout.names[subject.column] for subject in targets.turns if known[:, subject.column].any()]:
+        raise InputError(
+            f"The table gives {fixed[0]} in the future, so it cannot be a target. Empty those cells."
+        )
+    samples = [futures(drawer, one, horizon, count, targets, number) for number, one in enumerate(recordings)]
+    quantiles = [quantiles_of(layout, own) for own in samples]
+    names = [one.name for one in recordings]
+    times = [one.times[-horizon:] for one in recordings]
+    numbers = np.tile(np.arange(count), len(names)).tolist()
+    rows = Rows.of_samples(
+        layout, np.repeat(names, count).tolist(), np.repeat(times, count, 0), np.concatenate(samples), numbers
+    )
+    shown = horizon + _PLOTTED_PAST * max(horizon, drawer.network.config.length)
+    return Forecast(
+        {**manifest, "known_columns": known_names},
+        lambda: _plot(table, recordings[0].part(slice(-shown, None)), quantiles[0]),
+        rows,
+        Rows.of_quantiles(layout, names, times, quantiles),
+    )
+
+
+def futures(
+    drawer: Drawer, recording: Recording, horizon: int, count: int, targets: Targets, number: int
+) -> Values:
+    """Samples of a recording's last `horizon` steps. Each `number` has noise of its own."""
+    config = drawer.network.config
+    scale = drawer.profile.scale(recording)
+    course = drawer.profile.course(recording, scale, config.memory)
+    recent = recording.part(slice(-horizon - config.memory, None))
+    origin = len(recent.times) - horizon
+    values = [
+        np.concatenate(
+            [recent.values[:origin], with_classes(recent.values[origin:], targets.of_sample(turn))]
+        )
+        for turn in range(targets.turn_count)
+    ]
+    draws = [
+        Draw(
+            course,
+            recent.times,
+            values[index % len(values)],
+            targets.of_sample(index),
+            2 * count * number + index,
+        )
+        for index in range(count)
+    ]
+    # Gaps just before the origin are drawn too, as what they hide makes the future less sure.
+    steps = range(max(0, origin - config.length // 2), len(recent.times))
+    return drawer.continuations(draws, steps, first_steered=origin)[:, -horizon:]
+
+
+def _with_future(table: Table, recording: Recording, horizon: int) -> Recording:
+    """A recording that ends `horizon` steps after its past does."""
+    past = _past_length(table.layout, recording.values, horizon)
+    if not past:
+        raise InputError(
+            f"{table.sheet.title} has no values to continue. To start from nothing, use `driftguide sample`."
+        )
+    added = max(0, past + horizon - len(recording.times))
+    later = table.layout.clock.times(recording.times[-1], np.arange(1, added + 1))
+    values = np.pad(recording.values, ((0, added), (0, 0)), constant_values=np.nan)
+    return recording._replace(times=np.append(recording.times, later), values=values).part(
+        slice(past + horizon)
+    )
+
+
+def _past_length(layout: Layout, values: Values, horizon: int) -> int:
+    """The steps before those last rows that give only some sensors. A long-dead sensor does not count."""
+    is_given = ~np.isnan(values[:, [isinstance(column, Sensor) for column in layout.columns]])
+    ends = np.array([np.flatnonzero(cells)[-1] + 1 if cells.any() else 0 for cells in is_given.T])
+    given_rows = np.append(0, is_given.any(1).cumsum())
+    is_steady = is_given.sum(0) >= _USUALLY_GIVEN * given_rows[ends]
+    usual_end = np.quantile(ends, 0.5, method="lower") or ends.max()
+    return int(ends[is_steady & (ends > 0) & (ends >= usual_end - horizon)].min(initial=ends.max()))
+
+
+def _plot(table: Table, recording: Recording, quantiles: Values) -> Image.Image:
+    past = len(recording.times) - quantiles.shape[1]
+    bands = np.pad(quantiles, ((0, 0), (past, 0), (0, 0)), constant_values=np.nan)
+    bands[:, past - 1] = recording.values[past - 1]
+    traces = [
+        Traces(one.name, recording.values[:, at], quantiles=bands[..., at], classes=one.classes)
+        for at, one in enumerate(table.layout.columns)
+    ]
+    title = f"{table.sheet.name} {recording.name}".strip() + f", and its next {quantiles.shape[1]:,} steps"
+    return plot_recording(title, axis_of(table.layout, recording.times), traces)

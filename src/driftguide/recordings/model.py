@@ -1,0 +1,199 @@
+"""A model of recordings, ready to sample, to fill gaps and to forecast."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Unpack
+
+import numpy as np
+import torch
+
+from driftguide import options
+from driftguide.checkpoints.recordings import StoredRecordings
+from driftguide.data.recordings.layout import Recording
+from driftguide.data.recordings.profile import Scale
+from driftguide.data.recordings.sheets import MAX_CELLS, Tabular
+from driftguide.data.recordings.table import Table, read_table
+from driftguide.recordings.backtest import Backtest
+from driftguide.recordings.drawing import Drawer
+from driftguide.recordings.filling import filled, steps_to_fill
+from driftguide.recordings.forecasts import forecast
+from driftguide.recordings.results import Filled, Forecast, Recordings, Scenarios, check_free
+from driftguide.recordings.scenarios import scenarios, start_time
+from driftguide.recordings.targets import Targets
+from driftguide.results import Manifest
+from driftguide.sampling.grids import make_grid
+from driftguide.support.console import log, progress_bar
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.errors import InputError, out_of_memory
+from driftguide.support.version import __version__
+
+_STEPS = {"fast": 4, "balanced": 8, "best": 16}
+_SPAN = (40, 985)
+_WINDOWS_BY_DEFAULT = 16
+_FUTURES_BY_DEFAULT = 100
+_FILLINGS_BY_DEFAULT = 40
+_PROGRESS_STEPS = 100
+# In deviations. A trend may take a sensor far, but other units take it further.
+_FAR = 20
+
+
+class RecordingModel:
+    """`load` gives one for a folder that was trained on a recording. A `table` is a path or a data frame."""
+
+    def __init__(self, stored: StoredRecordings, device: torch.device, names: Manifest) -> None:
+        self.stored = stored
+        self.device = device
+        self.names = names
+        """What the user called the model."""
+        self.spec = stored.spec
+        self.layout = stored.spec.profile.layout
+        self.window = stored.spec.network.length
+        with torch.inference_mode(False):
+            self.network = stored.network.to(device)
+
+    def __repr__(self) -> str:
+        return f"<driftguide model {self.names['model']}: {self.layout}>"
+
+    @takes_options
+    def sample(
+        self, classes: options.Classes = None, n: options.Count = None, **asked: Unpack[options.Scenarios]
+    ) -> Scenarios:
+        """Generate recordings of any length. With no `from_date`, each begins at a random time."""
+        targets = Targets.of(self.layout, asked.get("targets"), classes)
+        from_date = asked.get("from_date")
+        start = None if from_date is None else start_time(from_date, self.layout)
+        length = asked.get("length") or self.window
+        count = n or targets.turn_count * (
+            1 if asked.keys() & {"length", "from_date"} else _WINDOWS_BY_DEFAULT
+        )
+        self._check_size(count * length, "Lower `n` or `length`")
+        manifest: Manifest = {
+            "n": count,
+            "length": length,
+            "from_date": None if start is None else str(from_date),
+        }
+        manifest["target_turns"] = targets.described()
+        with self._drawing(asked, count * length) as (drawer, finish):
+            result = scenarios(drawer, count, length, start, targets, manifest)
+        result.manifest = finish(result.manifest)
+        return result
+
+    @takes_options
+    def edit(self, table: Tabular, **asked: Unpack[options.Filling]) -> Filled:
+        """Fill every empty cell and every missing row of a table, and leave the rest as it is."""
+        read = self._read(table, asked)
+        count = asked.get("n") or _FILLINGS_BY_DEFAULT
+        self._check_size(count * self.window, "Lower `n`")
+        with self._drawing(asked, count * steps_to_fill(read, self.window)) as (drawer, finish):
+            result = filled(drawer, read, count, {"table": read.sheet.title, "n": count})
+        result.manifest = finish(result.manifest)
+        return result
+
+    @takes_options
+    def forecast(
+        self, table: Tabular, horizon: options.Horizon = None, **asked: Unpack[options.Forecasting]
+    ) -> Forecast:
+        """Continue each recording of a table. Last rows that give only some columns are a known future."""
+        targets = Targets.of(self.layout, asked.get("targets"))
+        if targets.ids:
+            raise InputError(
+                f"A forecast continues every {self.layout.id_column} of the table. Drop that target."
+            )
+        read = self._read(table, asked)
+        horizon = horizon or self.window
+        count = asked.get("n") or _FUTURES_BY_DEFAULT
+        self._check_size(
+            count * horizon * len(read.recordings), "Lower `n` or `horizon`, or give fewer recordings"
+        )
+        backtest = Backtest(self.spec, read, horizon) if asked.get("backtest") else None
+        forecasts = len(read.recordings) + (len(backtest.trials) if backtest else 0)
+        manifest: Manifest = {
+            "table": read.sheet.title,
+            "n": count,
+            "horizon": horizon,
+            "target_turns": targets.described(),
+        }
+        with self._drawing(asked, forecasts * count * (horizon + self.window // 2)) as (drawer, finish):
+            result = forecast(drawer, read, horizon, count, targets, manifest)
+            scores = backtest.scores(drawer, count) if backtest else {}
+        result.manifest = finish({**result.manifest, **scores})
+        return result
+
+    def saved(self, out: options.Results, make: Callable[[], Recordings]) -> Manifest:
+        """Make a result and write it. A folder that is taken is refused before the work."""
+        check_free(out)
+        return make().save(out)
+
+    def _read(self, source: Tabular, asked: options.Filling) -> Table:
+        table = read_table(source, only(options.RecordingReading, asked), self.layout)
+        log.info(f"Found {table}")
+        for recording in table.recordings:
+            _check_units(table, recording, self.spec.profile.scale(recording))
+        return table
+
+    def _check_size(self, rows: int, remedy: str) -> None:
+        if rows * len(self.layout.headings) > MAX_CELLS:
+            raise InputError(f"The samples would be past the limit of {MAX_CELLS:,} cells. {remedy}.")
+
+    @contextmanager
+    def _drawing(
+        self, asked: options.Drawing, total: int
+    ) -> Iterator[tuple[Drawer, Callable[[Manifest], Manifest]]]:
+        """Yield a drawer that reports on `total` steps, and a function that completes a manifest."""
+        steps = asked.get("steps") or _STEPS[asked.get("quality") or "balanced"]
+        levels = make_grid(self.spec.schedule.build(), steps, "uniform", _SPAN)
+        on_progress = asked.get("progress")
+        began = time.perf_counter()
+        done = 0
+
+        def finish(manifest: Manifest) -> Manifest:
+            return {
+                "model": self.names["model"],
+                "denoiser_digest": self.stored.digest,
+                "noun": "recordings",
+                "window": self.window,
+                **manifest,
+                "seed": asked["seed"],
+                "settings": {"steps": steps},
+                "device": str(self.device),
+                "versions": {"driftguide": __version__, "torch": str(torch.__version__)},
+                "seconds": round(time.perf_counter() - began, 3),
+            }
+
+        with (
+            progress_bar("Sampling", total) as move_bar,
+            out_of_memory("these samples. Lower `batch_size` or `n`"),
+        ):
+
+            def advance(amount: int) -> None:
+                nonlocal done
+                done += amount
+                move_bar(amount)
+                if on_progress:
+                    on_progress(min(_PROGRESS_STEPS, _PROGRESS_STEPS * done // total), _PROGRESS_STEPS)
+
+            yield (
+                Drawer(
+                    self.spec.profile,
+                    self.network,
+                    self.device,
+                    levels,
+                    asked["seed"],
+                    asked.get("batch_size"),
+                    advance,
+                ),
+                finish,
+            )
+
+
+def _check_units(table: Table, recording: Recording, scale: Scale) -> None:
+    """Refuse a sensor in other units than the model's. Its results would be wrong, and look plausible."""
+    layout = table.layout
+    is_far = abs(scale.standardised(layout.encoded(recording.values))) > _FAR
+    for column, own, values in zip(layout.columns, layout.channels, recording.values.T, strict=True):
+        if not column.is_flat and 2 * is_far[:, own].sum() > (~np.isnan(values)).sum():
+            raise InputError(
+                f"In {table.sheet.title}, {column.name} is about {np.nanmedian(values):.4g}, but the model "
+                f"knows about {scale.means[own.start]:.4g}. Give values in the units of its training data."
+            )
