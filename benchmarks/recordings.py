@@ -118,7 +118,7 @@ class Trial:
         }
 
     def target(self, sensor: str, value: float) -> dict:
-        """Steered windows, beside the real ones whose mean is nearest, and beside unsteered ones like those."""
+        """Steered windows, and unsteered ones with a like mean, each against real ones with such a mean."""
         made = self.model.sample(n=300, targets={sensor: value}, seed=2027).samples
         miss = abs(made.groupby("sample")[sensor].mean() - value).max()
         at = self.sensors.index(sensor)
@@ -142,7 +142,7 @@ class Trial:
         }
 
     def gaps(self, learned_until: pd.Timestamp) -> dict:
-        """Gaps in all sensors, in held-out time. Their distance is prime, so that they fall on every hour."""
+        """Gaps in all sensors, in held-out time. They are a prime apart, and so fall on every hour."""
         table = pd.read_csv(self.table)
         table = table.iloc[-2 * int((self.real.index > learned_until).sum()) :].reset_index(drop=True)
         steps = np.arange(len(table))

@@ -6,6 +6,7 @@ from torch import Tensor
 _PENALTIES = torch.logspace(-4, 2, 13, dtype=torch.float64)
 """As multiples of the inputs' mean sum of squares."""
 _SHARE_TO_FIT = 0.75
+_TRUST_IN_THE_LAST_STEP = 20
 _SHRINKAGES = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 _LEAST_VARIANCE = 1e-4
 
@@ -35,10 +36,16 @@ def lag_weights(past: Tensor, following: Tensor) -> Tensor:
     All channels first share one set of weights, and each then learns what that misses.
     """
     scales = past.square().mean((0, 1)).sqrt().clamp(min=_LEAST_VARIANCE**0.5)
-    shared = ridge((past / scales).mT.flatten(0, 1), (following / scales).mT.flatten(0, 1))
+    # The last steps are shrunk less, or a window would not join the one before it.
+    lags = torch.arange(past.shape[1], 0, -1)
+    trust = torch.cat([1 + _TRUST_IN_THE_LAST_STEP / lags, torch.ones(past.shape[2])])[:, None]
+    own_trust = trust[: len(lags)]
+    shared = own_trust * ridge(
+        (own_trust * past / scales).mT.flatten(0, 1), (following / scales).mT.flatten(0, 1)
+    )
     weights = []
     for own, outputs in zip(past.unbind(2), following.unbind(2), strict=True):
-        correction = ridge(torch.cat([own, past[:, -1]], 1), outputs - own @ shared)
+        correction = trust * ridge(torch.cat([own, past[:, -1]], 1) * trust.T, outputs - own @ shared)
         correction[: len(shared)] += shared
         weights.append(correction)
     return torch.stack(weights)

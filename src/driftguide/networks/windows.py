@@ -18,7 +18,10 @@ from driftguide.networks.layers import NoiseEmbedding, zeroed
 from driftguide.networks.regression import lag_weights, precision_of, predicted
 from driftguide.support.records import Record
 
-_PLANES = 7
+# The network's input has these planes of channels: the white state, its values, two more, and the hints.
+_VALUES = 1
+_FIRST_HINT = 4
+_PLANES = 8
 _RECENT_WINDOWS = 7
 
 
@@ -28,9 +31,15 @@ class WindowConfig(Record):
     memory: PositiveInt
     """The steps before a window that the linear model reads. It is a multiple of `length`."""
     calendar_features: NonNegativeInt
+    season_features: NonNegativeInt
+    """How many of the first calendar features tell the season."""
     width: PositiveInt
     blocks: PositiveInt
     dropout: float = 0.0
+    jitter: float = 0.0
+    """The noise on the network's context in training. Without it, the network knows each day by heart."""
+    exact_channels: tuple[int, ...] = ()
+    """Those whose level is never jittered, as they have classes or rest at a limit."""
 
 
 class Footing(IntEnum):
@@ -88,12 +97,15 @@ def network_inputs(gaussian: ConditionalGaussian, around: Surroundings) -> Calla
     count, length, channels = shape = around.base.shape
     mean = gaussian.mean.view(shape)
     is_open = gaussian.is_open.view(length, channels).expand(shape)
-    # How far a channel has moved at this step of the last windows says how far it may move now.
+    # The last windows show what this step is usually like, and how far it usually moves.
     moves = around.past.diff(dim=1, prepend=around.past[:, :1]).abs()
-    liveliness = moves.view(count, -1, length, channels)[:, -_RECENT_WINDOWS:].mean(1)
+    recent, moves = (
+        steps.view(count, -1, length, channels)[:, -_RECENT_WINDOWS:] for steps in (around.past, moves)
+    )
+    usual = around.base + recent.median(1).values
+    hints = [around.previous - mean, usual - mean, mean - around.base, moves.mean(1)]
     footing = torch.eye(len(Footing), device=mean.device)[around.footing].expand(count, length, -1)
-    planes = [is_open, around.previous - mean, mean - around.base, liveliness]
-    fixed = torch.cat([*planes, around.calendar, footing], 2)
+    fixed = torch.cat([is_open, *hints, around.calendar, footing], 2)
 
     def inputs(white: Tensor) -> Tensor:
         values = gaussian.coloured(white).view(shape)
@@ -139,8 +151,22 @@ class WindowDenoiser(nn.Module):
 
     def forward(self, inputs: Tensor, level: Level) -> Tensor:
         embedding = self.embedding(level, inputs)
-        x = self.stem(inputs) + self.positions
+        x = self.stem(self._jittered(inputs) if self.training else inputs) + self.positions
         for block in self.blocks:
             x = block(x, embedding)
         gain, offset = self.out(x).float().chunk(2, 2)
         return (gain * inputs[..., : self.config.channels] + offset).flatten(1)
+
+    def _jittered(self, inputs: Tensor) -> Tensor:
+        """The inputs with each channel's level and the season shifted, and with each hint scaled."""
+        config = self.config
+        planes, season, rest = inputs.clone().tensor_split(
+            [_PLANES * config.channels, _PLANES * config.channels + config.season_features], 2
+        )
+        planes = planes.unflatten(2, (_PLANES, -1))
+        shifts = config.jitter * torch.randn_like(planes[:, :1, _VALUES])
+        shifts[..., list(config.exact_channels)] = 0
+        planes[:, :, _VALUES] += shifts
+        planes[:, :, _FIRST_HINT:] *= 1 + config.jitter * torch.randn_like(planes[:, :, _FIRST_HINT:])
+        season += config.jitter * torch.randn_like(season[:, :1])
+        return torch.cat([planes.flatten(2), season, rest], 2)

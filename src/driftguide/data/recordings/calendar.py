@@ -61,11 +61,11 @@ class Calendar(Record):
         )
 
     def features(self, times: Times) -> NDArray[np.float32]:
-        """The network's inputs. The season is coarse, as a fine one would let it memorise each day."""
+        """The network's inputs. The season comes first, and is coarse, so that it gives no day away."""
         days = _waves(times, DAY, min(2, self.daily_harmonics))
         years = _waves(times, YEAR, self.has_seasons)
         is_weekend = self._weekdays(times)[..., _SATURDAY:].sum(-1, keepdims=True)
-        return np.concatenate([days, is_weekend, years], -1)
+        return np.concatenate([years, days, is_weekend], -1)
 
     def _weekdays(self, times: Times) -> NDArray[np.float32]:
         weekdays = (times // DAY + _THURSDAY) % 7

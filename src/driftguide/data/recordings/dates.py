@@ -107,7 +107,9 @@ def _spellings(day: str) -> Iterator[str]:
     if len(pieces) > 2 * _MAX_FIELDS + 1:
         return
     choices = [_fields(piece) if at % 2 else (piece,) for at, piece in enumerate(pieces)]
-    yield from (spelling for spelling in map("".join, product(*choices)) if order_of(spelling) in _ORDERS)
+    for spelling in map("".join, product(*choices)):
+        if order_of(spelling) in _ORDERS and spelling.lower().count("%a") < 2:
+            yield spelling
 
 
 def _fields(piece: str) -> tuple[str, ...]:

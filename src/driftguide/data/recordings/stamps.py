@@ -1,6 +1,6 @@
 """Which columns of a table tell its time, and which tell its recordings apart."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ _DERIVED = (*dict.fromkeys(_PARTS.values()), "%-w", "%-u", "%-j", "%A", "%a", "%
 _EPOCH_SECONDS = (3e8, 5e9)
 _LEAST_SHARE_OF_TIMES = 0.8
 _MOST_REPEATED_TIMES = 0.2
-_LEAST_FULLNESS = 0.8
+_MOST_BREAKS = 0.25
 
 
 class Stamps(NamedTuple):
@@ -67,17 +67,24 @@ def named_column(sheet: Sheet, name: str, option: str) -> str:
 
 def time_column(sheet: Sheet) -> str | None:
     """The column that holds dates, or else the one that is headed as time or numbers the rows."""
-    filled = {str(heading): cells[cells != ""] for heading, cells in sheet.cells.items() if cells.any()}
-    middles = {
-        heading: cells.iloc[len(cells) // 2] for heading, cells in filled.items() if cells.nunique() > 1
-    }
-    timelike = [heading for heading, cell in middles.items() if dates.looks_like_a_time(cell)]
-    numeric = [heading for heading, cell in middles.items() if as_number(cell) is not None]
-    dated = [heading for heading in timelike if dates.read_dates(pd.Series([middles[heading]]))]
-    parts = [heading for heading in filled if _PARTS.get(fold(heading)) == "%Y" and _parts(sheet).get("%-m")]
-    headed = [heading for heading in numeric if _names_a_time(heading)]
+    filled = {str(heading): cells[cells != ""] for heading, cells in sheet.cells.items()}
+    filled = {heading: cells for heading, cells in filled.items() if len(cells)}
+
+    def holding(is_such: Callable[[str], object]) -> list[str]:
+        """The columns in which two of three cells are such, as one may be a slip or a footer."""
+        probed = {heading: cells.iloc[len(cells) * np.arange(1, 4) // 5] for heading, cells in filled.items()}
+        return [heading for heading, cells in probed.items() if sum(map(bool, map(is_such, cells))) > 1]
+
+    dated = holding(lambda cell: dates.looks_like_a_time(cell) and dates.read_dates(pd.Series([cell])))
+    of_day = [heading for heading in holding(dates.looks_like_a_time) if heading not in dated]
+    numeric = holding(lambda cell: as_number(cell) is not None)
+    parts = _parts(sheet)
+    years = [parts["%Y"]] if parts.keys() >= {"%Y", "%-m"} else []
+    headed = list(filter(_names_a_time, numeric))
     counting = [heading for heading in numeric[:1] if _numbers_the_rows(heading, filled[heading])]
-    return next(iter([*dated, *parts, *timelike, *headed, *counting]), None)
+    # A date that never changes may be that of the export, unless a time of day completes it.
+    moving = [heading for heading in dated if of_day or filled[heading].nunique() > 1]
+    return next(iter([*moving, *years, *of_day, *headed, *counting, *dated]), None)
 
 
 def find_stamps(sheet: Sheet, asked: options.RecordingReading, usual_order: str | None = None) -> Stamps:
@@ -238,12 +245,11 @@ def _choose(
         raise InputError(f"The dates of {title} cannot be in the order {asked}. Drop `date_order`.")
     if len(readings) == 1 or asked in by_order:
         return by_order.get(asked or "", readings[0])
-    full = [order for order, one in by_order.items() if _fullness(one.times.to_numpy()) >= _LEAST_FULLNESS]
-    if len(full) == 1:
-        log.info(
-            f"The dates of {title} are read in the order {full[0]}, as only then do they follow each other."
-        )
-        return by_order[full[0]]
+    breaks = {order: _share_of_breaks(one.times.to_numpy()) for order, one in by_order.items()}
+    best, second, *_ = sorted(breaks, key=breaks.__getitem__)
+    if breaks[best] < min(breaks[second], _MOST_BREAKS):
+        log.info(f"The dates of {title} are read in the order {best}, in which they follow each other best.")
+        return by_order[best]
     if usual in by_order:
         return by_order[usual]
     meanings = [
@@ -256,11 +262,10 @@ def _choose(
     )
 
 
-def _fullness(times: Times) -> float:
-    """The share of the steps between the first time and the last that have a row."""
+def _share_of_breaks(times: Times) -> float:
+    """The share of rows that lie more than a step from the row above."""
     clock = Clock.of([times], dated=True)
-    places = clock.places(times.min(), times) if clock else np.zeros(1)
-    return float(len(np.unique(places)) / (places.max() + 1))
+    return float((abs(np.diff(clock.places(times.min(), times))) > 1).mean()) if clock else 0
 
 
 def _unreadable(title: str, heading: str, cells: pd.Series) -> InputError:

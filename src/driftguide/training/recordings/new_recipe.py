@@ -8,7 +8,8 @@ import numpy as np
 
 from driftguide.data.recordings.calendar import Calendar
 from driftguide.data.recordings.clock import DAY, WEEK, Clock
-from driftguide.data.recordings.layout import Recording
+from driftguide.data.recordings.columns import Sensor
+from driftguide.data.recordings.layout import Layout, Recording
 from driftguide.data.recordings.table import Table
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.windows import WindowConfig
@@ -57,7 +58,10 @@ def new_recipe(table: Table, fingerprint: str, overrides: RecordingOverrides) ->
         calendar_features=calendar.features(times).shape[1],
         width=32 * min(8, max(3, math.ceil(channels / 4))),
         blocks=3,
-        dropout=0.1,
+        season_features=2 * calendar.has_seasons,
+        dropout=0.2,
+        jitter=0.3,
+        exact_channels=_exact_channels(layout),
     )
     recipe = RecordingRecipe(
         data=fingerprint,
@@ -68,7 +72,7 @@ def new_recipe(table: Table, fingerprint: str, overrides: RecordingOverrides) ->
         batch_size=64,
         learning_rate=3e-3,
         decay_after=300,
-        weight_decay=0.1,
+        weight_decay=0.3,
         stops_early=True,
     )
     return recipe.changed(**replace(overrides, window=None).given())
@@ -91,6 +95,13 @@ def training_lengths(recordings: Sequence[Recording], window: int) -> list[int]:
         else length
         for steps, length in zip(given, lengths, strict=True)
     ]
+
+
+def _exact_channels(layout: Layout) -> tuple[int, ...]:
+    channels = range(layout.channels[-1].stop)
+    pairs = zip(layout.columns, layout.channels, strict=True)
+    exact = [own for column, own in pairs if not isinstance(column, Sensor) or any(column.margins)]
+    return tuple(channel for own in exact for channel in channels[own])
 
 
 def _natural_window(clock: Clock) -> int:
