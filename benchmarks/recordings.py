@@ -22,18 +22,20 @@ GAP = 6
 
 
 class Gru(nn.Module):
-    def __init__(self, sensors: int) -> None:
+    def __init__(self, sensors: int, width: int = 16, steps: int = 500, rate: float = 3e-3) -> None:
         super().__init__()
-        self.gru = nn.GRU(sensors, 16, batch_first=True)
-        self.out = nn.Linear(16, 1)
+        self.gru = nn.GRU(sensors, width, batch_first=True)
+        self.out = nn.Linear(width, 1)
+        self.steps = steps
+        self.rate = rate
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         return self.out(self.gru(windows)[1][0])[:, 0]
 
     def fit(self, windows: np.ndarray, is_real: np.ndarray) -> "Gru":
         inputs, labels = torch.tensor(windows).float(), torch.tensor(is_real).float()
-        optimiser = torch.optim.Adam(self.parameters(), 3e-3)
-        for rows in torch.randint(len(inputs), (500, 128)):
+        optimiser = torch.optim.Adam(self.parameters(), self.rate)
+        for rows in torch.randint(len(inputs), (self.steps, 128)):
             optimiser.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(self(inputs[rows]), labels[rows]).backward()
             optimiser.step()
@@ -62,6 +64,22 @@ def discriminative_scores(sides: list[tuple[np.ndarray, np.ndarray]], block: int
                 judge.fit(inputs[learned], is_real[learned]).predict(inputs[tested]) == is_real[tested]
             )
     return {name: round(abs(float(np.mean(own)) - 0.5), 3) for name, own in right.items()}
+
+
+def usual_score(made: np.ndarray, real: np.ndarray) -> float:
+    """The score as TimeGAN defined it: a GRU with a unit for every two sensors, on a random fifth, three times."""
+    windows = np.concatenate([made, real])
+    windows = (windows - real.min((0, 1))) / np.ptp(real, axis=(0, 1))
+    is_real = np.arange(len(windows)) >= len(made)
+    scores = []
+    for seed in range(3):
+        torch.manual_seed(seed)
+        tested = np.random.default_rng(seed).random(len(windows)) < 0.2
+        judge = Gru(real.shape[2], max(1, real.shape[2] // 2), 2000, 1e-3).fit(
+            windows[~tested], is_real[~tested]
+        )
+        scores.append(abs((judge.predict(windows[tested]) == is_real[tested]).mean() - 0.5))
+    return round(float(np.mean(scores)), 3)
 
 
 class Trial:
@@ -94,6 +112,7 @@ class Trial:
         scores = discriminative_scores(
             [self.side(made.samples), (self.every[starts], starts)], 7 * self.model.window
         )
+        scores["usual_gru"] = usual_score(self.side(made.samples)[0], self.every[starts])
         return scores | {
             "copies": dg.evaluate(made, self.table)["copies"],
             "seconds": made.manifest["seconds"],

@@ -72,6 +72,14 @@ Targets = Annotated[
 ]
 Horizon = Annotated[int | None, _count("Steps to forecast. Default: the model's window.")]
 ModelFolder = Annotated[Source, _folder("The model folder to make, or to resume.")]
+_FromDate = Annotated[
+    Any,
+    _recording(
+        "The first date or step. Default: any of the data's; in a forecast, the next.",
+        flag_type=str,
+        metavar="DATE",
+    ),
+]
 _Quality = Annotated[Literal["fast", "balanced", "best"] | None, Option("Trade speed for quality.")]
 _Steps = Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
 _Progress = Annotated[
@@ -133,7 +141,8 @@ class Reading(TypedDict, total=False):
 class RecordingReading(TypedDict, total=False):
     time_column: Annotated[str | None, _recording("The column of dates or steps.", metavar="NAME")]
     id_column: Annotated[
-        str | None, _recording("The column that names each row's recording.", metavar="NAME")
+        str | Sequence[str] | None,
+        _recording("A column that names each row's recording. Repeat it for several.", flag_type=list[str]),
     ]
     date_order: Annotated[
         Literal["dmy", "mdy", "ymd"] | None,
@@ -322,12 +331,7 @@ class Scenarios(Drawing, total=False):
     length: Annotated[
         int | None, _recording("Steps in each recording. Default: the window.", min=1, max=MAX_COUNT)
     ]
-    from_date: Annotated[
-        Any,
-        _recording(
-            "The first date or step. Default: one of the data's, at random.", flag_type=str, metavar="DATE"
-        ),
-    ]
+    from_date: _FromDate
 
 
 class Filling(Drawing, RecordingReading, total=False):
@@ -336,6 +340,7 @@ class Filling(Drawing, RecordingReading, total=False):
 
 class Forecasting(Filling, total=False):
     targets: Targets
+    from_date: _FromDate
     backtest: Annotated[bool | None, Option("Also score held-out time, beside two plain forecasters.")]
 
 

@@ -205,7 +205,7 @@ class Facts(TypedDict, total=False):
     origins: dict[str, str]
     time: list[str]
     step: str
-    id_column: str | None
+    id_columns: list[str]
     sensors: list[str]
     attribute_columns: Json
     recordings: int

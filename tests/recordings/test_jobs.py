@@ -178,7 +178,8 @@ def test_a_backtest_says_when_a_plain_forecaster_wins(cli, station_folder, readi
     assert "A plain forecaster wins here. Seasonal naive has" in cli("forecast", "new.csv", *arguments).out
     readings[:500].to_csv("seen.csv", index=False)
     assert (
-        "no 3 steps that the model did not learn from" in cli("forecast", "seen.csv", *arguments, code=2).err
+        "less than a horizon that the model did not learn from"
+        in cli("forecast", "seen.csv", *arguments, code=2).err
     )
 
 
@@ -291,3 +292,43 @@ def test_commands_and_options_of_the_other_kind_are_refused(cli, station_folder,
         "a model of recordings" in cli("train-classifier", bars, "--model", model, "--out", "new", code=2).err
     )
     assert "temp, sun, wind, visitors" in cli("inspect", model).out
+
+
+def test_a_least_value_is_met_by_a_sensor_that_rests_at_its_limit(station_model):
+    made = station_model.sample(n=3, targets="sun.min=20").samples
+    assert made.groupby("sample")["sun"].min().tolist() == [20] * 3
+
+
+def test_a_forecast_begins_where_the_past_ends(station_model, readings):
+    last_cell_empty = readings[:200].assign(wind=readings["wind"][:199])
+
+    def first_date(**asked):
+        return station_model.forecast(last_cell_empty, horizon=3, n=2, **asked).forecast["date"][0]
+
+    assert first_date() == readings["date"][200]
+    assert first_date(from_date=readings["date"][199]) == readings["date"][199]
+
+
+def test_a_table_in_another_zone_is_the_same_instants(readings):
+    table = readings[:400].set_index("date")[["temp"]].tz_localize("UTC")
+    driftguide.train(table, "model", steps=1)
+    model = driftguide.load("model")
+    here, there = (model.forecast(one, n=2).forecast for one in (table, table.tz_convert("America/Chicago")))
+    assert here.equals(there)
+
+
+@pytest.mark.parametrize(
+    "typed", [lambda days: days.date, lambda days: days.to_period(), lambda days: days.tz_localize("CET")]
+)
+def test_a_parquet_file_gets_its_missing_day_in_its_own_type(typed):
+    days = pd.date_range("2021-03-01", periods=60)
+    table = pd.DataFrame(
+        {"day": typed(days), "meter": 12345678.91 + np.arange(60) % 7 / 4, "serial": 2**60 + 1}
+    )
+    driftguide.train(table.drop(columns="serial"), "model", steps=1)
+    table.drop(index=5).to_parquet("holed.parquet", index=False)
+    driftguide.edit("holed.parquet", "model", "out", n=2)
+    filled = pd.read_parquet("out/holed.parquet", dtype_backend="numpy_nullable")
+    assert filled["day"].tolist() == table["day"].tolist()
+    assert filled["meter"][5] == pytest.approx(table["meter"][5], abs=0.5)
+    assert filled["serial"][4] == 2**60 + 1

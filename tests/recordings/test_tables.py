@@ -9,7 +9,7 @@ import driftguide
 from driftguide import InputError
 from driftguide.data.recordings.dates import as_dates, spelled
 from driftguide.data.recordings.table import read_table
-from tests.helpers import shared
+from tests.helpers import flat, save_image, shared
 
 HOURS = pd.date_range("2021-03-11", periods=72, freq="h")
 DAYS = pd.date_range("2020-12-20", periods=40)
@@ -38,6 +38,9 @@ def table(cells, heading="when"):
         (DAYS, "%b %d, %Y", "1 day"),
         (DAYS, "%a, %d %B %Y", "1 day"),
         (DAYS, "%Y%m%d", "1 day"),
+        (HOURS, "%Y%m%d%H", "1 hour"),
+        (pd.date_range("1960", periods=200, freq="MS"), "%b-%y", "1 month"),
+        (pd.date_range("2020-11-02", periods=20, freq="7D"), "%G-W%V", "1 week"),
         (pd.bdate_range("2020-12-21", periods=40), "%Y/%m/%d", "1 weekday"),
         (pd.date_range("2020-01-05", periods=20, freq="4W"), "%Y-%m-%d", "4 weeks"),
         (MONTHS, "%Y-%m", "1 month"),
@@ -81,6 +84,44 @@ def test_time_may_stand_in_other_ways(text, dates):
     assert found.layout.names == ["x"]
 
 
+@pytest.mark.parametrize(("step", "places"), [(1 / 30, 2), (10.4, 0)])
+def test_rounded_times_make_no_gaps(step, places):
+    found = read(table((np.arange(400) * step).round(places), "time"))
+    assert (found.facts()["steps"], found.facts()["gaps"]) == (400, 0)
+    assert found.layout.clock.step == pytest.approx(step, rel=0.002)
+
+
+def test_a_time_of_day_beside_daily_rows_is_no_part_of_their_time():
+    found = read(
+        "date,sunrise,x\n" + "".join(f"{day:%Y-%m-%d},07:{n:02},1.5\n" for n, day in enumerate(DAYS))
+    )
+    assert list(as_dates(found.recordings[0].times)) == list(DAYS)
+
+
+@pytest.mark.parametrize(
+    ("rows", "lengths"),
+    [
+        ([(hour, "a", 1) for hour in range(60)] + [(hour, "b", 1) for hour in range(6)], [60, 6]),
+        ([(hour + lag, name, 1) for hour in range(30) for name, lag in (("a", 0), ("b", 0.01))], [30, 30]),
+        ([(hour, name, item) for hour in range(9) for name in "ab" for item in (1, 2)], [9] * 4),
+        ([(hour, "ab"[hour // 7 % 2], 1) for hour in range(60)], [60]),
+    ],
+    ids=["one short", "offset loggers", "two ids", "an attribute"],
+)
+def test_recordings_are_neither_merged_nor_split(rows, lengths):
+    found = read("time,site,item,x\n" + "".join(f"{a},{b},{c},{n}.5\n" for n, (a, b, c) in enumerate(rows)))
+    assert [len(one.times) for one in found.recordings] == lengths
+
+
+def test_a_dated_table_of_labels_is_no_recording():
+    for number in range(4):
+        save_image(Path(f"a{number}.png"), flat(40 * number))
+    Path("l.csv").write_text(
+        "id,date,label\n" + "".join(f"a{n},2021-01-0{n + 1},{n % 2 + 1}\n" for n in range(4))
+    )
+    assert driftguide.inspect("l.csv")["count"] == 4
+
+
 def test_an_open_order_of_day_and_month_is_asked_about():
     text = table([f"01/{month:02}/2020" for month in range(1, 11)])
     with pytest.raises(InputError, match=r"01 October 2020 \(dmy\) or 10 January 2020 \(mdy\).*date_order"):
@@ -114,6 +155,7 @@ HEADER, *ROWS = CLEAN.splitlines(keepends=True)
         HEADER + "".join(ROWS[:9]) + HEADER + "".join(ROWS[9:]),
         CLEAN.replace(",10", ',"1,0').replace(".5,", '.5",').replace("\n", ",\n"),
         pd.read_csv(io.StringIO(CLEAN)).to_csv(),
+        CLEAN.replace(".5", ".5%"),
     ],
     ids=[
         "semicolons",
@@ -125,11 +167,12 @@ HEADER, *ROWS = CLEAN.splitlines(keepends=True)
         "two headers",
         "thousands",
         "index",
+        "percent",
     ],
 )
 def test_a_table_as_people_save_it_reads_as_the_clean_one(text):
     found, clean = read(text), read(CLEAN)
-    assert found.layout == clean.layout
+    assert (found.layout.columns, found.layout.headings) == (clean.layout.columns, clean.layout.headings)
     assert found.recordings[0].values.tolist() == clean.recordings[0].values.tolist()
 
 
@@ -150,22 +193,23 @@ def test_a_long_table_is_told_apart_by_its_ids():
         for shop in ("a", "bb", "ccc")
     ]
     found = read("date,promo,shop,sales\n" + "".join(rows))
-    assert (found.layout.id_column, found.facts()["attribute_columns"]) == ("shop", {"promo": ["0", "1"]})
+    assert (found.layout.id_columns, found.facts()["attribute_columns"]) == (["shop"], {"promo": ["0", "1"]})
     assert [(one.name, one.values[0, 1]) for one in found.recordings] == [("a", 1), ("bb", 2), ("ccc", 3)]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (CLEAN.replace("1000.5", "ERR"), "row 2: 'ERR' under a b"),
         (CLEAN.replace("1017.5", "ERR"), "row 19: 'ERR' under a b is not a number"),
         (CLEAN.replace("2021-01-09", "2021-02-30"), "row 22: '2021-02-30' under date is no time"),
-        (CLEAN.replace("a b", "C"), "two columns that are headed 'c'"),
-        (HEADER + "".join(ROWS + ROWS), "many rows share their time"),
+        (CLEAN.replace("a b", "c"), "two columns that are headed 'c'"),
+        (CLEAN + "".join(ROWS).replace(".5", ".7"), "many rows share their time"),
         (HEADER, "no rows of numbers"),
         (HEADER + ROWS[0], "Time does not move on"),
         (table(["1970-01-01 00:00:00", *pd.date_range("2021", periods=9, freq="s")]), "pause ends at row 3"),
     ],
-    ids=["number", "date", "headings", "repeats", "empty", "one row", "pause"],
+    ids=["first row", "number", "date", "headings", "repeats", "empty", "one row", "pause"],
 )
 def test_a_fault_is_named(text, message):
     with pytest.raises(InputError, match=message):

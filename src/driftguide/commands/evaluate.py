@@ -1,15 +1,17 @@
 """`evaluate`: how close samples are to real images."""
 
+import os
 from contextlib import suppress
-from typing import Unpack
+from typing import Unpack, cast
 
 from driftguide import options
-from driftguide.commands.inputs import Data, as_images, is_recording
+from driftguide.commands.inputs import Data, as_images, is_recording, manifest_beside
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.evaluator import Evaluator
 from driftguide.evaluation.statistics import Statistics
 from driftguide.generation.samples import Samples
 from driftguide.kinds.registry import kind_of
+from driftguide.options import Source
 from driftguide.results import Evaluation, RecordingScores
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
@@ -28,7 +30,7 @@ def evaluate(
     The options for reading data are the reference's. With Inception's features, the `mu` and `sigma` of an
     .npz that is given by its path make the FID.
     """
-    if is_recording(reference, asked):
+    if _are_recordings(samples) or is_recording(reference, asked):
         from driftguide.commands.evaluate_recordings import (
             evaluate_recordings,  # Images would wait for pandas.
         )
@@ -56,6 +58,14 @@ def evaluate(
     data = as_images(reference, asked, need_labels=any(made.class_counts.values()), like=made.format)
     judge = as_images(asked["judge"], {}, like=made.format) if "judge" in asked else None
     return evaluator.against_data(made, data, judge, statistics)
+
+
+def _are_recordings(samples: object) -> bool:
+    is_path = isinstance(samples, str | os.PathLike)
+    manifest = (
+        manifest_beside(user_path(cast(Source, samples))) if is_path else getattr(samples, "manifest", {})
+    )
+    return bool(manifest.get("noun") == "recordings")
 
 
 def _read_samples(samples: Data, asked: options.Evaluate) -> ImageSet:

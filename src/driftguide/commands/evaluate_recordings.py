@@ -4,14 +4,15 @@ import os
 from typing import Any
 
 from driftguide import options
-from driftguide.data.recordings.sheets import read_sheet
+from driftguide.commands.inputs import manifest_beside
+from driftguide.data.recordings.sheet_files import read_sheet
 from driftguide.data.recordings.table import read_table
 from driftguide.evaluation.recordings import score_recordings
 from driftguide.recordings.frames import unused_heading
 from driftguide.recordings.results import Scenarios
 from driftguide.results import RecordingScores
 from driftguide.support.declarations import declarations, exactly
-from driftguide.support.files import exists, read_json, report_folder, user_path, write_json
+from driftguide.support.files import report_folder, user_path, write_json
 
 _USUAL_WINDOW = 24
 _REPORT = "metrics.json"
@@ -30,9 +31,10 @@ def evaluate_recordings(samples: Any, reference: Any, asked: options.Evaluate) -
     real = read_table(reference, reading)
     table, window = _table_and_window(samples)
     numbered_by = unused_heading("sample", real.layout)
-    ids = (
-        options.RecordingReading(id_column=numbered_by) if numbered_by in read_sheet(table, 100).cells else {}
-    )
+    given = read_sheet(table, 100).cells
+    ids: options.RecordingReading = {
+        "id_column": [one for one in (*real.layout.id_columns, numbered_by) if one in given]
+    }
     scores = score_recordings(
         read_table(table, ids, real.layout), real, window or _USUAL_WINDOW, asked["seed"]
     )
@@ -49,6 +51,5 @@ def _table_and_window(samples: Any) -> tuple[Any, int | None]:
     if not isinstance(samples, str | os.PathLike):
         return samples, None
     path = user_path(samples)
-    table = path / "samples.csv" if path.is_dir() else path
-    manifest = table.parent / "manifest.json"
-    return table, read_json(manifest).get("window") if exists(manifest) else None
+    manifest = manifest_beside(path)
+    return path / manifest.get("file", "samples.csv") if path.is_dir() else path, manifest.get("window")

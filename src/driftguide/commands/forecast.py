@@ -10,7 +10,7 @@ from driftguide.support.declarations import only, takes_options
 from driftguide.support.errors import InputError
 
 if TYPE_CHECKING:
-    from driftguide.data.recordings.sheets import Tabular
+    from driftguide.data.recordings.sheet_files import Tabular
 
 
 @takes_options

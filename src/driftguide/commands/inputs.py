@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from driftguide import options
@@ -13,7 +15,7 @@ from driftguide.generation.samples import Samples
 from driftguide.options import Source
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.files import user_path
+from driftguide.support.files import read_json, user_path
 
 Data = ImageSet | Samples | Source
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
@@ -32,6 +34,13 @@ def is_recording(data: object, asked: Mapping[str, Any]) -> bool:
     from driftguide.data.recordings.detection import runs_down_the_rows  # Images would wait for pandas.
 
     return runs_down_the_rows(path, signals=bool(asked.get("signals")))
+
+
+def manifest_beside(path: Path) -> dict[str, Any]:
+    """The manifest in a folder, or beside a file, if there is one."""
+    with suppress(InputError):
+        return read_json((path if os.path.isdir(path) else path.parent) / "manifest.json")  # noqa: PTH112
+    return {}
 
 
 def as_images(

@@ -16,7 +16,7 @@ from driftguide.support.world import World
 @takes_options
 def restore(
     images: Input | Sequence[Input],
-    model: AnyModel | None = None,
+    model: "AnyModel | None" = None,
     out: options.Results = None,
     classes: options.Classes = None,
     **asked: Unpack[options.Restore],

@@ -20,7 +20,7 @@ from driftguide.data.masks import masks_among
 from driftguide.data.parts import Part
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.runs import read_sample_array, read_sample_files
-from driftguide.data.series.columns import is_archive_file
+from driftguide.data.series.columns import AS_WINDOWS, is_archive_file
 from driftguide.data.series.files import read_series, series_files
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
@@ -62,7 +62,7 @@ def _read_by_table(path: Path, name: str, options: ReadOptions) -> Part:
     if is_archive_file(name) and name in tree and not images:
         return read_series(tree, name, options)
     if not images or name not in tree:
-        raise InputError(f"No images found beside {path}. {READABLE}.")
+        raise InputError(f"No images found beside {path}. {READABLE}. {AS_WINDOWS}")
     chosen = options if options.source or options.prefixes else replace(options, source=name)
     # The other tables may hold images out, unless the user is asking for those very images.
     held_out = LabelTable(name).named_split not in (None, "train")

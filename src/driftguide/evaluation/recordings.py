@@ -53,6 +53,10 @@ def score_recordings(made: Table, real: Table, window: int, seed: int) -> Record
         for at, column in enumerate(real.layout.columns)
         if isinstance(column, Sensor) and not column.is_flat
     ]
+    if not sensors:
+        raise InputError(
+            f"No sensor of {real.sheet.title} varies, so there is nothing to compare. Give other data."
+        )
     pooled = np.concatenate([one.values[:, sensors] for one in real.recordings])
     # A sensor that is mostly silent would leave no whole window.
     is_steady = np.isnan(pooled).mean(0) <= 0.1 + np.isnan(pooled).mean(0).min(initial=1)

@@ -6,7 +6,7 @@ from torch import Tensor
 _PENALTIES = torch.logspace(-4, 2, 13, dtype=torch.float64)
 """As multiples of the inputs' mean sum of squares."""
 _SHARE_TO_FIT = 0.75
-_TRUST_IN_THE_LAST_STEP = 20
+_TRUST_IN_THE_LAST_STEP = 10
 _SHRINKAGES = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 _LEAST_VARIANCE = 1e-4
 
@@ -14,8 +14,8 @@ _LEAST_VARIANCE = 1e-4
 def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
     """The weights from N×P inputs to N×Q outputs, whose rows are in the order of time.
 
-    The penalty is the one with which the earlier rows best predict the later. Neighbouring rows are alike,
-    so cross-validation at random would choose too small a one.
+    Each output has the penalty with which the earlier rows best predict the later. Neighbouring rows are
+    alike, so cross-validation at random would choose too small a one.
     """
     cut = int(_SHARE_TO_FIT * len(inputs))
     grams, products = [], []
@@ -25,9 +25,10 @@ def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
     penalties = _PENALTIES * (grams[0] + grams[1]).diagonal().mean().clamp(min=1e-6)
     variances, axes = torch.linalg.eigh(grams[0])
     trials = axes @ ((axes.T @ products[0]) / (variances + penalties[:, None])[..., None])
-    errors = (trials * (grams[1] @ trials - 2 * products[1])).sum((1, 2))
-    penalty = penalties[errors.argmin()] * torch.eye(len(axes))
-    return torch.linalg.solve(sum(grams) + penalty, sum(products)).float()
+    errors = (trials * (grams[1] @ trials - 2 * products[1])).sum(1)
+    variances, axes = torch.linalg.eigh(grams[0] + grams[1])
+    chosen = penalties[errors.argmin(0)]
+    return (axes @ ((axes.T @ (products[0] + products[1])) / (variances[:, None] + chosen))).float()
 
 
 def lag_weights(past: Tensor, following: Tensor) -> Tensor:

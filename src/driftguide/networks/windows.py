@@ -164,9 +164,11 @@ class WindowDenoiser(nn.Module):
             [_PLANES * config.channels, _PLANES * config.channels + config.season_features], 2
         )
         planes = planes.unflatten(2, (_PLANES, -1))
-        shifts = config.jitter * torch.randn_like(planes[:, :1, _VALUES])
+        # A scenario needs to know its level and its season. A forecast that leans on them memorises.
+        jitter = config.jitter * rest[:, :1, Footing.PAST - len(Footing), None]
+        shifts = jitter * torch.randn_like(planes[:, :1, _VALUES])
         shifts[..., list(config.exact_channels)] = 0
         planes[:, :, _VALUES] += shifts
         planes[:, :, _FIRST_HINT:] *= 1 + config.jitter * torch.randn_like(planes[:, :, _FIRST_HINT:])
-        season += config.jitter * torch.randn_like(season[:, :1])
+        season += jitter * torch.randn_like(season[:, :1])
         return torch.cat([planes.flatten(2), season, rest], 2)

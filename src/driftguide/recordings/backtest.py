@@ -36,7 +36,7 @@ class Backtest:
         origins = [(one, step) for one, first in firsts for step in _origins(one, first, horizon)]
         if not origins:
             raise InputError(
-                f"{table.sheet.title} has no {horizon:,} steps that the model did not learn from. Give a "
+                f"{table.sheet.title} has less than a horizon that the model did not learn from. Give a "
                 "table with later rows, or a shorter `horizon`."
             )
         # Even distances could put every origin on the same hour of the day.
@@ -88,7 +88,7 @@ def crps(samples: Values, truth: Values) -> Values:
 
 def _first_held_out(spec: RecordingSpec, recording: Recording) -> int:
     """The first step to score. A recording that is new to the model gives its first half to the baselines."""
-    name = recording.name if spec.profile.layout.id_column else ""
+    name = recording.name if spec.profile.layout.id_columns else ""
     learned = np.searchsorted(recording.times, spec.learned_until.get(name, -np.inf), "right")
     return max(int(learned), len(recording.times) // 2, 1)
 

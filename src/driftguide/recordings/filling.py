@@ -7,6 +7,7 @@ import pandas as pd
 from PIL import Image
 
 from driftguide.data.recordings import dates
+from driftguide.data.recordings.cells import with_unit_signs
 from driftguide.data.recordings.clock import Places
 from driftguide.data.recordings.columns import Values
 from driftguide.data.recordings.layout import Recording
@@ -94,15 +95,17 @@ def _new_cells(table: Table, recording: Recording, medians: Values) -> pd.DataFr
     steps = np.concatenate([row_steps[is_empty.index], missing]).astype(np.int64)
     numbers = np.concatenate([is_empty.index, _numbers_of_new_rows(table, recording, missing)])
     written = {
-        one.name: one.written(medians[steps, at], table.decimal) for at, one in enumerate(layout.columns)
+        one.name: one.written(medians[steps, at], layout.decimal) for at, one in enumerate(layout.columns)
     }
+    for name in layout.facts()["sensors"]:
+        written[name] = with_unit_signs(written[name], table.sheet.cells[name])
     cells = pd.DataFrame(written, numbers, dtype=str)
     cells.iloc[: len(is_empty)] = cells.iloc[: len(is_empty)].where(is_empty.to_numpy(), "")
     blank = [""] * len(is_empty)
     for heading, spelling in layout.stamps.items():
         cells[heading] = blank + dates.spelled(recording.times[missing], spelling)
-    if layout.id_column:
-        cells[layout.id_column] = blank + [recording.name] * len(missing)
+    for heading, cell in layout.ids_of(recording.name).items():
+        cells[heading] = blank + [cell] * len(missing)
     return cells.iloc[::-1] if _falls(row_steps) else cells
 
 

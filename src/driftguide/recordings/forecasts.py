@@ -1,10 +1,12 @@
 """Continuing a recording."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
-from driftguide.data.recordings.columns import Sensor, Values
-from driftguide.data.recordings.layout import Layout, Recording
+from driftguide.data.recordings.columns import Values
+from driftguide.data.recordings.layout import Recording
 from driftguide.data.recordings.table import Table
 from driftguide.plots.recordings import Traces, plot_recording
 from driftguide.recordings.drawing import Draw, Drawer, with_classes
@@ -16,20 +18,25 @@ from driftguide.support.console import log
 from driftguide.support.errors import InputError
 from driftguide.support.names import listing
 
-_USUALLY_GIVEN = 0.9
 _PLOTTED_PAST = 3
 
 
 def forecast(
-    drawer: Drawer, table: Table, horizon: int, count: int, targets: Targets, manifest: Manifest
+    drawer: Drawer,
+    table: Table,
+    recordings: Sequence[Recording],
+    count: int,
+    targets: Targets,
+    manifest: Manifest,
 ) -> Forecast:
+    """The last steps of the `recordings`, which are the table's with their futures."""
     layout = table.layout
-    recordings = [_with_future(table, one, horizon) for one in table.recordings]
+    horizon = manifest["horizon"]
     known = ~np.concatenate([np.isnan(one.values[-horizon:]) for one in recordings])
     if known_names := [name for name, cells in zip(layout.names, known.T, strict=True) if cells.any()]:
         log.info(
-            f"The last rows of {table.sheet.title} are taken as the future, in which "
-            f"{listing(known_names, 10)} are known."
+            f"The last rows of {table.sheet.title} are taken as a future with known "
+            f"{listing(known_names, 10)}."
         )
     if fixed := [layout.names[subject.column] for subject in targets.turns if known[:, subject.column].any()]:
         raise InputError(
@@ -80,31 +87,6 @@ def futures(
     # Gaps just before the origin are drawn too, as what they hide makes the future less sure.
     steps = range(max(0, origin - config.length // 2), len(recent.times))
     return drawer.continuations(draws, steps, first_steered=origin)[:, -horizon:]
-
-
-def _with_future(table: Table, recording: Recording, horizon: int) -> Recording:
-    """A recording that ends `horizon` steps after its past does."""
-    past = _past_length(table.layout, recording.values, horizon)
-    if not past:
-        raise InputError(
-            f"{table.sheet.title} has no values to continue. To start from nothing, use `driftguide sample`."
-        )
-    added = max(0, past + horizon - len(recording.times))
-    later = table.layout.clock.times(recording.times[-1], np.arange(1, added + 1))
-    values = np.pad(recording.values, ((0, added), (0, 0)), constant_values=np.nan)
-    return recording._replace(times=np.append(recording.times, later), values=values).part(
-        slice(past + horizon)
-    )
-
-
-def _past_length(layout: Layout, values: Values, horizon: int) -> int:
-    """The steps before those last rows that give only some sensors. A long-dead sensor does not count."""
-    is_given = ~np.isnan(values[:, [isinstance(column, Sensor) for column in layout.columns]])
-    ends = np.array([np.flatnonzero(cells)[-1] + 1 if cells.any() else 0 for cells in is_given.T])
-    given_rows = np.append(0, is_given.any(1).cumsum())
-    is_steady = is_given.sum(0) >= _USUALLY_GIVEN * given_rows[ends]
-    usual_end = np.quantile(ends, 0.5, method="lower") or ends.max()
-    return int(ends[is_steady & (ends > 0) & (ends >= usual_end - horizon)].min(initial=ends.max()))
 
 
 def _plot(table: Table, recording: Recording, quantiles: Values) -> Image.Image:

@@ -76,11 +76,17 @@ class Rows:
     def frame(self) -> pd.DataFrame:
         """A data frame, whose dates are dates."""
         frame = self._frame()
-        for heading, spelling in self.layout.stamps.items():
-            if dates.order_of(spelling) not in ("", "y", "m") and self.layout.clock.is_dated:
-                frame[heading] = dates.as_dates(self.times, self.layout.utc_offset)
-            elif frame[heading].str.fullmatch(r"-?[\d.]+(e.*)?").all():
-                frame[heading] = pd.to_numeric(frame[heading], errors="coerce")
+        layout = self.layout
+        for heading in [*layout.stamps, *layout.id_columns]:
+            spelling = layout.stamps.get(heading, "")
+            if len(dates.order_of(spelling)) > 1:
+                frame[heading] = dates.as_dates(self.times, layout.utc_offset)
+            elif (
+                frame[heading]
+                .str.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?" if spelling else r"0|-?[1-9]\d{0,17}")
+                .all()
+            ):
+                frame[heading] = pd.to_numeric(frame[heading].str.replace(",", "."))
         return frame
 
     def csv(self) -> bytes:
@@ -102,8 +108,9 @@ class Rows:
         for heading in layout.headings:
             if heading in layout.stamps:
                 columns.append((heading, dates.spelled(self.times, layout.stamps[heading])))
-            elif heading == layout.id_column:
-                columns.append((heading, self.ids))
+            elif heading in layout.id_columns:
+                names, rows = np.unique(self.ids, return_inverse=True)
+                columns.append((heading, np.array([layout.ids_of(name)[heading] for name in names])[rows]))
             else:
                 columns += [
                     (

@@ -12,14 +12,17 @@ from driftguide import options
 from driftguide.checkpoints.recordings import StoredRecordings
 from driftguide.data.recordings.layout import Recording
 from driftguide.data.recordings.profile import Scale
-from driftguide.data.recordings.sheets import MAX_CELLS, Tabular
+from driftguide.data.recordings.sheet_files import Tabular
+from driftguide.data.recordings.sheets import MAX_CELLS
 from driftguide.data.recordings.table import Table, read_table
 from driftguide.recordings.backtest import Backtest
 from driftguide.recordings.drawing import Drawer
 from driftguide.recordings.filling import filled, steps_to_fill
 from driftguide.recordings.forecasts import forecast
+from driftguide.recordings.from_dates import start_time
+from driftguide.recordings.origins import with_futures
 from driftguide.recordings.results import Filled, Forecast, Recordings, Scenarios, check_free
-from driftguide.recordings.scenarios import scenarios, start_time
+from driftguide.recordings.scenarios import scenarios
 from driftguide.recordings.targets import Targets
 from driftguide.results import Manifest
 from driftguide.sampling.grids import make_grid
@@ -36,6 +39,7 @@ _FILLINGS_BY_DEFAULT = 40
 _PROGRESS_STEPS = 100
 # In deviations. A trend may take a sensor far, but other units take it further.
 _FAR = 20
+_UNUSUAL = 3.5
 
 
 class RecordingModel:
@@ -98,14 +102,17 @@ class RecordingModel:
         targets = Targets.of(self.layout, asked.get("targets"))
         if targets.ids:
             raise InputError(
-                f"A forecast continues every {self.layout.id_column} of the table. Drop that target."
+                f"A forecast continues every recording of the table. Drop the target {min(targets.ids)}."
             )
         read = self._read(table, asked)
         horizon = horizon or self.window
+        from_date = asked.get("from_date")
+        start = None if from_date is None else start_time(from_date, read.layout)
         count = asked.get("n") or _FUTURES_BY_DEFAULT
         self._check_size(
             count * horizon * len(read.recordings), "Lower `n` or `horizon`, or give fewer recordings"
         )
+        futures = with_futures(read, horizon, start)
         backtest = Backtest(self.spec, read, horizon) if asked.get("backtest") else None
         forecasts = len(read.recordings) + (len(backtest.trials) if backtest else 0)
         manifest: Manifest = {
@@ -115,7 +122,7 @@ class RecordingModel:
             "target_turns": targets.described(),
         }
         with self._drawing(asked, forecasts * count * (horizon + self.window // 2)) as (drawer, finish):
-            result = forecast(drawer, read, horizon, count, targets, manifest)
+            result = forecast(drawer, read, futures, count, targets, manifest)
             scores = backtest.scores(drawer, count) if backtest else {}
         result.manifest = finish({**result.manifest, **scores})
         return result
@@ -190,10 +197,19 @@ class RecordingModel:
 def _check_units(table: Table, recording: Recording, scale: Scale) -> None:
     """Refuse a sensor in other units than the model's. Its results would be wrong, and look plausible."""
     layout = table.layout
-    is_far = abs(scale.standardised(layout.encoded(recording.values))) > _FAR
+    distances = abs(scale.standardised(layout.encoded(recording.values)))
     for column, own, values in zip(layout.columns, layout.channels, recording.values.T, strict=True):
-        if not column.is_flat and 2 * is_far[:, own].sum() > (~np.isnan(values)).sum():
-            raise InputError(
-                f"In {table.sheet.title}, {column.name} is about {np.nanmedian(values):.4g}, but the model "
-                f"knows about {scale.means[own.start]:.4g}. Give values in the units of its training data."
-            )
+        is_given = ~np.isnan(values)
+        if (
+            column.is_flat
+            or not is_given.any()
+            or (distance := np.median(distances[is_given, own])) < _UNUSUAL
+        ):
+            continue
+        fault = (
+            f"In {table.sheet.title}, {column.name} is about {np.median(values[is_given]):.4g}, but the "
+            f"model knows about {scale.means[own.start]:.4g}."
+        )
+        if distance > _FAR:
+            raise InputError(f"{fault} Give values in the units of its training data.")
+        log.warning(f"{fault} If its units are others, the results are wrong.")

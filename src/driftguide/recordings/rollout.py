@@ -78,4 +78,7 @@ class Rollout:
         drawn = gaussian.coloured(steered(last.x, gaussian, self.statistics, shape, _LAST_ROUNDS))
         if not drawn.isfinite().all():
             raise DivergedError("A sample is not finite, so it was not written. Check the table's units.")
-        return drawn.view(given.shape)
+        drawn = drawn.view(given.shape)
+        for statistic in self.statistics:
+            statistic.enforce(drawn[:, :steps])
+        return drawn

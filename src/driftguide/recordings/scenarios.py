@@ -1,17 +1,12 @@
 """Synthetic recordings: where in time each begins, and which real one's level it follows."""
 
 from collections.abc import Callable, Sequence
-from datetime import date
 
 import numpy as np
-import pandas as pd
 import torch
 
-from driftguide.data.files.numbers import as_number
-from driftguide.data.recordings import dates
-from driftguide.data.recordings.clock import DAY
+from driftguide.data.recordings.clock import HOUR
 from driftguide.data.recordings.columns import Values
-from driftguide.data.recordings.layout import Layout
 from driftguide.data.recordings.profile import Course
 from driftguide.diffusion.conditional import ConditionalGaussian
 from driftguide.diffusion.noise import Stream, generator
@@ -57,35 +52,16 @@ def scenarios(
     return Scenarios(manifest, lambda: plot_recording(title, axis, traces), rows)
 
 
-def start_time(given: str | float | date, layout: Layout) -> float:
-    """The time that `from_date` means. A date in numbers alone is read in the data's own order."""
-    text = str(given).strip()
-    if not layout.clock.is_dated:
-        if (number := as_number(text)) is None:
-            raise InputError(
-                f"This model's data has no dates, so `from_date` is a step's number, not '{text}'."
-            )
-        return number
-    readings = {one.order: one for one in dates.read_dates(pd.Series([text]))} if text else {}
-    reading = readings.get(layout.date_order) or next(iter(readings.values()), None)
-    if reading is None or (len(readings) > 1 and layout.date_order not in readings):
-        raise InputError(
-            f"`from_date` cannot be '{text}'. Give the year first, as in 2024-07-01 or '2024-07-01 06:00'."
-        )
-    shift = (
-        0 if reading.offsets is None or layout.utc_offset is None else layout.utc_offset - reading.offsets[0]
-    )
-    return float(reading.times[0] + shift)
-
-
 def _courses(courses: Sequence[Course], targets: Targets, index: int) -> Sequence[Course]:
-    if not targets.ids:
-        return courses
-    names = [course.name for course in courses]
-    name = targets.ids[index % len(targets.ids)]
-    if (at := find_name(name, names)) is None:
-        raise InputError(f"{targets.layout.id_column} cannot be '{name}'. Choose from: {listing(names, 10)}.")
-    return [courses[at]]
+    """The courses whose ids a sample asks for."""
+    for heading, turns in targets.ids.items():
+        wanted = turns[index % len(turns)]
+        cells = [targets.layout.ids_of(course.name)[heading] for course in courses]
+        known = list(dict.fromkeys(cells))
+        if (at := find_name(wanted, known)) is None:
+            raise InputError(f"{heading} cannot be '{wanted}'. Choose from: {listing(known, 10)}.")
+        courses = [course for course, cell in zip(courses, cells, strict=True) if cell == known[at]]
+    return courses
 
 
 class _Places:
@@ -120,9 +96,12 @@ class _Places:
         """Times from which a sample stays within the recording, unless the user gave one."""
         clock = self.profile.layout.clock
         if self.start is not None:
-            # A reading at a quarter past stays there, and so does a day's reading at noon.
-            phase = (course.last - self.start) % min(DAY, clock.duration) if clock.is_dated else 0
-            return np.full(len(shares), self.start + phase)
+            # Monthly readings stay at the month's end, and weekly ones on their weekday.
+            near = clock.times(
+                course.last, clock.places(course.last, np.array([self.start])) + np.arange(-1, 2)
+            )
+            keeps_phase = clock.is_dated and clock.duration >= HOUR and not course.last % 60
+            return np.full(len(shares), near[near >= self.start][0] if keeps_phase else self.start)
         steps = -clock.places(course.last, np.array([course.first]))[0]
         return clock.times(course.last, (shares * max(0, steps + 2 - self.length)).astype(np.int64) - steps)
 

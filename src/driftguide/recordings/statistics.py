@@ -24,15 +24,29 @@ class Statistic(NamedTuple):
     ceiling: Tensor
 
     def miss(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """How far N×L×C windows fall short, and the statistic's gradient in the channel's steps."""
+        """How far N×L×C windows fall short, and the gradient of that in the channel's steps."""
         free = windows[..., self.channel]
         values = free.clamp(self.floor[:, None], self.ceiling[:, None])
         if self.measure == "mean":
             return self.wanted - values.mean(1), torch.where(
                 values == free, 1, _SLOPE_AT_A_LIMIT
             ) / values.shape[1]
-        place = free.argmax(1, keepdim=True) if self.measure == "max" else free.argmin(1, keepdim=True)
-        return self.wanted - values.gather(1, place)[:, 0], torch.zeros_like(values).scatter(1, place, 1)
+        # With the sign turned, a least value is a greatest one.
+        sign = 1 if self.measure == "max" else -1
+        excess = (sign * (free - self.wanted[:, None])).clamp(min=0)
+        size = excess.norm(dim=1)
+        place = (sign * free).argmax(1, keepdim=True)
+        peak = torch.zeros_like(free).scatter(1, place, 1)
+        gradient = torch.where(size[:, None] > 0, excess / size[:, None].clamp(min=1e-12), peak)
+        return torch.where(size > 0, -sign * size, self.wanted - values.gather(1, place)[:, 0]), gradient
+
+    def enforce(self, windows: Tensor) -> None:
+        """Make a least or greatest value exact, in place. Steering leaves little for this to do."""
+        if self.measure != "mean":
+            sign = 1 if self.measure == "max" else -1
+            values = windows[..., self.channel]
+            is_peak = sign * values >= torch.minimum(sign * self.wanted, (sign * values).amax(1))[:, None]
+            values.copy_(torch.where(is_peak, self.wanted[:, None], values))
 
 
 def steered(

@@ -16,7 +16,7 @@ from driftguide.data.recordings.layout import Layout
 from driftguide.recordings.statistics import Measure
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
-from driftguide.support.names import find_name, fold, listing
+from driftguide.support.names import find_name, listing
 
 _MEASURED = (
     r"(?P<name>.+)[.:_ ](?P<measure>mean|min|max)",
@@ -38,15 +38,15 @@ class Targets:
 
     layout: Layout
     turns: dict[Subject, list[float]] = field(default_factory=dict)
-    ids: list[str] = field(default_factory=list)
-    """The recordings to resemble, in a table of several."""
+    ids: dict[str, list[str]] = field(default_factory=dict)
+    """The recordings to resemble, by the headings of a long table's ids."""
 
     @classmethod
     def of(cls, layout: Layout, asked: options.Targets, classes: options.Classes = None) -> Self:
         targets = cls(layout)
         for name, value in [*target_pairs(asked or []), *_class_pairs(layout, classes)]:
-            if layout.id_column and fold(name) == fold(layout.id_column):
-                targets.ids.append(str(value))
+            if (at := find_name(name, layout.id_columns)) is not None:
+                targets.ids.setdefault(layout.id_columns[at], []).append(str(value))
                 continue
             subject = _subject(layout, name)
             column = layout.columns[subject.column]
@@ -60,10 +60,10 @@ class Targets:
 
     @property
     def turn_count(self) -> int:
-        return max(1, len(self.ids), *map(len, self.turns.values()))
+        return max([1, *map(len, self.ids.values()), *map(len, self.turns.values())])
 
     def described(self) -> dict[str, list[Any]]:
-        described: dict[str, list[Any]] = {str(self.layout.id_column): self.ids} if self.ids else {}
+        described: dict[str, list[Any]] = dict(self.ids)
         for (at, measure), values in self.turns.items():
             column = self.layout.columns[at]
             name = f"{column.name}.{measure}" if measure else column.name

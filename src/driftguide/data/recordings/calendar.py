@@ -72,6 +72,11 @@ class Calendar(Record):
         return (weekdays[..., None] == np.arange(7 if self.has_weekdays else 0)).astype(np.float32)
 
 
+def day_shapes(times: Times, harmonics: int) -> NDArray[np.float32]:
+    """A constant, and the waves of a day."""
+    return np.concatenate([np.ones((len(times), 1), np.float32), _waves(times, DAY, harmonics)], 1)
+
+
 def _waves(times: Times, period: float, harmonics: int) -> NDArray[np.float32]:
     """The sine and the cosine of each harmonic, in turn."""
     phases = (times % period / period).astype(np.float32)

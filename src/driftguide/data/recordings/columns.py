@@ -17,7 +17,7 @@ from driftguide.support.records import Record
 Values = NDArray[np.float64]
 """Readings, or the numbers of classes, with NaN for a gap."""
 
-_MAX_DECIMALS = 8
+_MAX_DECIMALS = 10
 _FLOAT32_DIGITS = 7
 _MAX_SEEN_VALUES = 4096
 # A sensor is coarse if hardly any of its readings stands alone.
@@ -100,7 +100,8 @@ class Sensor(Record):
         )
 
     def typed(self, values: Values) -> NDArray[np.generic]:
-        return values if self.decimals or (values % 1).any() else values.astype(np.int64)
+        is_whole = not self.decimals and not (values % 1).any() and abs(values).max(initial=0) < 2**63
+        return values.astype(np.int64) if is_whole else values
 
     def written(self, values: Values, decimal: str) -> list[str]:
         """Values as cells. One that has more digits than the rest, as a float32 has, keeps them."""
@@ -173,8 +174,12 @@ def _key(cell: str) -> str:
 
 def _decimals(distinct: Values) -> int:
     """The decimal places that the values have, within what float32 can tell apart."""
+    was_float32 = np.allclose(distinct.astype(np.float32), distinct, 1e-14, 0) and len(distinct) > 1
+    tolerance = 1e-7 if was_float32 and abs(distinct).max() < 2**16 else 1e-14
     exact = (
-        places for places in range(_MAX_DECIMALS) if np.allclose(distinct.round(places), distinct, 2e-7, 0)
+        places
+        for places in range(_MAX_DECIMALS)
+        if np.allclose(distinct.round(places), distinct, tolerance, 0)
     )
     spread = np.ptp(distinct) or abs(distinct[0]) or 1
     return next(exact, max(1, _FLOAT32_DIGITS - math.ceil(math.log10(spread))))

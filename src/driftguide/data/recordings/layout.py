@@ -4,12 +4,15 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from driftguide.data.recordings.clock import Clock, Times
 from driftguide.data.recordings.columns import Column, Sensor, Values
 from driftguide.results import Facts
 from driftguide.support.names import listing
 from driftguide.support.records import Record
+
+ID_JOINT = " | "
 
 
 class Layout(Record):
@@ -22,7 +25,8 @@ class Layout(Record):
     """The columns that tell the time, each with its spelling."""
     date_order: str = ""
     utc_offset: float | None = None
-    id_column: str | None = None
+    id_columns: list[str] = Field(default_factory=list)
+    decimal: str = "."
     columns: list[Column]
 
     def __str__(self) -> str:
@@ -46,11 +50,15 @@ class Layout(Record):
     def sensor_channels(self) -> list[int]:
         return [own.start for own in compress(self.channels, self.is_sensor)]
 
+    def ids_of(self, name: str) -> dict[str, str]:
+        """The cells that name a recording, by their headings."""
+        return dict(zip(self.id_columns, name.split(ID_JOINT, len(self.id_columns) - 1), strict=False))
+
     def facts(self) -> Facts:
         return {
             "time": list(self.stamps),
             "step": str(self.clock),
-            "id_column": self.id_column,
+            "id_columns": self.id_columns,
             "sensors": [column.name for column in self.columns if not column.classes],
             "attribute_columns": {column.name: column.classes for column in self.columns if column.classes},
         }
@@ -66,7 +74,7 @@ class Layout(Record):
 
 class Recording(NamedTuple):
     name: str
-    """Its id, or "" in a table without ids."""
+    """Its ids with `ID_JOINT` between them, or "" in a table without ids."""
     times: Times
     values: Values
     """Steps × columns. A step with no row is all NaN."""

@@ -7,13 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from driftguide.data.files.tree import evenly
-from driftguide.data.recordings.calendar import Calendar
-from driftguide.data.recordings.clock import YEAR, Times
+from driftguide.data.recordings.calendar import Calendar, day_shapes
+from driftguide.data.recordings.clock import WEEK, YEAR, Times
 from driftguide.data.recordings.columns import Sensor, Values
 from driftguide.data.recordings.layout import Layout, Recording
 from driftguide.support.records import Record
 
 _MAX_COURSES = 1000
+_MAX_SHAPED_COURSES = 20
 _STEPS_FOR_THE_RHYTHM = 100_000
 # The pooled deviation counts as this many steps of each recording, so that a short or flat one has a scale.
 _PRIOR_STEPS = 2
@@ -40,9 +41,10 @@ class Course(Record):
     last: float
     scale: Scale
     levels: list[list[float]]
+    """At each knot, each channel's weight for each of the calendar's `day_shapes`."""
 
     def level(self, times: Times, *, has_seasons: bool) -> Values:
-        """The level at those times. Outside the recording it is the same season's, or else a mirror image."""
+        """The `levels` at those times. Outside the recording they are the same season's, or mirrored."""
         if len(self.levels) == 1:
             return np.tile(self.levels[0], (len(times), 1))
         spacing = (self.last - self.first) / (len(self.levels) - 1)
@@ -72,6 +74,8 @@ class Profile(Record):
     calendar: Calendar
     pooled: Scale
     """The scale within a typical recording."""
+    day_harmonics: int = 0
+    """How finely a level follows the slow changes in the shape of the day."""
     rhythm_weights: list[list[float]] = Field(default_factory=list)
     courses: list[Course] = Field(default_factory=list)
 
@@ -85,7 +89,12 @@ class Profile(Record):
         memory: int,
     ) -> Self:
         """Scales and rhythm are of the `training` parts. Levels serve no forecast, and span the `whole`."""
-        profile = cls(layout=layout, calendar=calendar, pooled=_pooled(layout, training))
+        # The shape of a few days would give those days away.
+        has_shapes = memory * layout.clock.duration >= WEEK and len(whole) <= _MAX_SHAPED_COURSES
+        harmonics = calendar.daily_harmonics if has_shapes else 0
+        profile = cls(
+            layout=layout, calendar=calendar, pooled=_pooled(layout, training), day_harmonics=harmonics
+        )
         scales = {one.name: profile.own_scale(one) for one in [*whole, *training]}
         weights = _rhythm_weights(profile, training, scales)
         profile = profile.model_copy(update={"rhythm_weights": weights.tolist()})
@@ -95,7 +104,7 @@ class Profile(Record):
 
     def scale(self, recording: Recording) -> Scale:
         """The stored scale of that recording. A new one among several has its own."""
-        if not self.layout.id_column:
+        if not self.layout.id_columns:
             return self.courses[0].scale
         known = (course.scale for course in self.courses if course.name == recording.name)
         return next(known, None) or self.own_scale(recording)
@@ -120,24 +129,34 @@ class Profile(Record):
         return np.dot(self.calendar.regressors(times), self.rhythm_weights)
 
     def level(self, course: Course, times: Times) -> Values:
-        return course.level(
-            times, has_seasons=self.calendar.has_seasons and course.last - course.first > 0.7 * YEAR
-        )
+        has_seasons = self.calendar.has_seasons and course.last - course.first > 0.7 * YEAR
+        shapes = day_shapes(times, self.day_harmonics)
+        weights = course.level(times, has_seasons=has_seasons).reshape(*shapes.shape, -1)
+        return np.einsum("ts,tsc->tc", shapes, weights)
 
     def course(self, recording: Recording, scale: Scale, memory: int) -> Course:
         """The recording's level, with a knot about every `memory` steps."""
         residuals = scale.standardised(self.layout.encoded(recording.values)) - self.rhythm(recording.times)
         count = 1 + len(residuals) // memory
         places = np.linspace(0, count - 1, len(residuals))
-        sums = np.zeros((2, count + 1, residuals.shape[1]))
-        for knots, weights in ((places // 1, 1 - places % 1), (places // 1 + 1, places % 1)):
-            for total, values in zip(sums, (np.nan_to_num(residuals), ~np.isnan(residuals)), strict=True):
-                np.add.at(total, knots.astype(int), weights[:, None] * values)
-        levels = bridged(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))[:count]
+        means = _at_knots(residuals, places, count)
+        residuals -= _interpolated(places, np.arange(count, dtype=float), means)
+        _, *waves = day_shapes(recording.times, self.day_harmonics).T
+        # A wave's mean square is a half. A recording of few days has no shape of its own.
+        amplitudes = [2 * (count > 1) * _at_knots(residuals * wave[:, None], places, count) for wave in waves]
+        levels = np.concatenate([means, *amplitudes], 1).round(3).tolist()
         first, last = recording.times[[0, -1]]
-        return Course(
-            name=recording.name, first=first, last=last, scale=scale, levels=levels.round(3).tolist()
-        )
+        return Course(name=recording.name, first=first, last=last, scale=scale, levels=levels)
+
+
+def _at_knots(values: Values, places: Values, count: int) -> Values:
+    """The means of steps × channels near each knot. `places` are the steps' own, in knots."""
+    before = places.astype(int)
+    sums = np.zeros((2, values.shape[1], count + 1))
+    for knots, weights in ((before, 1 - places % 1), (before + 1, places % 1)):
+        for totals, summed in zip(sums, (np.nan_to_num(values), ~np.isnan(values)), strict=True):
+            totals += [np.bincount(knots, weights * channel, count + 1) for channel in summed.T]
+    return bridged((sums[0] / np.where(sums[1] > 0, sums[1], np.nan)).T[:count])
 
 
 def bridged(values: Values) -> Values:
@@ -164,7 +183,11 @@ def _pooled(layout: Layout, recordings: Sequence[Recording]) -> Scale:
     means, squares, counts = np.stack([_moments(layout.encoded(one.values)) for one in recordings], 1)
     total = np.maximum(1, counts.sum(0))
     deviations = np.sqrt(squares.sum(0) / total)
-    return _for_sensors(layout, (means * counts).sum(0) / total, np.where(deviations > 1e-12, deviations, 1))
+    return _for_sensors(
+        layout,
+        (means * counts).sum(0) / total,
+        np.where(deviations > 1e-13 * abs(means).max(0), deviations, 1),
+    )
 
 
 def _for_sensors(layout: Layout, means: Values, deviations: Values) -> Scale:
