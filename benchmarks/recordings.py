@@ -67,7 +67,7 @@ def discriminative_scores(sides: list[tuple[np.ndarray, np.ndarray]], block: int
 
 
 def usual_score(made: np.ndarray, real: np.ndarray) -> float:
-    """The score as TimeGAN defined it: a GRU with a unit for every two sensors, on a random fifth, three times."""
+    """TimeGAN's score: a GRU with a unit for every two sensors, tested on a random fifth, three times."""
     windows = np.concatenate([made, real])
     windows = (windows - real.min((0, 1))) / np.ptp(real, axis=(0, 1))
     is_real = np.arange(len(windows)) >= len(made)

@@ -20,7 +20,7 @@ from driftguide.support.errors import InputError
 
 _COMPARED = 1000
 _SEARCHED_VALUES = 2**25
-_WINDOWS_IN_A_BLOCK = 7
+_WINDOWS_IN_A_BLOCK = 2
 _LEAST_PAIRS = 30
 # A copy lies this much closer to one real window than to any that does not overlap it.
 _COPY_RATIO = 1 / 3

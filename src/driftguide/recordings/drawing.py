@@ -20,7 +20,7 @@ from driftguide.recordings.statistics import Statistic
 from driftguide.recordings.targets import Subject
 from driftguide.recordings.timeline import Timeline, windows
 
-_STEPS_AT_ONCE = 2**21
+_VALUES_AT_ONCE = 2**24
 _WINDOW_STEPS_AT_ONCE = 2**13
 
 
@@ -40,12 +40,16 @@ class Draw(NamedTuple):
 class Drawer:
     profile: Profile
     network: WindowDenoiser
-    device: torch.device
+
     levels: Sequence[Level]
     seed: int
     batch_size: int | None
     advance: Callable[[int], None]
     """Called with the steps done since the last call, summed over the samples."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.positions.device
 
     def scenarios(self, draws: Sequence[Draw]) -> Values:
         """Independent samples that follow their courses' levels, as samples × steps × columns."""
@@ -65,7 +69,7 @@ class Drawer:
 
     def _batches(self, draws: Sequence[Draw]) -> Iterator[Sequence[Draw]]:
         config = self.network.config
-        fitting = _STEPS_AT_ONCE * 8 // ((len(draws[0].times) + config.memory) * max(8, config.channels))
+        fitting = _VALUES_AT_ONCE // ((len(draws[0].times) + config.memory) * max(8, config.channels))
         size = self.batch_size or max(1, min(fitting, _WINDOW_STEPS_AT_ONCE // config.length))
         return (draws[start : start + size] for start in range(0, len(draws), size))
 
@@ -73,9 +77,8 @@ class Drawer:
         timeline, starts = Timeline.joined(self._timelines(draws, steps.start), self.network.config.memory)
         timeline = timeline.to(self.device)
         layout = self.profile.layout
-        means, deviations = np.array(
-            [[one.course.scale.means, one.course.scale.deviations] for one in draws]
-        ).swapaxes(0, 1)[:, :, None]
+        means = np.array([[draw.course.scale.means] for draw in draws])
+        deviations = np.array([[draw.course.scale.deviations] for draw in draws])
 
         def in_units(standardised: Tensor) -> Values:
             return layout.decoded(standardised.cpu().numpy() * deviations + means)
@@ -99,23 +102,20 @@ class Drawer:
         return np.where(np.isnan(given), drawn, given)
 
     def _timelines(self, draws: Sequence[Draw], first: int) -> list[Timeline]:
-        """Each draw's timeline, with room for a last window. Gaps before `first` are only bridged."""
-        room = self.network.config.length
-        made: dict[tuple[int, ...], Timeline] = {}
+        """Each draw's timeline. Draws that hold the very same arrays share theirs."""
         keys = [(id(draw.course), id(draw.times), id(draw.values)) for draw in draws]
-        for key, draw in zip(keys, draws, strict=True):
-            if key in made:
-                continue
-            later = self.profile.layout.clock.times(draw.times[-1], np.arange(1, room + 1))
-            values = np.pad(draw.values, ((0, room), (0, 0)), constant_values=np.nan)
-            timeline = made[key] = Timeline.of(
-                self.profile, draw.course, np.append(draw.times, later), values
-            )
-            base = (timeline.rhythm + timeline.level)[:first]
-            timeline.values[:first] = base + torch.from_numpy(
-                bridged((timeline.values[:first] - base).numpy())
-            )
+        made = {key: self._timeline(draw, first) for key, draw in dict(zip(keys, draws, strict=True)).items()}
         return [made[key] for key in keys]
+
+    def _timeline(self, draw: Draw, first: int) -> Timeline:
+        """A timeline with room for a last window. Gaps before the step `first` are only bridged."""
+        room = self.network.config.length
+        later = self.profile.layout.clock.times(draw.times[-1], np.arange(1, room + 1))
+        values = np.pad(draw.values, ((0, room), (0, 0)), constant_values=np.nan)
+        timeline = Timeline.of(self.profile, draw.course, np.append(draw.times, later), values)
+        base = (timeline.rhythm + timeline.level)[:first]
+        timeline.values[:first] = base + torch.from_numpy(bridged((timeline.values[:first] - base).numpy()))
+        return timeline
 
     def _noise(self, draws: Sequence[Draw], footing: Footing) -> Callable[[int], Tensor]:
         config = self.network.config

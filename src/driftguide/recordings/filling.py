@@ -25,10 +25,11 @@ _VALUES_IN_A_PIECE = 2**16
 _PLOTTED_WINDOWS = 3
 
 
-def filled(drawer: Drawer, table: Table, count: int, manifest: Manifest) -> Filled:
+def filled(drawer: Drawer, table: Table, manifest: Manifest) -> Filled:
+    """The table with the median of the manifest's `n` samples in each gap."""
     _check_not_sparse(table)
     recordings = table.recordings
-    quantiles = [_quantiles(drawer, one, count, number) for number, one in enumerate(recordings)]
+    quantiles = [_quantiles(drawer, one, manifest["n"], number) for number, one in enumerate(recordings)]
     rows = pd.concat([_new_cells(table, one, own[1]) for one, own in zip(recordings, quantiles, strict=True)])
     added = int((rows.index % 1 != 0).sum())
     cells = int((rows.reindex(columns=table.layout.names) != "").to_numpy().sum())

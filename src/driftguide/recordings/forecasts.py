@@ -25,13 +25,12 @@ def forecast(
     drawer: Drawer,
     table: Table,
     recordings: Sequence[Recording],
-    count: int,
     targets: Targets,
     manifest: Manifest,
 ) -> Forecast:
     """The last steps of the `recordings`, which are the table's with their futures."""
     layout = table.layout
-    horizon = manifest["horizon"]
+    count, horizon = manifest["n"], manifest["horizon"]
     known = ~np.concatenate([np.isnan(one.values[-horizon:]) for one in recordings])
     if known_names := [name for name, cells in zip(layout.names, known.T, strict=True) if cells.any()]:
         log.info(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ import torch
 from driftguide import options
 from driftguide.checkpoints.recordings import StoredRecordings
 from driftguide.data.recordings.layout import Recording
-from driftguide.data.recordings.profile import Scale
+from driftguide.data.recordings.profile import Scaling
 from driftguide.data.recordings.sheet_files import Tabular
 from driftguide.data.recordings.sheets import MAX_CELLS
 from driftguide.data.recordings.table import Table, read_table
@@ -36,10 +36,12 @@ _SPAN = (40, 985)
 _WINDOWS_BY_DEFAULT = 16
 _FUTURES_BY_DEFAULT = 100
 _FILLINGS_BY_DEFAULT = 40
-_PROGRESS_STEPS = 100
+
 # In deviations. A trend may take a sensor far, but other units take it further.
 _FAR = 20
 _UNUSUAL = 3.5
+
+R = TypeVar("R", bound=Recordings)
 
 
 class RecordingModel:
@@ -68,20 +70,16 @@ class RecordingModel:
         from_date = asked.get("from_date")
         start = None if from_date is None else start_time(from_date, self.layout)
         length = asked.get("length") or self.window
-        count = n or targets.turn_count * (
-            1 if asked.keys() & {"length", "from_date"} else _WINDOWS_BY_DEFAULT
-        )
+        wants_windows = asked.keys().isdisjoint({"length", "from_date"})
+        count = n or targets.turn_count * (_WINDOWS_BY_DEFAULT if wants_windows else 1)
         self._check_size(count * length, "Lower `n` or `length`")
         manifest: Manifest = {
             "n": count,
             "length": length,
             "from_date": None if start is None else str(from_date),
+            "target_turns": targets.described(),
         }
-        manifest["target_turns"] = targets.described()
-        with self._drawing(asked, count * length) as (drawer, finish):
-            result = scenarios(drawer, count, length, start, targets, manifest)
-        result.manifest = finish(result.manifest)
-        return result
+        return self._run(asked, count * length, lambda drawer: scenarios(drawer, start, targets, manifest))
 
     @takes_options
     def edit(self, table: Tabular, **asked: Unpack[options.Filling]) -> Filled:
@@ -89,10 +87,9 @@ class RecordingModel:
         read = self._read(table, asked)
         count = asked.get("n") or _FILLINGS_BY_DEFAULT
         self._check_size(count * self.window, "Lower `n`")
-        with self._drawing(asked, count * steps_to_fill(read, self.window)) as (drawer, finish):
-            result = filled(drawer, read, count, {"table": read.sheet.title, "n": count})
-        result.manifest = finish(result.manifest)
-        return result
+        manifest: Manifest = {"table": read.sheet.title, "n": count}
+        steps = count * steps_to_fill(read, self.window)
+        return self._run(asked, steps, lambda drawer: filled(drawer, read, manifest))
 
     @takes_options
     def forecast(
@@ -121,11 +118,13 @@ class RecordingModel:
             "horizon": horizon,
             "target_turns": targets.described(),
         }
-        with self._drawing(asked, forecasts * count * (horizon + self.window // 2)) as (drawer, finish):
-            result = forecast(drawer, read, futures, count, targets, manifest)
-            scores = backtest.scores(drawer, count) if backtest else {}
-        result.manifest = finish({**result.manifest, **scores})
-        return result
+
+        def job(drawer: Drawer) -> Forecast:
+            result = forecast(drawer, read, futures, targets, manifest)
+            result.manifest.update(backtest.scores(drawer, count) if backtest else {})
+            return result
+
+        return self._run(asked, forecasts * count * (horizon + self.window // 2), job)
 
     def saved(self, out: options.Results, make: Callable[[], Recordings]) -> Manifest:
         """Make a result and write it. A folder that is taken is refused before the work."""
@@ -143,68 +142,56 @@ class RecordingModel:
         if rows * len(self.layout.headings) > MAX_CELLS:
             raise InputError(f"The samples would be past the limit of {MAX_CELLS:,} cells. {remedy}.")
 
-    @contextmanager
-    def _drawing(
-        self, asked: options.Drawing, total: int
-    ) -> Iterator[tuple[Drawer, Callable[[Manifest], Manifest]]]:
-        """Yield a drawer that reports on `total` steps, and a function that completes a manifest."""
+    def _run(self, asked: options.Drawing, total: int, job: Callable[[Drawer], R]) -> R:
+        """Carry out a job that draws `total` steps, and complete its manifest."""
         steps = asked.get("steps") or _STEPS[asked.get("quality") or "balanced"]
         levels = make_grid(self.spec.schedule.build(), steps, "uniform", _SPAN)
-        on_progress = asked.get("progress")
         began = time.perf_counter()
-        done = 0
-
-        def finish(manifest: Manifest) -> Manifest:
-            return {
-                "model": self.names["model"],
-                "denoiser_digest": self.stored.digest,
-                "noun": "recordings",
-                "window": self.window,
-                **manifest,
-                "seed": asked["seed"],
-                "settings": {"steps": steps},
-                "device": str(self.device),
-                "versions": {"driftguide": __version__, "torch": str(torch.__version__)},
-                "seconds": round(time.perf_counter() - began, 3),
-            }
-
-        with (
-            progress_bar("Sampling", total) as move_bar,
-            out_of_memory("these samples. Lower `batch_size` or `n`"),
-        ):
-
-            def advance(amount: int) -> None:
-                nonlocal done
-                done += amount
-                move_bar(amount)
-                if on_progress:
-                    on_progress(min(_PROGRESS_STEPS, _PROGRESS_STEPS * done // total), _PROGRESS_STEPS)
-
-            yield (
+        with _progress(total, asked.get("progress")) as advance, out_of_memory("these samples. Lower `n`"):
+            result = job(
                 Drawer(
-                    self.spec.profile,
-                    self.network,
-                    self.device,
-                    levels,
-                    asked["seed"],
-                    asked.get("batch_size"),
-                    advance,
-                ),
-                finish,
+                    self.spec.profile, self.network, levels, asked["seed"], asked.get("batch_size"), advance
+                )
             )
+        result.manifest = {
+            "model": self.names["model"],
+            "denoiser_digest": self.stored.digest,
+            "noun": "recordings",
+            "window": self.window,
+            **result.manifest,
+            "seed": asked["seed"],
+            "settings": {"steps": steps},
+            "device": str(self.device),
+            "versions": {"driftguide": __version__, "torch": str(torch.__version__)},
+            "seconds": round(time.perf_counter() - began, 3),
+        }
+        return result
 
 
-def _check_units(table: Table, recording: Recording, scale: Scale) -> None:
+@contextmanager
+def _progress(total: int, listener: Callable[[int, int], None] | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes the steps just done. The `listener` hears of hundredths."""
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        move_bar(amount)
+        if listener:
+            listener(min(100, 100 * done // total), 100)
+
+    with progress_bar("Sampling", total) as move_bar:
+        yield advance
+
+
+def _check_units(table: Table, recording: Recording, scale: Scaling) -> None:
     """Refuse a sensor in other units than the model's. Its results would be wrong, and look plausible."""
     layout = table.layout
     distances = abs(scale.standardised(layout.encoded(recording.values)))
     for column, own, values in zip(layout.columns, layout.channels, recording.values.T, strict=True):
         is_given = ~np.isnan(values)
-        if (
-            column.is_flat
-            or not is_given.any()
-            or (distance := np.median(distances[is_given, own])) < _UNUSUAL
-        ):
+        distance = np.median(distances[is_given, own]) if is_given.any() else 0
+        if column.is_flat or distance < _UNUSUAL:
             continue
         fault = (
             f"In {table.sheet.title}, {column.name} is about {np.median(values[is_given]):.4g}, but the "

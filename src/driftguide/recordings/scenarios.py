@@ -25,9 +25,9 @@ _PLOTTED = 5
 _MEASURES: dict[str, Callable[..., Values]] = {"mean": np.mean, "min": np.min, "max": np.max}
 
 
-def scenarios(
-    drawer: Drawer, count: int, length: int, start: float | None, targets: Targets, manifest: Manifest
-) -> Scenarios:
+def scenarios(drawer: Drawer, start: float | None, targets: Targets, manifest: Manifest) -> Scenarios:
+    """The manifest's `n` recordings of its `length`."""
+    count, length = manifest["n"], manifest["length"]
     layout = drawer.profile.layout
     places = _Places(drawer, length, start)
     empty = np.full((length, len(layout.columns)), np.nan)

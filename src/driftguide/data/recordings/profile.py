@@ -22,7 +22,7 @@ _RHYTHM_PENALTY = 1.0
 _YEARS_AVERAGED = 2
 
 
-class Scale(Record):
+class Scaling(Record):
     means: list[float]
     deviations: list[float]
 
@@ -39,7 +39,7 @@ class Course(Record):
     name: str
     first: float
     last: float
-    scale: Scale
+    scale: Scaling
     levels: list[list[float]]
     """At each knot, each channel's weight for each of the calendar's `day_shapes`."""
 
@@ -72,7 +72,7 @@ class Course(Record):
 class Profile(Record):
     layout: Layout
     calendar: Calendar
-    pooled: Scale
+    pooled: Scaling
     """The scale within a typical recording."""
     day_harmonics: int = 0
     """How finely a level follows the slow changes in the shape of the day."""
@@ -102,7 +102,7 @@ class Profile(Record):
         courses = [profile.course(one, scales[one.name], memory) for one in whole if one.name in kept]
         return profile.model_copy(update={"courses": courses})
 
-    def scale(self, recording: Recording) -> Scale:
+    def scale(self, recording: Recording) -> Scaling:
         """The stored scale of that recording. A new one among several has its own."""
         if not self.layout.id_columns:
             return self.courses[0].scale
@@ -117,7 +117,7 @@ class Profile(Record):
             scale.deviations, channels
         )
 
-    def own_scale(self, recording: Recording) -> Scale:
+    def own_scale(self, recording: Recording) -> Scaling:
         means, squares, counts = _moments(self.layout.encoded(recording.values))
         prior = np.square(self.pooled.deviations)
         # A recording with enough steps may be far smaller than the others, so the prior must fade fast.
@@ -134,7 +134,7 @@ class Profile(Record):
         weights = course.level(times, has_seasons=has_seasons).reshape(*shapes.shape, -1)
         return np.einsum("ts,tsc->tc", shapes, weights)
 
-    def course(self, recording: Recording, scale: Scale, memory: int) -> Course:
+    def course(self, recording: Recording, scale: Scaling, memory: int) -> Course:
         """The recording's level, with a knot about every `memory` steps."""
         residuals = scale.standardised(self.layout.encoded(recording.values)) - self.rhythm(recording.times)
         count = 1 + len(residuals) // memory
@@ -179,7 +179,7 @@ def _moments(channels: Values) -> tuple[Values, Values, Values]:
     return means, np.nansum((channels - means) ** 2, 0), counts
 
 
-def _pooled(layout: Layout, recordings: Sequence[Recording]) -> Scale:
+def _pooled(layout: Layout, recordings: Sequence[Recording]) -> Scaling:
     means, squares, counts = np.stack([_moments(layout.encoded(one.values)) for one in recordings], 1)
     total = np.maximum(1, counts.sum(0))
     deviations = np.sqrt(squares.sum(0) / total)
@@ -190,15 +190,15 @@ def _pooled(layout: Layout, recordings: Sequence[Recording]) -> Scale:
     )
 
 
-def _for_sensors(layout: Layout, means: Values, deviations: Values) -> Scale:
+def _for_sensors(layout: Layout, means: Values, deviations: Values) -> Scaling:
     """That scale for the sensors. Attributes stay at ±1."""
     is_sensor = [isinstance(column, Sensor) for column in layout.columns for _ in range(column.width)]
-    return Scale(
+    return Scaling(
         means=np.where(is_sensor, means, 0).tolist(), deviations=np.where(is_sensor, deviations, 1).tolist()
     )
 
 
-def _rhythm_weights(profile: Profile, recordings: Sequence[Recording], scales: dict[str, Scale]) -> Values:
+def _rhythm_weights(profile: Profile, recordings: Sequence[Recording], scales: dict[str, Scaling]) -> Values:
     """Regress each channel on the calendar. A trend is fitted too, so that it is not taken for a season."""
     times = np.concatenate([one.times for one in recordings])
     trend = np.concatenate([np.linspace(-1, 1, len(one.times)) for one in recordings])
