@@ -16,7 +16,7 @@ from driftguide.support.names import fold, listing
 Channels = list[list[Column]]
 """For each channel, its columns in the order of time."""
 
-AS_WINDOWS = "If its time runs down the rows, train a model on it with its `time_column` or a `window`."
+AS_WINDOWS = "For a recording, whose time runs down the rows, train with its `time_column` or a `window`."
 _CALENDAR = re.compile(
     r"(?<![a-z])(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)(?![a-z])"
