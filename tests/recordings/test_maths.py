@@ -96,3 +96,17 @@ def test_a_sensor_keeps_its_resolution_its_sign_and_its_own_values(seed, step, c
     assert np.allclose(drawn / step, np.rint(drawn / step), atol=1e-6)
     assert (drawn.min() >= 0) == is_positive
     assert drawn.max() > values.max()
+
+
+def test_the_linear_forecast_is_as_smooth_as_the_data():
+    """A penalty for each step ahead would make neighbouring steps jump apart."""
+    smooth = lfilter([1], np.poly([0.9, 0.9]), np.random.default_rng(0).normal(size=(1500, 3)), axis=0)
+    past, following = torch.from_numpy(smooth).float().unfold(0, 96, 1).mT.split([72, 24], 1)
+    bends = predicted(past, lag_weights(past, following)).diff(n=2, dim=1).std(0)
+    assert bends.max() < 0.3 * following.diff(n=2, dim=1).std()
+
+
+def test_a_sensor_does_not_favour_its_odd_values():
+    values = np.append(np.repeat(np.arange(10) / 2, 200), [0.1, 1.3, 1.3, 2.9])
+    drawn = Sensor.of("wind", values).decoded(np.linspace(0, 4.5, 200)[:, None])
+    assert (drawn % 0.5 == 0).all()

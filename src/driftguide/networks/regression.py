@@ -14,8 +14,8 @@ _LEAST_VARIANCE = 1e-4
 def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
     """The weights from N×P inputs to N×Q outputs, whose rows are in the order of time.
 
-    Each output has the penalty with which the earlier rows best predict the later. Neighbouring rows are
-    alike, so cross-validation at random would choose too small a one.
+    The penalty is the one with which the earlier rows best predict the later, as neighbouring rows are too
+    alike for random folds. All outputs share it, or a forecast would jump where it changed.
     """
     cut = int(_SHARE_TO_FIT * len(inputs))
     grams, products = [], []
@@ -25,10 +25,11 @@ def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
     penalties = _PENALTIES * (grams[0] + grams[1]).diagonal().mean().clamp(min=1e-6)
     variances, axes = torch.linalg.eigh(grams[0])
     trials = axes @ ((axes.T @ products[0]) / (variances + penalties[:, None])[..., None])
-    errors = (trials * (grams[1] @ trials - 2 * products[1])).sum(1)
-    variances, axes = torch.linalg.eigh(grams[0] + grams[1])
-    chosen = penalties[errors.argmin(0)]
-    return (axes @ ((axes.T @ (products[0] + products[1])) / (variances[:, None] + chosen))).float()
+    errors = (trials * (grams[1] @ trials - 2 * products[1])).sum(1) + outputs[cut:].double().square().sum(0)
+    # In logarithms, the small errors of the first steps count as much as the large ones of the last.
+    best = errors.clamp(min=1e-9).log().sum(1).argmin()
+    penalty = penalties[best] * torch.eye(len(axes))
+    return torch.linalg.solve(grams[0] + grams[1] + penalty, products[0] + products[1]).float()
 
 
 def lag_weights(past: Tensor, following: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -20,6 +21,8 @@ Values = NDArray[np.float64]
 _MAX_DECIMALS = 10
 _FLOAT32_DIGITS = 7
 _MAX_SEEN_VALUES = 4096
+_NEIGHBOURS = 5
+_ODD_SHARE = 0.1
 # A sensor is coarse if hardly any of its readings stands alone.
 _MOST_UNREPEATED = 0.05
 _LEAST_SHARE_AT_A_LIMIT = 0.02
@@ -51,10 +54,11 @@ class Sensor(Record):
         )
         rests_low, rests_high = _rests_at_first(counts), _rests_at_first(counts[::-1])
         margin = float(values.std()) / 4
+        usual = distinct[~_is_odd(counts)]
         return cls(
             name=name,
-            seen=(distinct if is_coarse else distinct[[0, -1]]).tolist(),
-            resolution=_even_step(distinct) if is_coarse else _common_step(distinct, decimals),
+            seen=(usual if is_coarse else distinct[[0, -1]]).tolist(),
+            resolution=_even_step(usual) if is_coarse else _common_step(distinct, decimals),
             decimals=decimals,
             floor=distinct[0] if rests_low else 0 if distinct[0] >= 0 else None,
             ceiling=distinct[-1] if rests_high else None,
@@ -189,6 +193,12 @@ def _rests_at_first(counts: NDArray[np.int64]) -> bool:
     if len(counts) == 1:
         return True
     return bool(counts[0] >= max(5, _LEAST_SHARE_AT_A_LIMIT * counts.sum(), 2 * counts[1]))
+
+
+def _is_odd(counts: NDArray[np.int64]) -> NDArray[np.bool]:
+    """Whether each value is far rarer than some on either side. Rounding to it would make it common."""
+    nearby = sliding_window_view(np.pad(counts, _NEIGHBOURS), _NEIGHBOURS).max(1)
+    return counts < _ODD_SHARE * np.minimum(nearby[: len(counts)], nearby[_NEIGHBOURS + 1 :])
 
 
 def _even_step(distinct: Values) -> float:
