@@ -20,7 +20,7 @@ from driftguide.data.files.spool import Array, DiskArray, Spool
 from driftguide.data.forms.form import Form
 from driftguide.data.forms.scale import Scale
 from driftguide.data.labels.attributes import Attribute, named_classes
-from driftguide.data.parts import Images
+from driftguide.data.parts import Images, Origin
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, quantise
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
@@ -52,6 +52,8 @@ class ImageSet:
     attributes: Sequence[Attribute] = ()
     """What the images are labelled with, if several columns or numbers were asked for."""
     attribute_values: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
+    origins: Sequence[Origin] = ()
+    """The files of each source, if the set was read from a path."""
 
     @classmethod
     def from_tensor(cls, images: Tensor, classes: Sequence[str | None], peak: int = 255) -> "ImageSet":
@@ -305,6 +307,7 @@ class ImageSet:
             stored_sizes=frozenset({self.format.shape[1:]}),
             content_digest=self.fingerprint,
             resized_from=self,
+            origins=(),
         )
 
     def _as_stored(self, images: Tensor) -> NDArray[Any]:

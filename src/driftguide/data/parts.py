@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain, islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from driftguide.data.files.decoding import Picture, decode
 from driftguide.data.files.limits import check_expansion
@@ -40,6 +40,13 @@ class Images(Protocol):
 
         Page `p` of file `i` has the index `i + p * len(self)`.
         """
+
+
+class Origin(NamedTuple):
+    """The files that a part was read from. See `Part`."""
+
+    file: str
+    tables: Sequence[str]
 
 
 @dataclass(frozen=True)

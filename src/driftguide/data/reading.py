@@ -17,7 +17,7 @@ from driftguide.data.formats import READABLE, read_parts
 from driftguide.data.image_set import ROW, ImageSet
 from driftguide.data.labels.attributes import read_attributes
 from driftguide.data.labels.classes import Labels, number_classes
-from driftguide.data.parts import Part
+from driftguide.data.parts import Origin, Part
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat
 from driftguide.data.read_options import ReadOptions
 from driftguide.data.survey import Contents, Survey, report_pixels
@@ -141,6 +141,7 @@ class _Catalogue:
         self, path: Path, parts: Sequence[Part], labels: Labels, contents: Callable[[int, int], Contents]
     ) -> None:
         self._sources = [part.images for part in parts]
+        self._origins = [Origin(part.file, part.tables) for part in parts]
         lengths = np.array(list(map(len, self._sources)), dtype=np.int64)
         # Pillow warns of odd metadata in files that it reads well.
         with progress_bar("Reading", int(lengths.sum())) as advance, warnings.catch_warnings(action="ignore"):
@@ -185,6 +186,7 @@ class _Catalogue:
             value_range=contents.value_range,
             deep_types=frozenset(contents.deep_types),
             content_digest=self._digest,
+            origins=self._origins,
         )
 
 

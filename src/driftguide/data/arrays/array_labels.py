@@ -159,9 +159,12 @@ def _is_shuffled_index(column: Column) -> bool:
     return counts_up(sorted(numbers)) and not counts_up(numbers)
 
 
+def row_separator(text: str) -> str:
+    return max(SEPARATORS, key=text.partition("\n")[0].count)
+
+
 def _columns(text: str) -> list[Column]:
-    separator = max(SEPARATORS, key=text.partition("\n")[0].count)
-    rows = list(filter(None, split_rows(text.removeprefix("# "), separator)))
+    rows = list(filter(None, split_rows(text.removeprefix("# "), row_separator(text))))
     if not rows:
         return []
     width = max(map(len, rows))

@@ -3,7 +3,7 @@
 import io
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from driftguide.data.parts import Part
 from driftguide.support.errors import InputError
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
-_NAME_FILES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")
+NAME_FILES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")
 _PIXELS = 3 * 32 * 32
 
 
@@ -30,7 +30,7 @@ def read_cifar(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
     for name in names:
         file_name = name.rpartition("/")[2]
         folder = name.removesuffix(file_name)
-        listed = [folder + other for other in _NAME_FILES if folder + other in tree]
+        listed = [folder + other for other in NAME_FILES if folder + other in tree]
         classes = _class_names(tree, listed[0]) if listed else []
         with reading(tree.describe(name), "a CIFAR batch"):
             content = tree.read(name)
@@ -100,7 +100,18 @@ class _Inert:
         return np.frombuffer(buffers[-1], types[0])
 
 
-def _unpickle(content: bytes, name: str) -> dict[str, Any]:
+def pickled_batch(content: bytes, name: str) -> dict[Any, Any]:
+    """A batch under its own keys, with flat arrays and plain numbers, so that it can be pickled again."""
+
+    def built(value: Any) -> Any:
+        if isinstance(value, list):
+            return [item.array().item() if isinstance(item, _Inert) else item for item in value]
+        return value.array() if isinstance(value, _Inert) else value
+
+    return {key: built(value) for key, value in _unpickle(content, name, lambda key: key).items()}
+
+
+def _unpickle(content: bytes, name: str, as_key: Callable[[Any], Any] = _text) -> dict[Any, Any]:
     class DataOnly(pickle.Unpickler):
         def find_class(self, module: str, attribute: str) -> Any:
             of_numpy = attribute in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
@@ -112,6 +123,6 @@ def _unpickle(content: bytes, name: str) -> dict[str, Any]:
 
     try:
         loaded = DataOnly(io.BytesIO(content), encoding="bytes").load()
-        return {_text(key): value for key, value in loaded.items()}
+        return {as_key(key): value for key, value in loaded.items()}
     except (pickle.UnpicklingError, AttributeError, TypeError, LookupError, MemoryError) as error:
         raise ValueError(f"it is not a pickled dictionary ({error})") from error

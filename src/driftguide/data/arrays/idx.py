@@ -26,17 +26,22 @@ def is_idx(name: str) -> bool:
 
 
 def read_idx(tree: Tree, names: Sequence[str]) -> Iterator[Part]:
-    label_files = _by_prefix(tree.names, labels=True)
     for prefix, name in _by_prefix(names, labels=False).items():
-        images = ArrayImages(prefix or "images", _load(tree, name))
-        read_labels = partial(_labels, tree, label_files.get(prefix), name, len(images))
+        images = ArrayImages(prefix or "images", load_idx(tree, name))
+        read_labels = partial(_labels, tree, labels_file(tree, name), name, len(images))
         yield Part(images, [split_of_file(name)] * len(images), read_labels, file=name)
+
+
+def labels_file(tree: Tree, images: str) -> str | None:
+    """The file that has the labels for a file of images."""
+    (prefix,) = _by_prefix([images], labels=False)
+    return _by_prefix(tree.names, labels=True).get(prefix)
 
 
 def _labels(tree: Tree, name: str | None, images: str, count: int) -> Labels:
     if name is None:
         return Labels([None] * count)
-    labels = labels_from_array(_load(tree, name)[:], name)
+    labels = labels_from_array(load_idx(tree, name)[:], name)
     if len(labels.values) != count:
         raise InputError(
             f"{tree.describe(images)} holds {count} images, but {name} holds {len(labels.values)} labels. "
@@ -55,7 +60,7 @@ def _by_prefix(names: Sequence[str], *, labels: bool) -> dict[str, str]:
     return found
 
 
-def _load(tree: Tree, name: str) -> DiskArray:
+def load_idx(tree: Tree, name: str) -> DiskArray:
     with reading(tree.describe(name), "IDX"), tree.open(name) as stored:
         file = cast(IO[bytes], gzip.open(stored)) if name.lower().endswith(".gz") else stored  # noqa: SIM115
         magic = file.read(4)

@@ -106,7 +106,7 @@ class _ArraySet:
     @cached_property
     def _class_lists(self) -> list[str]:
         """The arrays of class names. One called `classes` that holds numbers is the labels instead."""
-        named = (name for name in self.tree.names if _is_named_as_class_list(name))
+        named = (name for name in self.tree.names if is_named_as_class_list(name))
         return [name for name in named if read_header(self.tree, name).dtype.kind in "US"]
 
     @cached_property
@@ -116,7 +116,7 @@ class _ArraySet:
 
     def _stacks(self) -> list[str]:
         """The arrays that hold the images."""
-        rest = list(filterfalse(_is_named_as_class_list, filterfalse(is_named_as_labels, self.names)))
+        rest = list(filterfalse(is_named_as_class_list, filterfalse(is_named_as_labels, self.names)))
         rest = [name for name in rest if not is_mask_array(self.tree, name)] or rest
         stacks = list(filter(is_named_as_images, rest))
         # An array with one value for each image only describes the images.
@@ -131,7 +131,7 @@ class _ArraySet:
 
     def _report_unused(self, used: set[str], columns: Sequence[str]) -> None:
         asked = set(map(fold, columns))
-        keys = [stem(name) for name in self.names if name not in used and not _is_named_as_class_list(name)]
+        keys = [stem(name) for name in self.names if name not in used and not is_named_as_class_list(name)]
         keys = [key for key in keys if asked.isdisjoint([fold(key), *words(key)])]
         # `eval` reads the statistics mu and sigma.
         if unused := [key for key in keys if key.partition("_")[0] not in ("mu", "sigma")]:
@@ -178,6 +178,16 @@ class _ArraySet:
         return labels
 
 
+def arrays_about(tree: Tree, stack: str, count: int) -> list[str]:
+    """The arrays that have a row for each of a stack's `count` items, as its labels do."""
+    others = [name for name in tree.names if is_npy(name) and name != stack]
+    others = [name for name in others if read_header(tree, name).shape[:1] == (count,)]
+    others = list(filterfalse(is_named_as_class_list, others))
+    paired = [name for name in others if set(_pairing(stack)) <= set(_pairing(name))]
+    # The only images of an archive go with its labels, whatever their names.
+    return paired or (others if tree.root.suffix.lower() == ".npz" else [])
+
+
 def _array_sets(tree: Tree, names: Sequence[str]) -> Iterator[_ArraySet]:
     """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
     for name in filterfalse(is_npy, names):
@@ -198,7 +208,7 @@ def _read_stack(tree: Tree, name: str, options: ReadOptions) -> ArrayImages | Va
     return ArrayImages(stem(name), array)
 
 
-def _is_named_as_class_list(name: str) -> bool:
+def is_named_as_class_list(name: str) -> bool:
     return posixpath.basename(name) in ("class_names.npy", "label_names.npy", "classes.npy")
 
 

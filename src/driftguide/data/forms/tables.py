@@ -39,6 +39,18 @@ def cell_pattern(separators: str, quoted: str = r'"(?:[^"]|"")*"') -> str:
     return rf"(?m:^# +)? *{value}[^{marks}\r\n]*(?P<end>[{marks}]|\r\n?|\n|\Z)"
 
 
+def rows_of_cells(text: str, pattern: str) -> Iterator[tuple[int, list[re.Match[str]]]]:
+    """Each row's number, from 1, and the match of each of its cells."""
+    number = 1
+    row = []
+    for cell in re.finditer(pattern, text):
+        row.append(cell)
+        if not cell["end"].strip("\r\n"):
+            yield number, row
+            number += 1
+            row = []
+
+
 @dataclass(frozen=True)
 class TableForm(Form):
     """A table. Only the cells whose values change are written anew, and all other text stays as it is."""
@@ -73,16 +85,9 @@ class TableForm(Form):
     def _series(self, text: str) -> Iterator[list[list[re.Match[str]]]]:
         """The cells of each series, by channel."""
         rows = set(self.layout.rows)
-        number = 1
-        row = []
-        for cell in re.finditer(self.layout.cell, text):
-            row.append(cell)
-            if cell["end"].strip("\r\n"):
-                continue
+        for number, row in rows_of_cells(text, self.layout.cell):
             if number in rows:
                 yield [[row[place] for place in channel] for channel in self.layout.channels]
-            number += 1
-            row = []
 
     def _number(self, cell: re.Match[str]) -> float:
         if self.layout.decimal == ".":

@@ -35,8 +35,8 @@ from driftguide.support.errors import InputError, first_line
 from driftguide.support.names import listing
 
 CSV_SUFFIXES = (".csv", ".tsv")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-LABEL_FILE_SUFFIXES = (*CSV_SUFFIXES, *_JSON_SUFFIXES, ".txt", ".lst", ".xml", ".yaml", ".yml")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+LABEL_FILE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES, ".txt", ".lst", ".xml", ".yaml", ".yml")
 _PROBED_ROWS = 2000
 _FILE_WORDS = {"file", "filename", "filepath", "fname", "path", "image", "img", "id", "name"}
 _LOG_WORDS = {"epoch", "step", "iteration"}
@@ -84,7 +84,7 @@ def read_label_table(tree: Tree, name: str, finder: ImageFinder) -> LabelTable |
     try:
         if records is not None:
             table = _of_records(name, records_table(records), finder)
-        elif name.lower().endswith(_JSON_SUFFIXES):
+        elif name.lower().endswith(JSON_SUFFIXES):
             table = _of_records(name, json_table(text, lambda cell: bool(finder.find(cell, name))), finder)
         else:
             table = _of_text(name, text, finder)
@@ -107,7 +107,7 @@ def _of_records(name: str, rows: list[Row], finder: ImageFinder) -> LabelTable |
 
 def _of_text(name: str, text: str, finder: ImageFinder) -> LabelTable | None:
     text = uncommented(text)
-    if (layout := _find_layout(name, text, finder)) is None:
+    if (layout := find_layout(name, text, finder)) is None:
         return None
     separator, file_column = layout
     rows = split_rows(text, separator)
@@ -140,7 +140,7 @@ def _lacks_first_heading(header: Row, separator: str, file_column: int) -> bool:
     return file_column <= len(header) and _is_file_heading(header[file_column - 1])
 
 
-def _find_layout(name: str, text: str, finder: ImageFinder) -> tuple[str, int] | None:
+def find_layout(name: str, text: str, finder: ImageFinder) -> tuple[str, int] | None:
     """The separator and the column under which the most images are named."""
     separators = [separator for separator in f"{SEPARATORS} " if separator in text] or [","]
     worth_all_rows = name.lower().endswith(CSV_SUFFIXES) or _IMAGE_SUFFIX.search(text)
@@ -212,7 +212,7 @@ def _numbers_are_images(table: LabelTable, header: Row, file_column: int, ids: R
     if counted and not names_most and all(len({*at.cells}) == len(at.cells) for at in table.columns):
         return table.named_split is not None
     said = _is_file_heading(header[file_column]) or table.is_called_labels or table.named_split is not None
-    return said or (names_most and not table.name.lower().endswith(_JSON_SUFFIXES))
+    return said or (names_most and not table.name.lower().endswith(JSON_SUFFIXES))
 
 
 def _is_file_heading(cell: str) -> bool:
