@@ -172,6 +172,8 @@ class TrainedClassifier(Trained):
     kind: str
     accuracy_by_noise: list[Accuracy]
     attributes: list[Json]
+    rare_classes: dict[str, int]
+    """The number of training images of each class that has under half as many as the largest."""
 
 
 class Converted(TypedDict):

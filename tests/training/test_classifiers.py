@@ -46,7 +46,7 @@ def test_unbalanced_classes_are_shown_equally_often(tmp_path):
 
 def test_held_out_images_are_never_trained_on(tmp_path):
     training, held = hold_out_by_class(labelled(tmp_path, common=200, rare=3, single=1), 1000)
-    assert held.class_counts == {"common": 20, "rare": 1, "single": 0}
+    assert held.class_counts == {"common": 20, "rare": 0, "single": 0}
     assert sorted([*training.rows["index"], *held.rows["index"]]) == list(range(204))
 
 

@@ -207,6 +207,15 @@ def resized(image: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(image[None], tuple(size), mode="bicubic", antialias=True)[0]
 
 
+def shifted(images: Tensor, axis: int, offsets: Tensor) -> Tensor:
+    """Each image moved along one axis by its offset, with its edge repeated."""
+    side = images.shape[axis]
+    indices = (torch.arange(side) + offsets[:, None]).clamp(0, side - 1)
+    shape = [len(images), 1, 1, 1]
+    shape[axis] = side
+    return images.gather(axis, indices.view(shape).expand_as(images))
+
+
 def resized_with_opacity(pixels: Pixels, size: Sequence[int]) -> Pixels:
     """Pixels with opacity, cropped and resized as `conform` does. The colour of clear ones does not count."""
     cropped = torch.from_numpy(Window.of(pixels.shape, size).cut(pixels).astype(np.float32)).movedim(2, 0)

@@ -103,6 +103,8 @@ class DenoiserRecipe(NoisedRecipe, DenoiserDefaults):
     """Each squared error counts 1/ᾱ times, but at most this often. That turns ε's error into v's."""
     set_aside: Annotated[int, Field(ge=0)] = 0
     """How many training images are held out to measure on."""
+    spared: tuple[int, ...] = ()
+    """The training images that are never held out, as their class has too few."""
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
@@ -141,6 +143,8 @@ class ClassifierRecipe(NoisedRecipe, ClassifierDefaults):
     teacher: str | None = None
     """The digest of the classifier that is distilled."""
     attributes: list[Attribute] = Field(default_factory=list)
+    spares_scarce: bool = False
+    """Whether a class with very few images keeps all of them to learn from."""
 
     def settings(self) -> dict[str, Any]:
         return dict(self) | {"latents": self.latents and self.latents.digest}

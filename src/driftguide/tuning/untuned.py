@@ -1,5 +1,7 @@
 """The sampling settings that a newly trained denoiser or classifier starts with."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -18,17 +20,20 @@ _NEARLY_NOISE = -6.5
 _MIN_STEPS_OF_OTHER_SAMPLERS = 20
 
 
-def with_presets(spec: DenoiserSpec, kind: Kind, *, clip: bool) -> DenoiserSpec:
+def with_presets(spec: DenoiserSpec, kind: Kind, *, clip: bool, has_rare_class: bool = False) -> DenoiserSpec:
     """A new denoiser's description with three whole presets. It keeps those that it has from a base model."""
-    unclipped = {} if clip else {"clip": False}
+    fixed: dict[str, Any] = {} if clip else {"clip": False}
+    if has_rare_class:
+        # Without its label the network draws the common classes, and a push away from those overshoots.
+        fixed["cfg_scale"] = 1.0
     recommended: Recommendations = {
-        name: {"steps": max(sampler.defaults["steps"], _MIN_STEPS_OF_OTHER_SAMPLERS), **unclipped}
+        name: {"steps": max(sampler.defaults["steps"], _MIN_STEPS_OF_OTHER_SAMPLERS), **fixed}
         for name, sampler in SAMPLERS.items()
     }
-    recommended[DEFAULT_SAMPLER] = unclipped
+    recommended[DEFAULT_SAMPLER] = fixed
     usual = Settings() if spec.qualities else kind.sampling
     backbone = NetworkBackbone(nn.Identity(), spec, torch.device("cpu"), "The model")
-    presets = whole_presets(backbone, Defaults("training", usual.changed(**unclipped)))
+    presets = whole_presets(backbone, Defaults("training", usual.changed(**fixed)))
     for preset in presets.values():
         # It takes effect once the run has a snapshot.
         preset["snapshot_guidance"] = 1.0

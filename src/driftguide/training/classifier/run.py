@@ -11,11 +11,13 @@ from driftguide.checkpoints.sources import AnyDenoiser, holds_denoiser
 from driftguide.checkpoints.specs import ClassifierSpec
 from driftguide.checkpoints.stored import StoredClassifier, classifier_network
 from driftguide.data.image_set import ImageSet
+from driftguide.data.rarity import rare_classes
 from driftguide.kinds.registry import kind_of
 from driftguide.plots.curves import plot_accuracy
 from driftguide.recipes.recipe import ClassifierRecipe
 from driftguide.results import Accuracy, TrainedClassifier
 from driftguide.support.console import log
+from driftguide.support.names import listing
 from driftguide.support.tensors import Tensors
 from driftguide.training.classifier.accuracy import accuracy_by_noise, attribute_scores, reported_levels
 from driftguide.training.classifier.kinds.kind import ClassifierKind
@@ -50,8 +52,10 @@ def fit_classifier(
     kind_of(images.format).check_training(overrides.options())
     kind, recipe = kind_and_recipe(images, denoiser, overrides, folder, teaching)
     folder.begin(recipe)
-    training, held_out = hold_out_by_class(images, kind.MAX_HELD_OUT)
+    training, held_out = hold_out_by_class(images, kind.MAX_HELD_OUT, spares_scarce=recipe.spares_scarce)
     log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")
+    rare = rare_classes(training)
+    _describe_rare_classes(rare, held_out)
     on_leader = folder.world.on_leader
     on_leader(lambda: holds_denoiser(folder.out) or denoiser.place(folder.out))
 
@@ -92,8 +96,17 @@ def fit_classifier(
         "kind": recipe.kind,
         "accuracy_by_noise": accuracies,
         "attributes": [one.facts(scores.get(one.name)) for one in recipe.attributes],
+        "rare_classes": rare,
         "strength": on_leader(lambda: fit_strength(folder.path, kind.backbone, recommended, real)),
     }
+
+
+def _describe_rare_classes(rare: dict[str, int], held_out: ImageSet) -> None:
+    if rare:
+        sizes = listing([f"{name} ({count:,})" for name, count in rare.items()], 10)
+        log.info(f"Some classes have few images, which are shown the more often: {sizes}.")
+    if unmeasured := [name for name in rare if not held_out.class_counts[name]]:
+        log.warning(f"No image of {listing(unmeasured, 10)} is held out, so the accuracy says nothing of it.")
 
 
 @dataclass

@@ -87,6 +87,7 @@ def kind_and_recipe(
         image=images.format,
         schedule=schedule,
         attributes=list(images.attributes),
+        spares_scarce=True,
     )
     return kind, recipe.changed(**overrides.given())
 

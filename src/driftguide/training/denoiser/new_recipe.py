@@ -15,7 +15,7 @@ from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.support.errors import InputError
 from driftguide.training.denoiser.fine_tuning import fine_tuning_recipe
 from driftguide.training.denoiser.presets import PRESETS
-from driftguide.training.inputs.held_out import count_to_set_aside
+from driftguide.training.inputs.held_out import count_to_set_aside, images_to_spare
 from driftguide.training.inputs.preparation import random_images, training_format
 from driftguide.training.overrides import DenoiserOverrides
 
@@ -53,7 +53,8 @@ def new_recipe(
         "null_label": True,
     }
     network = recipe.network.model_copy(update=ends)
-    return recipe.changed(network=network, classes=classes, set_aside=count_to_set_aside(data))
+    recipe = recipe.changed(set_aside=count_to_set_aside(data), spared=images_to_spare(data))
+    return recipe.changed(network=network, classes=classes)
 
 
 def _from_preset(

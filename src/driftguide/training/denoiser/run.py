@@ -6,6 +6,7 @@ from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.crops import cropped_once
 from driftguide.data.image_set import ImageSet
+from driftguide.data.rarity import scarce_classes
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.kinds.registry import kind_of
 from driftguide.networks.transplant import transplant
@@ -67,7 +68,7 @@ def train_denoiser(
             _suggest_a_faster_way(recipe)
     folder.begin(recipe)
 
-    training, held_out = hold_out_at_random(images.as_format(recipe.image), recipe.set_aside)
+    training, held_out = hold_out_at_random(images.as_format(recipe.image), recipe.set_aside, recipe.spared)
     prepared = cropped_once if recipe.crop else ImageSet.resized_once
     training = prepared(training)
     task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
@@ -93,7 +94,8 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
             bands=kind.bands(self.training),
             qualities=recipe.qualities,
         )
-        self._spec = untuned.with_presets(spec, kind, clip=recipe.clip)
+        has_rare_class = recipe.conditional and bool(scarce_classes(self.training))
+        self._spec = untuned.with_presets(spec, kind, clip=recipe.clip, has_rare_class=has_rare_class)
 
     def default_examples(self) -> int:
         preset = self.recipe.preset

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from driftguide.data.image_set import ImageSet
+from driftguide.data.pixels import shifted
 from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.recipes.recipe import ImageRecipe, NoisedRecipe
 
@@ -91,13 +92,7 @@ class ImageSource:
         return images, labels.masked_fill(hides < self.label_dropout, -1)
 
     def _shifted(self, images: Tensor, axis: int, draws: Tensor) -> Tensor:
-        """Move each image along one axis, and repeat its edge."""
-        side = images.shape[axis]
-        offsets = (draws * (2 * self.shift + 1)).long() - self.shift
-        indices = (torch.arange(side) + offsets[:, None]).clamp(0, side - 1)
-        shape = [len(images), 1, 1, 1]
-        shape[axis] = side
-        return images.gather(axis, indices.view(shape).expand_as(images))
+        return shifted(images, axis, (draws * (2 * self.shift + 1)).long() - self.shift)
 
 
 class ExampleSource:
