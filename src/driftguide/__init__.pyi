@@ -1,6 +1,7 @@
 from .aims.aim import Aim as Aim
 from .aims.aim import Effect as Effect
 from .backbones.backbone import Backbone as Backbone
+from .commands.augment import augment as augment
 from .commands.convert import convert as convert
 from .commands.distil import distil as distil
 from .commands.edit import edit as edit

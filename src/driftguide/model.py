@@ -19,6 +19,7 @@ from driftguide.generation.presets import Choices, Resolved, resolve, whole_pres
 from driftguide.generation.request import EditRequest, Request, RestoreRequest, SampleRequest
 from driftguide.generation.runner import Run
 from driftguide.generation.samples import Edits, Samples
+from driftguide.generation.stream import SampleStream
 from driftguide.generation.writer import write_run
 from driftguide.kinds.kind import Input
 from driftguide.kinds.registry import kind_of
@@ -109,6 +110,11 @@ class Model:
     ) -> Iterator[Samples]:
         """As `sample`, in one batch: what each step predicts, then the images. Stop iterating to cancel."""
         return self.run(SampleRequest.of(classes=classes, n=n, **asked)).watch()
+
+    @takes_options
+    def dataset(self, classes: options.Classes = None, **asked: Unpack[options.Streaming]) -> SampleStream:
+        """Endless samples with their labels, for a `DataLoader`. They differ in every worker and epoch."""
+        return SampleStream(self.run, SampleRequest.of(classes=classes, **asked))
 
     @takes_options
     def edit(

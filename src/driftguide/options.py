@@ -80,6 +80,10 @@ _FromDate = Annotated[
         metavar="DATE",
     ),
 ]
+AugmentFolder = Annotated[Source, _folder("The folder for the copy and its model, or the one to resume.")]
+StartFrom = Annotated[
+    Source | None, _network("Fine-tune this model.", flag="--from", metavar="MODEL", flag_type=str)
+]
 _Quality = Annotated[Literal["fast", "balanced", "best"] | None, Option("Trade speed for quality.")]
 _Steps = Annotated[int | None, _sampler("Steps that run the whole network.", min=1)]
 _Progress = Annotated[
@@ -259,6 +263,10 @@ class Sampling(Generating, SamplingSettings, total=False):
     trajectory: Annotated[bool | None, _output("Also draw how the first images come out of noise.")]
 
 
+class Streaming(Generating, SamplingSettings, total=False):
+    pass
+
+
 class FromImages(Generating, StepSettings, total=False):
     n: Annotated[int | None, _count("Results for each input. Default: 1.", flag="-n")]
     size: Annotated[
@@ -406,9 +414,7 @@ class TrainOnRecordings(Budget, Learning, Windowing, Hardware, total=False):
 
 
 class DenoiserChoices(TypedDict, total=False):
-    start_from: Annotated[
-        Source | None, _network("Fine-tune this model.", flag="--from", metavar="MODEL", flag_type=str)
-    ]
+    start_from: StartFrom
     crop: Annotated[
         int | None,
         _network("Learn from squares of this side, at the images' own resolution.", min=8, max=1024),
@@ -447,6 +453,27 @@ class Distil(TrainClassifier, total=False):
     classes: Annotated[ClassNames, _class("Keep this class, and pool the rest. Default: all that occur.")]
     n: Annotated[int | None, _count("Samples to learn from. Default: 1500.", flag="-n")]
     data: Annotated[Any, Option("Learn from these images instead. They need no labels.", flag_type=Path)]
+
+
+class Augmenting(TypedDict, total=False):
+    model: Annotated[
+        Source | None, Option("Sample with this model. Default: train one.", metavar="MODEL", flag_type=str)
+    ]
+    start_from: StartFrom
+    size: Size
+    steps: Annotated[int | None, _count("Train the model this many steps. Default: a short run.")]
+    minutes: Annotated[
+        float | None,
+        Option("Train the model this long, and its classifier a quarter more.", above=0, max=10**7),
+    ]
+    guidance: Annotated[
+        float, Option("How hard to steer to the class.", above=0, max=100, default=1, metavar="G")
+    ]
+    seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
+
+
+class Augment(Augmenting, Reading, Hardware, total=False):
+    classes: Annotated[ClassNames, _class("Fill up this class. Default: those under half the largest.")]
 
 
 class Convert(Parts, total=False):

@@ -176,6 +176,35 @@ class TrainedClassifier(Trained):
     """The number of training images of each class that has under half as many as the largest."""
 
 
+class Worth(TypedDict):
+    """What a standard learner gains from samples."""
+
+    helps: bool
+    """Whether `gain` is more than twice its error."""
+    balanced_accuracy: dict[str, float]
+    """The mean over seeds for `real`, for `augmented`, and for each plain remedy."""
+    errors: dict[str, float]
+    """The standard error of each, over the seeds."""
+    best_baseline: str
+    gain: float
+    """The balanced accuracy of `augmented`, less that of the best baseline."""
+    gain_error: float
+    """The standard error of the gain, over both the seeds and the scored items."""
+
+
+class Augmented(Worth):
+    out: str
+    data: str
+    """The copy's path in `out`."""
+    added: dict[str, int]
+    learner: str
+    scored_on: str
+    """The name of a split, or "folds"."""
+    scored: dict[str, int]
+    """The number of real items of each class that were scored on."""
+    caveat: str | None
+
+
 class Converted(TypedDict):
     out: str
     format: str

@@ -37,6 +37,7 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Summary | None]]] = {
         "edit": (commands.edit, _either(recordings.filled, summaries.edits)),
         "restore": (commands.restore, summaries.restorations),
         "forecast": (commands.forecast, recordings.forecast),
+        "augment": (commands.augment, summaries.augmentation),
         "studio": (studio, None),
     },
     "Make models": {

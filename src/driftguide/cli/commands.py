@@ -68,6 +68,11 @@ def forecast(
     return driftguide.forecast(table, model, horizon, out, **asked)
 
 
+def augment(data: _Data, out: options.AugmentFolder, **asked: Unpack[options.Augment]) -> results.Augmented:
+    """Fill up rare classes in a copy of the data, and measure if that helps. The same command resumes."""
+    return driftguide.augment(data, out, **asked)
+
+
 def train(data: _Data, out: options.ModelFolder, **asked: Unpack[options.Train]) -> results.Trained:
     """Train a diffusion model, or a VAE. The same command again resumes it."""
     return driftguide.train(data, out, **asked)

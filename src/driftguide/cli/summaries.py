@@ -108,6 +108,29 @@ def training(result: Outcome) -> None:
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
 
 
+def augmentation(result: Outcome) -> None:
+    scores = result["balanced_accuracy"]
+    best = result["best_baseline"]
+    rival = "the real data alone" if best == "real" else f"the plain remedy '{best.replace('_', ' ')}'"
+    gain = f"{100 * result['gain']:+.1f} ± {100 * result['gain_error']:.1f} points"
+    if result["helps"]:
+        say(f"The samples help: {gain} over the next best, which is {rival}.")
+    else:
+        say(f"As far as these scores can tell, {rival} is as good as the samples, which gain {gain} over it.")
+    ranked = sorted(scores, key=scores.get, reverse=True)
+    rows = [(way.replace("_", " "), f"{scores[way]:.1%} ± {result['errors'][way]:.1%}") for way in ranked]
+    show_table(("trained on", "balanced accuracy"), rows)
+    scored = result["scored"]
+    rare = listing([f"{scored[name]:,} of {name}" for name in result["added"]], 10)
+    place = "held-out folds" if result["scored_on"] == "folds" else f"the {result['scored_on']} split"
+    say(f"That is {result['learner']}, on {sum(scored.values()):,} real items of {place}, with {rare}.")
+    if result["caveat"]:
+        say(result["caveat"])
+    added = listing([f"{count:,} to {name}" for name, count in result["added"].items()], 10)
+    out = Path(result["out"])
+    say(f"Added {added} in {out / result['data']}. See synthetic.csv and sheet.png in {out}")
+
+
 def conversion(result: Outcome) -> None:
     say("Saved in {format}'s format in {out}".format(**result))
 

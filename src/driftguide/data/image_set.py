@@ -22,6 +22,7 @@ from driftguide.data.forms.scale import Scale
 from driftguide.data.labels.attributes import Attribute, named_classes
 from driftguide.data.parts import Images, Origin
 from driftguide.data.pixels import EIGHT_BIT, ImageFormat, quantise
+from driftguide.data.units import ChannelSurvey
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.support.console import log, progress_bar
 from driftguide.support.errors import InputError
@@ -272,6 +273,15 @@ class ImageSet:
         if overshoot > 0:
             log.warning(f"{ranges}, so the outermost are clipped.")
         return target.intensity
+
+    def on_its_own_scale(self) -> "ImageSet":
+        """A part of a set, with each channel's scale taken from that part alone."""
+        if not self.format.units:
+            return self
+        survey = ChannelSurvey(self.format.units.axes)
+        for index in range(len(self)):
+            survey.add(self.picture(index).pixels)
+        return replace(self, format=self.format.model_copy(update={"units": survey.units()}))
 
     def at_size(self, height: int, width: int) -> "ImageSet":
         return self.as_format(self.format.at_size(height, width))

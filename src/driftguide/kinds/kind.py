@@ -18,10 +18,12 @@ from driftguide.data.forms.scale import Scale
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.reading import Size
+from driftguide.evaluation.downstream import DownstreamLearner, SmallNetwork
 from driftguide.evaluation.measures import Measures
 from driftguide.plots.grid import Grid, png_bytes
 from driftguide.plots.maps import overlay
 from driftguide.plots.series import Bands
+from driftguide.recipes.augmenting import AugmentDefaults, Edit
 from driftguide.recipes.recipe import ClassifierDefaults, DenoiserDefaults
 from driftguide.results import Manifest
 from driftguide.sampling.settings import Settings
@@ -147,6 +149,15 @@ class Kind(ABC):
     """The balanced preset's settings for a newly trained denoiser."""
     guidance: ClassVar[Settings | None] = None
     """The strength of every new classifier. None has it fitted to the data."""
+    augmenting: ClassVar[AugmentDefaults] = AugmentDefaults(
+        denoiser_steps=800,
+        classifier_steps=200,
+        edits=(Edit(0, 0.003, steps=2), Edit(0.35, 0.2, steps=5, guidance=0.3)),
+        folds=3,
+        scored_folds=1,
+    )
+    learner: ClassVar[DownstreamLearner] = SmallNetwork()
+    """The learner by which `augment` judges its samples."""
 
     @classmethod
     @abstractmethod

@@ -11,11 +11,13 @@ from torch import Tensor
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.units import Axes, Units
+from driftguide.evaluation.downstream import Forest
 from driftguide.kinds.values import ValueKind
 from driftguide.networks.series import SeriesConfig
 from driftguide.networks.unet import UNetConfig
 from driftguide.plots.grid import Grid
 from driftguide.plots.series import Bands, SeriesGrid, bands_of, line_picture
+from driftguide.recipes.augmenting import AugmentDefaults, Edit
 from driftguide.recipes.recipe import ClassifierDefaults, DenoiserDefaults
 from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.settings import Settings
@@ -45,6 +47,14 @@ class Series(ValueKind):
     sampling = Settings(steps=20)
     # Gentle guidance keeps samples as varied as real series.
     guidance = Settings(scale=2, cap=0)
+    augmenting = AugmentDefaults(
+        denoiser_steps=250,
+        classifier_steps=250,
+        edits=(Edit(1, 0.4, steps=8, surplus=0.25), Edit(0.5, 0.3, steps=8)),
+        folds=4,
+        scored_folds=4,
+    )
+    learner = Forest()
 
     @classmethod
     def holds(cls, data_format: ImageFormat) -> bool:

@@ -1,12 +1,11 @@
 """The two layouts of a run's results on disk: a file for each, or one array that grows."""
 
-import csv
 import io
 import math
 import posixpath
 import shutil
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from driftguide.data.files.decoding import Picture
-from driftguide.data.files.tables import as_text
+from driftguide.data.files.tables import csv_bytes
 from driftguide.kinds.kind import Destination, Slot
 from driftguide.support.files import append_bytes, durable_update, exists, write_bytes
 from driftguide.support.names import folder_name
@@ -132,7 +131,7 @@ class ArrayStore:
             file.truncate()
         with durable_update(self._array) as file:
             file.write(header)
-        append_bytes(self._table, _csv(map(_label_row, slots)))
+        append_bytes(self._table, csv_bytes(map(_label_row, slots)))
 
     def take_over(self, slots: Sequence[Slot]) -> Iterator[Tensor]:
         deque(self._files.take_over([slot for slot in slots if slot.destination]), maxlen=0)
@@ -148,7 +147,7 @@ class ArrayStore:
 
     def _start_table(self, slots: Sequence[Slot]) -> None:
         headings = ["index", "label", *(slots[0].targets if slots else ())]
-        write_bytes(self._table, _csv([headings, *map(_label_row, slots)]))
+        write_bytes(self._table, csv_bytes([headings, *map(_label_row, slots)]))
 
 
 def _header(values: NDArray[Any], rows: int) -> bytes:
@@ -161,9 +160,3 @@ def _header(values: NDArray[Any], rows: int) -> bytes:
 
 def _label_row(slot: Slot) -> list[object]:
     return [slot.position, slot.label, *slot.targets.values()]
-
-
-def _csv(rows: Iterable[Sequence[object]]) -> bytes:
-    table = io.StringIO()
-    csv.writer(table).writerows(map(as_text, row) for row in rows)
-    return table.getvalue().encode()

@@ -14,6 +14,17 @@ def is_main_process() -> bool:
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Hold back notices and progress bars, in a step whose caller speaks for it."""
+    was_disabled = log.disabled
+    log.disabled = True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+
+
 class Advance(Protocol):
     def __call__(self, amount: float, detail: str = "") -> None: ...
 
@@ -36,7 +47,7 @@ def progress_bar(title: str, total: float) -> Iterator[Advance]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (is_main_process() and (console.is_terminal or console.is_jupyter)),
+        disable=log.disabled or not (is_main_process() and (console.is_terminal or console.is_jupyter)),
     ) as progress:
         task = progress.add_task("", total=total)
         yield lambda amount, detail="": progress.update(task, advance=amount, description=detail)

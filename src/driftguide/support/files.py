@@ -59,8 +59,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yield a place to write to. Its files move into `folder` together, and only if all were written."""
-    stage = _partial_in(folder)
-    try:
+    with partial_folder(folder) as stage:
         with signals.raised():
             yield stage
         with writing_to(folder), signals.deferred():
@@ -71,8 +70,16 @@ def staged(folder: Path) -> Iterator[Path]:
                 target = folder / path.relative_to(stage)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 path.replace(target)
+
+
+@contextmanager
+def partial_folder(parent: Path) -> Iterator[Path]:
+    """Yield a place for files that are not to be kept. `remove_partial_files` finds it after a kill."""
+    folder = _partial_in(parent)
+    try:
+        yield folder
     finally:
-        shutil.rmtree(stage, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

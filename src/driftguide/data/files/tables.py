@@ -112,3 +112,9 @@ def as_text(cell: object) -> object:
     """A cell that a spreadsheet would not run as a formula."""
     is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and as_number(cell) is None
     return f"'{cell}" if is_formula else cell
+
+
+def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    table = io.StringIO()
+    csv.writer(table).writerows(map(as_text, row) for row in rows)
+    return table.getvalue().encode()

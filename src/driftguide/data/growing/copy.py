@@ -1,7 +1,6 @@
 """The copy of a whole data set, with new items beside their examples."""
 
 import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,9 +24,9 @@ from driftguide.data.growing.stacks import grow_cifar, grow_idx, grow_numpy, gro
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import Pixels
 from driftguide.data.reading import read_images
-from driftguide.support.console import log, progress_bar
+from driftguide.support.console import muted, progress_bar
 from driftguide.support.errors import InputError
-from driftguide.support.files import writing_to
+from driftguide.support.files import partial_folder, writing_to
 
 _WRITERS: Sequence[tuple[Callable[[str], bool], Callable[[Growth], Files]]] = (
     (is_parquet, grow_parquet),
@@ -42,7 +41,7 @@ _REMEDY = "Sort the items into a folder for each class, or save them as arrays x
 
 class NewItem(NamedTuple):
     example: int
-    """The index, among the training items, of the real one that gives it its place, its form and its labels."""
+    """The index, among the training items, of the real one that gives it its place, form and labels."""
     values: Callable[[Picture], Pixels]
     """Gives its stored values from those of the example."""
 
@@ -94,10 +93,10 @@ class DataCopy:
     def rehearse(self, examples: Sequence[int], scratch: Path) -> None:
         """Write a copy in which those training items stand twice, and refuse data that does not read back."""
         refusal = f"New items cannot be written into a copy of {self.path}"
-        with tempfile.TemporaryDirectory(".partial", ".", scratch) as folder, _quiet():
+        with partial_folder(scratch) as folder, muted():
             try:
-                self.write(Path(folder), [NewItem(at, attrgetter("pixels")) for at in examples])
-                copy = read_images(self.location(Path(folder)), **self._reading_of_copy())
+                self.write(folder, [NewItem(at, attrgetter("pixels")) for at in examples])
+                copy = read_images(self.location(folder), **self._reading_of_copy())
             except DAMAGE as error:
                 raise InputError(f"{refusal}. {str(error).rstrip('.')}.") from error
         expected = _census(self.data) + _census(self.data.training_images().subset(examples))
@@ -110,11 +109,12 @@ class DataCopy:
         by_source = defaultdict(list)
         for number, source in enumerate(rows["source"].tolist()):
             by_source[source].append(number)
-        places = {}
+        places: dict[int, Place] = {}
         written = set()
         for source, numbers in by_source.items():
             additions = [Addition(int(rows["index"][at]), items[at].values) for at in numbers]
-            growth = Growth(self._tree, self.data.sources[source], *self.data.origins[source], additions)
+            file, tables = self.data.origins[source]
+            growth = Growth(self._tree, self.data.sources[source], file, tables, additions)
             writer = next((write for claims, write in _WRITERS if claims(growth.file)), grow_files)
             for name, content in writer(growth):
                 with _new_file(folder, name) as path:
@@ -144,9 +144,13 @@ class DataCopy:
     def _copy_files(self, folder: Path, names: Sequence[str]) -> None:
         with progress_bar("Copying", len(names)) as advance:
             for name in names:
-                with reading(self._tree.describe(name), "a file"), self._tree.open(name) as given:
-                    with _new_file(folder, name) as path, path.open("wb") as copy:
-                        shutil.copyfileobj(given, copy)
+                with (
+                    reading(self._tree.describe(name), "a file"),
+                    self._tree.open(name) as given,
+                    _new_file(folder, name) as path,
+                    path.open("wb") as copy,
+                ):
+                    shutil.copyfileobj(given, copy)
                 advance(1)
 
     def _reading_of_copy(self) -> dict[str, Any]:
@@ -177,14 +181,3 @@ def _new_file(folder: Path, name: str) -> Iterator[Path]:
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         yield path
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hold back the notices that reading the data has already given."""
-    was_disabled = log.disabled
-    log.disabled = True
-    try:
-        yield
-    finally:
-        log.disabled = was_disabled

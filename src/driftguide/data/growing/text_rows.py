@@ -32,7 +32,7 @@ class TextTable:
         return self._rows[row][place]["value"]
 
     def with_rows(self, new_rows: Sequence[NewRow], *, kept: Iterable[int] = ()) -> bytes:
-        """The table with more rows after its last item. They get ids of their own, but at the `kept` places."""
+        """The table with more rows after its last item. Outside the `kept` places, ids are made anew."""
         text = self._text
         width = min(map(len, self._rows.values()))
         ids = {place: self._new_ids(place, len(new_rows)) for place in set(range(width)).difference(kept)}

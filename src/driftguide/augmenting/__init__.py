@@ -1,0 +1,1 @@
+"""Filling up rare classes with samples, and measuring whether that helps."""

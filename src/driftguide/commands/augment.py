@@ -1,0 +1,214 @@
+"""`augment`: a copy of a data set with its rare classes filled up, and a verdict on whether that helps."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+
+from driftguide import options
+from driftguide.augmenting.delivery import contact_sheet, listing_csv, new_items
+from driftguide.augmenting.folder import AugmentFolder
+from driftguide.augmenting.request import AugmentRequest
+from driftguide.augmenting.scoring_data import Division, folds, scoring_split
+from driftguide.augmenting.shortage import classes_to_fill, shortage
+from driftguide.augmenting.synthesis import Synthesis, Synthetic
+from driftguide.augmenting.worth import Trial, hits, worth
+from driftguide.commands.inputs import as_images
+from driftguide.commands.load import load
+from driftguide.commands.train import train
+from driftguide.commands.train_classifier import train_classifier
+from driftguide.data.growing.copy import DataCopy
+from driftguide.data.image_set import ImageSet
+from driftguide.data.reading import reading_options
+from driftguide.evaluation.downstream import Labelled
+from driftguide.kinds.registry import kind_of
+from driftguide.model import Model
+from driftguide.options import Source
+from driftguide.plots.grid import png_bytes
+from driftguide.results import Augmented, Worth
+from driftguide.support.console import log
+from driftguide.support.declarations import only, takes_options
+from driftguide.support.devices import choose_device
+from driftguide.support.errors import InputError
+from driftguide.support.files import locked, user_path, write_bytes
+from driftguide.support.names import find_name, listing
+from driftguide.support.world import process_count
+from driftguide.training.inputs.preparation import with_learnable_classes
+
+# The classifier is quicker to train than the denoiser, and soon memorises a rare class.
+_CLASSIFIERS_SHARE = 0.25
+
+
+@takes_options
+def augment(data: Source, out: options.AugmentFolder, **asked: Unpack[options.Augment]) -> Augmented:
+    """Write a copy of `data` in which samples fill up the rare classes, and measure whether they help."""
+    if not isinstance(data, str | os.PathLike):
+        raise InputError("The copy gets the layout of the data's files. Give `data` as a path.")
+    if process_count() > 1:
+        raise InputError("Classes are filled up by one process. Run without torchrun.")
+    request = AugmentRequest(**only(options.Augmenting, asked))
+    device = choose_device(asked.get("device"))
+    model = _load(request.model, device) if request.model else None
+    stored = as_images(data, asked, like=model.image if model else None)
+    if stored.attributes:
+        raise InputError("Only classes can be filled up. Give one `label_column`, and no `numeric`.")
+    reading = (reading_options(model.image) if model else {}) | only(options.Reading, asked)
+    copy = DataCopy(user_path(data), stored, reading)
+    copy.check_apart(user_path(out))
+    with locked(user_path(out)) as path:
+        images = with_learnable_classes(stored, "Filling up a class")
+        return _Augmentation(images, asked.get("classes"), request, model, device, path).carry_out(copy)
+
+
+class _Augmentation:
+    """One checked run. Each stage sees only the items that it is given, and resumes on its own."""
+
+    def __init__(
+        self,
+        data: ImageSet,
+        classes: options.ClassNames,
+        request: AugmentRequest,
+        model: Model | None,
+        device: torch.device,
+        out: Path,
+    ) -> None:
+        self.request = request
+        self.given = model
+        self.device = device
+        self.kind = kind_of(data.format)
+        self.kind.learner.check()
+        self.training = data.training_images()
+        self.classes = list(self.training.class_counts)
+        self.filled = classes_to_fill(self.training, classes)
+        self.split = scoring_split(data, self.filled)
+        if self.split:
+            self.divisions = [Division(self.training, data.split(self.split))]
+        else:
+            self.divisions = folds(self.training, self.filled, request.seed)
+        if self.split and self._can_steer(model):
+            request.refuse("steps", "minutes")
+        weights = model.identity() if model else {}
+        described = {"data": data.fingerprint, "classes": self.filled, "weights": weights}
+        self.folder = AugmentFolder(out, request.describe() | described)
+
+    def carry_out(self, copy: DataCopy) -> Augmented:
+        folder = self.folder
+        if earlier := folder.earlier_result():
+            return earlier
+        names = self.training.class_names
+        copy.rehearse(list(map(names.index, self.filled)), folder.out)
+        folder.begin()
+        added = shortage(self.training, self.filled)
+        log.info(f"Adding to {listing([f'{name}: {count:,}' for name, count in added.items()], 10)}.")
+
+        model = self._generator(self.training, folder.model, self.given)
+        if self.training.stored_sizes != {model.image.shape[1:]}:
+            log.warning(
+                f"Samples are made and scored at {model.image}. At the data's size they may look soft."
+            )
+        real, samples = self._samples(model, self.training)
+        if self.split:
+            trials = [Trial(real, samples.labelled, _labelled(self.divisions[0].scored, model))]
+        else:
+            trials = list(map(self._fold, range(len(self.divisions))))
+        scored = Counter(name for division in self.divisions for name in division.scored.class_names)
+        result: Augmented = {
+            **self._worth(trials),
+            "out": str(folder.out),
+            "data": copy.location(Path(folder.data.name)).as_posix(),
+            "added": added,
+            "learner": self.kind.learner.name,
+            "scored_on": self.split or "folds",
+            "scored": {name: scored[name] for name in self.classes},
+            "caveat": _caveat(self.given, self.split),
+        }
+
+        stage = folder.empty_stage()
+        places = copy.write(stage, new_items(self.training, samples, model.image))
+        write_bytes(folder.out / "synthetic.csv", listing_csv(self.training, samples, places))
+        write_bytes(
+            folder.out / "sheet.png", png_bytes(contact_sheet(model.kind, real.planes, samples, self.classes))
+        )
+        folder.finish(stage, result)
+        return result
+
+    def _can_steer(self, model: Model | None) -> bool:
+        return model is not None and all(find_name(name, model.classes) is not None for name in self.classes)
+
+    def _generator(self, training: ImageSet, out: Path, base: Model | None) -> Model:
+        """A model that steers to the classes. What `base` lacks for that is trained into `out`."""
+        if base and self._can_steer(base):
+            return base
+        request = self.request
+        common: dict[str, Any] = {"seed": request.seed, "device": self.device, "preview_every": 0}
+        if not base:
+            choices: dict[str, Any] = {"start_from": request.start_from, "size": request.size}
+            train(training.on_its_own_scale(), out, **self._denoiser_budget(), **choices, **common)
+        denoiser = base.names["model"] if base else out
+        train_classifier(training, denoiser, out, kind="convolutional", **self._classifier_budget(), **common)
+        return _load(out, self.device)
+
+    def _denoiser_budget(self) -> dict[str, Any]:
+        request = self.request
+        # Fine-tuning and a GPU's network are of other sizes, and have their own defaults.
+        if request.steps or request.minutes or request.start_from or self.device.type == "cuda":
+            return {"steps": request.steps, "minutes": request.minutes}
+        return {"steps": self.kind.augmenting.denoiser_steps}
+
+    def _classifier_budget(self) -> dict[str, Any]:
+        if self.request.minutes:
+            return {"minutes": _CLASSIFIERS_SHARE * self.request.minutes}
+        most = self.kind.augmenting.classifier_steps
+        return {"steps": min(most, self.request.steps or most)}
+
+    def _samples(self, model: Model, training: ImageSet) -> tuple[Labelled, Synthetic]:
+        """The real items as the model sees them, and the samples that fill them up."""
+        lacking = shortage(training, self.filled)
+        # In a fold, a class that is only a little smaller may lack nothing.
+        missing = {self.classes.index(name): lacking.get(name, 1) for name in self.filled}
+        real = _labelled(training, model)
+        request = self.request
+        synthesis = Synthesis(
+            model, real, self.classes, request.guidance, request.seed, self.folder.unfinished
+        )
+        return real, synthesis.samples(missing)
+
+    def _fold(self, number: int) -> Trial:
+        log.info(f"No test split has the classes, so fold {number + 1} is scored by its own generator.")
+        training, scored = self.divisions[number]
+        model = self._generator(training, self.folder.unfinished / f"fold-{number + 1}", None)
+        real, samples = self._samples(model, training)
+        return Trial(real, samples.labelled, _labelled(scored, model))
+
+    def _worth(self, trials: list[Trial]) -> Worth:
+        trials = [Trial(*map(Labelled.without_unlabelled, trial)) for trial in trials]
+        cache = self.folder.unfinished
+        found = [hits(trial, self.kind.learner, self.request.seed, self.device, cache) for trial in trials]
+        return worth(found, torch.cat([trial.scored.labels for trial in trials]))
+
+
+def _load(source: Source, device: torch.device) -> Model:
+    model = load(source, device=device)
+    if not isinstance(model, Model) or not model.backbone.diffuses or model.backbone.crops:
+        raise InputError(f"{source} is no diffusion model of whole items. Give another `model`, or none.")
+    return model
+
+
+def _labelled(data: ImageSet, model: Model) -> Labelled:
+    planes = data.as_format(model.image).images(range(len(data)))
+    return Labelled(planes, torch.from_numpy(data.labels).long())
+
+
+def _caveat(model: Model | None, split: str | None) -> str | None:
+    """What the scores cannot vouch for."""
+    if not model:
+        return None
+    name = model.names["model"]
+    if split:
+        return f"The scores hold only if {name} never learned from the {split} split, nor was chosen by it."
+    return (
+        f"{name} may have seen every item, so the scores are those of quick generators that were trained in "
+        "its place. To score its own samples, add a test split that it has not seen."
+    )
