@@ -43,6 +43,10 @@ def test_the_page_on_counterfactuals_runs():
     assert Path("signed-0.png").exists()
 
 
+def test_the_page_on_rare_classes_runs():
+    assert run_page("augmenting.md")["images"].shape == (8, 1, 28, 28)
+
+
 def test_the_example_of_a_guide():
     names = example("own_guide")
     assert names["steered"].images.mean() < names["plain"].images.mean() - 0.1
