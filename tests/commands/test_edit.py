@@ -40,7 +40,7 @@ def test_the_unguided_pass_runs_only_if_asked_and_changes_nothing(model, bars, m
     )
     assert_same(plain.images, measured.images)
     assert "reconstruction_error" not in plain.manifest
-    assert plain.manifest["network_calls"] in (4 * passes, 4 * passes + 1)
+    assert plain.manifest["network_calls"] == 4 * passes
     assert measured.manifest["network_calls"] == plain.manifest["network_calls"] + 4
 
 

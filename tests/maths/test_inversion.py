@@ -1,9 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from driftguide import InputError, Noise, Schedule, ddpm, dpmpp, invert, make_grid, network_denoiser
+from driftguide.guidance.compose import Guidance, guided
 from driftguide.sampling.editing import RoundTrip
 from tests.helpers import assert_same, last
 
@@ -31,6 +34,21 @@ def test_a_round_trip_is_exact_for_a_network_that_plain_inversion_misses(steps, 
     noisy = last(trip.up(denoiser, X0, levels, NOISE))
     assert_same(last(trip.down(denoiser, noisy, levels, NOISE)), X0, atol=1e-6)
     assert (last(dpmpp(denoiser, noisy, levels, NOISE)) - X0).abs().max() > 1e-3
+
+
+def test_sharing_the_call_at_the_top_saves_it_and_changes_nothing():
+    levels = make_grid(Schedule.linear(), 4, span=(0, 600))
+    network = Mock(side_effect=lambda x, timesteps, labels: (2 * x + 1).sin())
+    denoiser = network_denoiser(network, "epsilon")
+    steered = guided(denoiser, Guidance(lambda x, level: x.flatten(1).sum(1)))
+    results, calls = [], []
+    for trip in (RoundTrip(), RoundTrip(shares_top=True)):
+        network.reset_mock()
+        results.append(last(trip.down(steered, last(trip.up(denoiser, X0, levels, NOISE)), levels, NOISE)))
+        calls.append(network.call_count)
+    assert_same(*results)
+    assert (results[0] - X0).abs().max() > 0.01
+    assert calls == [9, 8]
 
 
 @pytest.mark.parametrize(

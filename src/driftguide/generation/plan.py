@@ -87,6 +87,12 @@ class Plan:
         """Whether some gradient passes through the denoiser."""
         return any(guidance.through_denoiser for guidance in self.guidances)
 
+    @property
+    def only_adds_gradients(self) -> bool:
+        """Whether the aims leave the network's prediction of x_0 as it is without them."""
+        effects = (aim.bind(self.backbone, [0]) for aim in self.aims)
+        return not any(one.labels or one.prompts or one.shifts or one.project for one in effects)
+
     def with_aims(self, *aims: Aim) -> "Plan":
         return replace(self, aims=[*self.aims, *aims])
 

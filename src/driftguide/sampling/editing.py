@@ -35,6 +35,8 @@ class RoundTrip:
     on the way up, with no further call, and is added back at each level (after Ju et al. 2024).
     """
 
+    shares_top: bool = False
+    """Whether the way down predicts the same x_0 as the way up. Its first call then serves both."""
     _states: dict[int, Tensor] = field(default_factory=dict)
     _predictions: dict[int, Prediction] = field(default_factory=dict)
     _misses: dict[int, Tensor] = field(default_factory=dict)
@@ -47,12 +49,9 @@ class RoundTrip:
         self._states[int(levels[-1].index)] = x0
         for step in invert(remembering, x0, levels):
             self._states[int(step.level.index)] = step.x
-            if step.level.index == levels[0].index:
+            if step.level.index == levels[0].index and not self.shares_top:
                 remembering(step.x, step.level)
             yield step
-        top = self._states[int(levels[0].index)]
-        for step in dpmpp(lambda _, level: self._predictions.pop(int(level.index)), top, levels, noise):
-            self._misses[int(step.level.index)] = self._states.pop(int(step.level.index)) - step.x
 
     def down(
         self, denoiser: Denoiser, x: Tensor, levels: Sequence[Level], noise: StepNoise
@@ -60,10 +59,18 @@ class RoundTrip:
         misses = self._misses
 
         def corrected(x: Tensor, level: Level) -> Prediction:
-            return denoiser(x + misses.get(int(level.index), 0), level)
+            prediction = denoiser(x + misses.get(int(level.index), 0), level)
+            if not misses:
+                self._predictions.setdefault(int(level.index), Prediction(prediction.x0))
+                self._find_misses(x, levels, noise)
+            return prediction
 
         for step in dpmpp(corrected, x, levels, noise):
             yield step._replace(x=step.x + misses[int(step.level.index)])
+
+    def _find_misses(self, top: Tensor, levels: Sequence[Level], noise: StepNoise) -> None:
+        for step in dpmpp(lambda _, level: self._predictions.pop(int(level.index)), top, levels, noise):
+            self._misses[int(step.level.index)] = self._states.pop(int(step.level.index)) - step.x
 
 
 def inpainting(denoiser: Denoiser, known: Tensor, mask: Tensor) -> Denoiser:

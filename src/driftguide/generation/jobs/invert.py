@@ -51,7 +51,7 @@ class Invert(EditJob):
         return super().step_count(indices) * (1 + self.descents)
 
     def edit(self, batch: EditBatch) -> EditWalk:
-        trip = RoundTrip()
+        trip = RoundTrip(shares_top=batch.masks is None and batch.plan.only_adds_gradients)
         known = batch.plan.backbone.codec.encode(batch.images)
         up = replace(batch.plan, aims=self.unchanged_aims, cfg_scale=1.0, sampler=as_sampler(trip.up))
         start = yield from up.walk(batch.indices, known)
