@@ -67,8 +67,12 @@ class Noise:
 
     def _draw(self, counter: int) -> Tensor:
         draws = np.empty((len(self.indices), *self.shape), dtype=np.float32)
+        # Making a generator takes longer than drawing a small sample, so one is given each key in turn.
+        rng = generator(self.seed, 0, self.stream, counter)
+        state = rng.bit_generator.state
         for row, index in enumerate(self.indices):
-            rng = generator(self.seed, index, self.stream, counter)
+            state["state"]["key"][1] = index
+            rng.bit_generator.state = state
             draws[row] = rng.standard_normal(tuple(self.shape), dtype=np.float32)
         if self.device is not None and self.device.type == "cuda":
             # From pinned memory the copy is queued, so the next draw is made while the GPU works.

@@ -28,8 +28,9 @@ def to_channels_last(network: nn.Module) -> None:
 
 
 def _state(network: nn.Module) -> object:
-    tensors = network.state_dict(keep_vars=True).values()
+    tensors = [*network.parameters(), *network.buffers()]
     # torch counts writes in place, except those through `.data`, which show in a tensor's sum.
     writes = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
-    sums = [tensor.detach().sum().float() for tensor in tensors]
+    with torch.no_grad():
+        sums = [tensor.sum() for tensor in tensors]
     return writes, torch.stack(sums).tolist() if sums else []

@@ -175,7 +175,7 @@ class Learner:
         total = torch.zeros((), device=self.device)
         for start in range(0, len(own), self.micro_batch):
             positions = own[start : start + self.micro_batch]
-            seed_torch(self.recipe.seed, positions.start + 1)
+            seed_torch(self.recipe.seed, positions.start + 1, self.device)
             postpone = isinstance(running, DistributedDataParallel) and positions.stop != own.stop
             with running.no_sync() if postpone else nullcontext():  # type: ignore[operator]
                 with self.autocast():
@@ -217,9 +217,11 @@ class Learner:
             self.scaler.load_state_dict(scaler)
 
 
-def seed_torch(seed: int, index: int) -> None:
+def seed_torch(seed: int, index: int, device: torch.device) -> None:
     """Seed what only torch's own generator can drive: initial weights and dropout."""
-    torch.manual_seed(int(generator(seed, index, Stream.TORCH).integers(2**32)))
+    # Seeding every kind of device takes as long as a small network's layer.
+    set_seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
+    set_seed(int(generator(seed, index, Stream.TORCH).integers(2**32)))
 
 
 @contextmanager
@@ -230,7 +232,7 @@ def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
-        seed_torch(seed, 0)
+        seed_torch(seed, 0, device)
         yield
 
 
