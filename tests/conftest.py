@@ -1,14 +1,20 @@
+import gc
 import json
 import os
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import driftguide
 from driftguide.cli.app import main
-from tests.helpers import TINY, write_bars
+from driftguide.generation import own_samples
+from driftguide.plots import curves
+from driftguide.training.denoiser import task
+from tests.helpers import TINY, flat, save_image, write_bars
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -16,6 +22,41 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 # No result may depend on a real clock, also in the processes that tests start.
 os.environ["DRIFTGUIDE_TIMING"] = "0"
+# Each process that a test starts would otherwise compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The libraries leave millions of objects, and Python would walk through them all again and again.
+gc.set_threshold(20_000)
+REAL_FIGURE = curves.figure
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _skip_what_only_takes_time():
+    """Hundreds of runs end in a report. It is made on few images and steps, and its curves are not rendered."""
+
+    @contextmanager
+    def figure(path, width, height):
+        if path.name in ("loss.png", "accuracy.png"):
+            yield Figure()
+            save_image(path, flat(0))
+        else:
+            with REAL_FIGURE(path, width, height) as page:
+                yield page
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(curves, "figure", figure)
+        patch.setattr(own_samples, "_PREVIEW_STEPS", 2)
+        patch.setattr(task, "MAX_HELD_OUT", 64)
+        patch.setattr(os, "fsync", lambda _: None)  # It matters only if the power fails.
+        yield
+
+
+@pytest.fixture
+def rendered_curves(monkeypatch):
+    monkeypatch.setattr(curves, "figure", REAL_FIGURE)
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import driftguide
+from driftguide.aims import baseline
 from tests.helpers import flat, save_image, write_bars
 
 
@@ -32,7 +33,8 @@ def test_every_public_name_imports():
 @pytest.mark.parametrize(
     ("shape", "colour"), [((28, 28), False), ((30, 30), True), ((16, 24), False), ((7, 9), True)]
 )
-def test_three_commands_keep_the_datas_shape_and_colour(cli, tmp_path, shape, colour):
+def test_three_commands_keep_the_datas_shape_and_colour(cli, tmp_path, monkeypatch, shape, colour):
+    monkeypatch.setattr(baseline, "_SAMPLES", 4)
     data = write_bars(tmp_path / "data", 3, shape, colour, ("golden_retriever", "golden_eagle"))
     facts = cli("inspect", data, "--json").json
     assert (facts["count"], facts["channels"], facts["height"], facts["width"]) == (

@@ -24,7 +24,9 @@ def browser():
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
         unresolved = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, unresolved])
+        # Without the last, Chromium emulates a GPU.
+        arguments = [*QUIET, unresolved, "--disable-gpu"]
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
         context = chromium.new_context(viewport={"width": 1200, "height": 1100})
         context.set_default_timeout(PATIENCE)
         requested = []

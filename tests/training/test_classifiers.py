@@ -60,6 +60,7 @@ def test_a_test_split_is_what_is_measured_on_and_classes_go_by_name(trained, tmp
     assert "no training image: alien" in caplog.text
 
 
+@pytest.mark.usefixtures("rendered_curves")
 def test_few_labels_train_a_head_that_learns(cli, bars, trained, tmp_path):
     result = cli("train-classifier", bars, "--model", trained, "--out", "head", "--steps", 150, "--json")
     assert "a head on the denoiser's features" in result.err
@@ -69,8 +70,8 @@ def test_few_labels_train_a_head_that_learns(cli, bars, trained, tmp_path):
 
 def test_a_head_steers_a_denoiser_whose_features_show_the_class():
     classes = ["trouser", "sneaker"]
-    driftguide.load("fashion", device="cpu").sample_to("labelled", classes, 40)
-    driftguide.train_classifier("labelled", "fashion", "head", steps=200, device="cpu")
+    driftguide.load("fashion", device="cpu").sample_to("labelled", classes, 40, steps=6)
+    driftguide.train_classifier("labelled", "fashion", "head", steps=120, device="cpu")
     bright = driftguide.load("head", device="cpu").sample(classes, 20).images[:, 0] > -0.5
     height_less_width = (bright.any(2).sum(1) - bright.any(1).sum(1)).float()
     assert height_less_width[0::2].mean() > 0

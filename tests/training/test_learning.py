@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import driftguide
 from driftguide import InputError
@@ -143,17 +144,19 @@ def test_every_way_of_training_lowers_its_loss_and_samples(bars, tmp_path, optio
     assert driftguide.load("run").sample(n=2, sampler="ddpm", steps=10).images.std() > 0
 
 
+@pytest.mark.usefixtures("rendered_curves")
 def test_fewer_images_than_a_batch_train_and_leave_every_record(tmp_path):
     data = write_bars(tmp_path / "data", 3, classes=["only"])
     assert driftguide.train(data, "run", steps=2, **TINY | {"batch_size": 8})["images_seen"] == 16
     records = tmp_path / "run/denoiser-training"
     assert all((records / name).stat().st_size for name in ("loss.png", "log.jsonl", "previews/0000002.png"))
+    assert len(Image.open(records / "loss.png").convert("L").getcolors()) > 2
     assert list(records.glob("tensorboard/events.*"))
 
 
 def test_samples_keep_a_neutral_background(tmp_path):
     data = write_bars(tmp_path / "data", colour=True)
-    driftguide.train(data, "run", steps=250, **TINY | {"batch_size": 16})
+    driftguide.train(data, "run", steps=160, **TINY | {"batch_size": 16})
     backgrounds = driftguide.load("run").sample(n=16).images.flatten(2).median(2).values
     assert backgrounds.abs().max() < 0.12
 
@@ -168,7 +171,7 @@ def test_previews_do_not_change_the_training_nor_training_the_callers_random_sta
 
 
 def test_classifier_free_guidance_steers_and_combines_with_a_classifier(bars, trained):
-    driftguide.train(bars, "run", steps=250, conditional=True, **TINY | {"batch_size": 16})
+    driftguide.train(bars, "run", steps=160, conditional=True, **TINY | {"batch_size": 16})
     model, both = driftguide.load("run"), driftguide.load("run", classifier=trained)
     samples = model.sample("down", 10, steps=10)
     images = samples.images

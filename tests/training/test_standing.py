@@ -44,10 +44,10 @@ def test_held_out_images_are_never_learned_from(tmp_path):
 
 def test_a_run_on_a_few_random_images_is_caught_memorising(cli):
     rng = np.random.default_rng(0)
-    for split, count in (("train", 4), ("test", 16)):
+    for split, count in (("train", 2), ("test", 16)):
         Path("data").mkdir(exist_ok=True)
         np.save(f"data/{split}.npy", rng.integers(256, size=(count, 8, 8), dtype=np.uint8))
-    said = cli("train", "data", "--out", "run", "--preset", "tiny", "--batch-size", 32, "--steps", 330).out
+    said = cli("train", "data", "--out", "run", "--preset", "tiny", "--batch-size", 64, "--steps", 160).out
     assert "begun to memorise" in said
     last = json.loads(Path("run/denoiser-training/log.jsonl").read_text().splitlines()[-1])
     assert last["held_out_loss"] > 1.5 * last["seen_loss"]

@@ -9,6 +9,7 @@ import time
 from functools import partial
 
 import pytest
+import safetensors.numpy
 import torch
 from filelock import FileLock
 
@@ -26,11 +27,8 @@ def logged_steps(out):
 
 
 def saved_step(out):
-    return (
-        int(checkpoint(out)["progress.step"])
-        if (out / "denoiser-training/checkpoint.safetensors").exists()
-        else 0
-    )
+    path = out / "denoiser-training/checkpoint.safetensors"
+    return int(safetensors.numpy.load(path.read_bytes())["progress.step"]) if path.exists() else 0
 
 
 def at_step(monkeypatch, step, action):
@@ -83,7 +81,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(bars, tmp_path, monkeypatch
         process.start()
         # Every other kill waits for a new checkpoint. The rest may strike during start-up.
         while kill % 2 and process.is_alive() and saved_step(out) == reached:
-            time.sleep(0.02)
+            time.sleep(0.05)
         time.sleep(rng.uniform(0, 0.15))
         process.kill()
         process.join()
