@@ -35,7 +35,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def _skip_what_only_takes_time():
-    """Hundreds of runs end in a report. It is made on few images and steps, and its curves are not rendered."""
+    """Hundreds of runs end in a report. It gets few images and steps, and its curves are not rendered."""
 
     @contextmanager
     def figure(path, width, height):

@@ -10,11 +10,13 @@ from driftguide.checkpoints.loading import load_denoiser
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.diffusion.schedule import ScheduleSpec
+from driftguide.kinds.registry import kind_of
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.sampling.settings import Settings
 from driftguide.training.denoiser.fine_tuning import fine_tuning_recipe
 from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.loop.optimiser import orthogonalise
+from driftguide.tuning.untuned import with_presets
 from tests.helpers import TINY, assert_same, checkpoint, needs_cifar10, planned, randomised
 
 FROZEN = ("down.0.block.conv1", "up.2.block.conv2", "upsample.0")
@@ -75,7 +77,7 @@ def test_orthogonalising_in_16_bits_is_stable_on_a_matrix_of_low_rank():
     assert (found - orthogonalise(matrices)).norm() < 0.25 * found.norm()
 
 
-def test_qualities_are_kept_and_start_higher_for_images_of_stronger_contrast():
+def test_qualities_get_gentler_and_start_higher_for_images_of_stronger_contrast():
     needs_cifar10()
     base = load_denoiser("cifar10", {})
     backbone = base.backbone(torch.device("cpu"), "cifar10")
@@ -86,7 +88,17 @@ def test_qualities_are_kept_and_start_higher_for_images_of_stronger_contrast():
         fine_tuning_recipe(base, "fingerprint", base.spec.image, spectrum, on_cpu=True).qualities
         for spectrum in (backbone.spectrum, stronger)
     )
-    assert {name: Settings(**values) for name, values in same.items()} == backbone.tuned_presets
+    presets = backbone.tuned_presets
+    gentle = {"eta": 0.8, "autoguidance": 0, "snapshot_guidance": 0.5}
+    assert {name: Settings(**values) for name, values in same.items()} == {
+        "fast": presets["fast"],
+        "balanced": presets["balanced"].changed(steps=10, **gentle),
+        "best": presets["best"].changed(**gentle),
+    }
+    stored = with_presets(
+        base.spec.model_copy(update={"qualities": same}), kind_of(base.spec.image), clip=True
+    )
+    assert [stored.qualities[name]["snapshot_guidance"] for name in same] == [1, 0.5, 0.5]
     tops = [backbone.schedule.level(found["balanced"]["span"][1]).log_snr for found in (same, higher)]
     assert (tops[0] - tops[1]).exp() == pytest.approx(4, rel=0.02)
 

@@ -35,7 +35,7 @@ _SCALES = (1, 1.5, 2.5, 4, 8, 16, 30)
 _DIRECTIONS = 0.3
 _SAMPLES_A_TRIAL = (8, 128)
 # These two limit a trial by its work and never by the clock, so that the same weights get the same strength.
-_ACTIVATIONS_A_TRIAL = {"cpu": 2**25, "mps": 2**27, "cuda": 2**30}
+_ACTIVATIONS_A_TRIAL = {"cpu": 2**26, "mps": 2**27, "cuda": 2**30}
 _TRAINING_IMAGES_A_SAMPLE = 128
 _MAX_REAL_VALUES = 2**23
 _REAL_IMAGES_A_CLASS = (8, 200)

@@ -34,9 +34,9 @@ def with_presets(spec: DenoiserSpec, kind: Kind, *, clip: bool, has_rare_class: 
     usual = Settings() if spec.qualities else kind.sampling
     backbone = NetworkBackbone(nn.Identity(), spec, torch.device("cpu"), "The model")
     presets = whole_presets(backbone, Defaults("training", usual.changed(**fixed)))
-    for preset in presets.values():
+    for quality, preset in presets.items():
         # It takes effect once the run has a snapshot.
-        preset["snapshot_guidance"] = 1.0
+        preset["snapshot_guidance"] = spec.qualities.get(quality, {}).get("snapshot_guidance", 1.0)
     return spec.model_copy(update={"recommended": recommended, "qualities": presets})
 
 

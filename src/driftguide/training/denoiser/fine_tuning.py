@@ -17,7 +17,10 @@ from driftguide.sampling.registry import DEFAULT_SAMPLER
 
 _LARGE_WIDTH = 128
 # On a CPU, a step of a large network holds about this many values of its first feature map.
-_ACTIVATIONS_A_STEP = 2**22
+_ACTIVATIONS_A_STEP = 2**21
+# Over long steps, a briefly tuned network needs so much guidance that its samples turn garish.
+_LEAST_STEPS = 10
+_GENTLE = {"eta": 0.8, "autoguidance": 0.0, "snapshot_guidance": 0.5}
 
 
 def fine_tuning_recipe(
@@ -26,6 +29,8 @@ def fine_tuning_recipe(
     """The default recipe for fine-tuning `base` on images of that fingerprint, format and spectrum."""
     spec = base.spec
     fitting = _ACTIVATIONS_A_STEP // spec.network.activations(image.height, image.width)
+    is_large = spec.network.widths[0] >= _LARGE_WIDTH
+    qualities = _refitted_qualities(base, spectrum)
     return DenoiserRecipe(
         data=fingerprint,
         preset=None,
@@ -35,22 +40,33 @@ def fine_tuning_recipe(
         objective="hybrid" if spec.network.learned_variance else "simple",
         conditional=False,
         clip=spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
-        qualities=_refitted_qualities(base, spectrum),
+        qualities=_gentler(qualities) if is_large and image.shape == spec.image.shape else qualities,
         network=spec.network,
         frozen=_finest_convolutions(base.network, image) if on_cpu else (),
         # What is new in the images shows under medium noise, where ε's own error counts for little.
         density=TimestepDensity.around(0.0, 0.75, image),
         max_loss_weight=5 if spec.prediction == "epsilon" else 1,
         batch_size=min(max(fitting, 4), 32) if on_cpu else 64,
-        learning_rate=5e-4 if spec.network.widths[0] >= _LARGE_WIDTH else 2e-3,
+        learning_rate=6e-4 if is_large else 2e-3,
         warm_up_steps=10,
         decay_after=100 if on_cpu else 1000,
     )
 
 
-def fine_tuning_examples(device: torch.device) -> int:
+def fine_tuning_examples(recipe: DenoiserRecipe, device: torch.device) -> int:
     """How many small images fine-tuning learns from by default."""
-    return 200_000 if device.type == "cuda" else 22_000
+    if device.type == "cuda":
+        return 200_000
+    return 10_240 if recipe.network.widths[0] >= _LARGE_WIDTH else 22_000
+
+
+def _gentler(qualities: Qualities) -> Qualities:
+    """The presets with more steps and less autoguidance. `fast` stays as fast as it is."""
+    gentler = dict(qualities)
+    for quality, settings in qualities.items():
+        if quality != "fast":
+            gentler[quality] = settings | _GENTLE | {"steps": max(settings.get("steps", 0), _LEAST_STEPS)}
+    return gentler
 
 
 def _finest_convolutions(unet: UNet, image: ImageFormat) -> tuple[str, ...]:

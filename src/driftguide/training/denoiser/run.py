@@ -98,9 +98,10 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
         self._spec = untuned.with_presets(spec, kind, clip=recipe.clip, has_rare_class=has_rare_class)
 
     def default_examples(self) -> int:
-        preset = self.recipe.preset
-        examples = PRESETS[preset].examples if preset else fine_tuning_examples(self.folder.device)
-        return scaled_to_size(examples, self.recipe.image)
+        recipe = self.recipe
+        preset = recipe.preset
+        examples = PRESETS[preset].examples if preset else fine_tuning_examples(recipe, self.folder.device)
+        return scaled_to_size(examples, recipe.image)
 
     def has_stopped_improving(self, measured: Entries) -> bool:
         # A pretrained model's loss settles long before its samples resemble the new images.
