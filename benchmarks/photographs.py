@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
-    "fine-tuned": Trial({"start_from": "cifar10"}, 36, 4, 300),
+    "fine-tuned": Trial({"start_from": "cifar10"}, 20, 4, 300),
     "from-nothing": Trial({"size": 32}, 16.5, 2, 300),
     "solar": Trial({"start_from": "cifar10"}, 8, 1.5, 100),
 }
