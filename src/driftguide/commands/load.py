@@ -27,8 +27,11 @@ AnyModel: TypeAlias = "Source | Model | RecordingModel"
 
 
 @takes_options
-def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> "Model | RecordingModel":
-    """Load a built-in name, a folder, a checkpoint file or a hub id."""
+def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> Model | Any:
+    """Load a built-in name, a folder, a checkpoint file or a hub id.
+
+    A model of recordings is a `RecordingModel`, which a type checker takes once `isinstance` has shown it.
+    """
     device = choose_device(asked.get("device"))
     stored, classifier = load_parts(model, asked)
     names: Manifest = {"model": os.fspath(model), "classifier": _name(asked.get("classifier"))}

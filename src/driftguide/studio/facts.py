@@ -58,4 +58,4 @@ def _how_it_steers(model: driftguide.Model, facts: Mapping[str, Any]) -> str:
 def in_words(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name.replace('_', ' ')} {in_words(item)}" for name, item in value.items() if item)
-    return ", ".join(value) if isinstance(value, list) else str(value or "none")
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value or "none")

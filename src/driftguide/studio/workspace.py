@@ -56,9 +56,7 @@ class Workspace(Desk):
 
     @cached_property
     def _photo(self) -> driftguide.Model:
-        photo = driftguide.load("photo", device=str(self.model.device))
-        assert isinstance(photo, driftguide.Model)
-        return photo
+        return driftguide.load("photo", device=str(self.model.device))
 
     @contextmanager
     def as_files(self, pictures: Mapping[str, Image.Image]) -> Iterator[dict[str, Path]]:
