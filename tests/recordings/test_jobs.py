@@ -4,9 +4,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import driftguide
 from driftguide import InputError
+from driftguide.training.recordings.run import RecordingRun
 from tests.helpers import assert_same, checkpoint
 from tests.recordings.conftest import station
 
@@ -332,3 +334,13 @@ def test_a_parquet_file_gets_its_missing_day_in_its_own_type(typed):
     assert filled["day"].tolist() == table["day"].tolist()
     assert filled["meter"][5] == pytest.approx(table["meter"][5], abs=0.5)
     assert filled["serial"][4] == 2**60 + 1
+
+
+def test_half_precision_does_not_reach_the_gaussian(readings, monkeypatch):
+    """Whitening magnifies a smooth sensor's rounding many times."""
+    tasks = []
+    monkeypatch.setattr(RecordingRun, "fit", lambda run, task, budget: tasks.append(task) or {})
+    driftguide.train(readings[:300], "model")
+    exact = tasks[0].batch(range(16))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same(tasks[0].batch(range(16)), exact)

@@ -110,3 +110,8 @@ def test_a_sensor_does_not_favour_its_odd_values():
     values = np.append(np.repeat(np.arange(10) / 2, 200), [0.1, 1.3, 1.3, 2.9])
     drawn = Sensor.of("wind", values).decoded(np.linspace(0, 4.5, 200)[:, None])
     assert (drawn % 0.5 == 0).all()
+
+
+def test_a_percentage_stays_under_100():
+    values = np.random.default_rng(0).integers(60, 101, 1000).astype(float)
+    assert Sensor.of("humidity", values).decoded(np.array([[104.2]])).tolist() == [100]

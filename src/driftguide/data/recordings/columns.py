@@ -53,6 +53,7 @@ class Sensor(Record):
             values
         )
         rests_low, rests_high = _rests_at_first(counts), _rests_at_first(counts[::-1])
+        is_share = distinct[0] >= 0 and distinct[-1] in (1, 100) and counts[-1] > 1
         margin = float(values.std()) / 4
         usual = distinct[~_is_odd(counts)]
         return cls(
@@ -61,7 +62,7 @@ class Sensor(Record):
             resolution=_even_step(usual) if is_coarse else _common_step(distinct, decimals),
             decimals=decimals,
             floor=distinct[0] if rests_low else 0 if distinct[0] >= 0 else None,
-            ceiling=distinct[-1] if rests_high else None,
+            ceiling=distinct[-1] if rests_high or is_share else None,
             margins=(margin * rests_low, margin * rests_high),
         )
 

@@ -69,7 +69,9 @@ class WindowDenoising(Task[Noised]):
 
     def _noised(self, windows: WindowSet, positions: range, footings: Mapping[Footing, float]) -> Noised:
         numbers = range(positions.start // _GROUP, -(-positions.stop // _GROUP))
-        groups = [self._group(windows, number, footings) for number in numbers]
+        # Whitening would magnify the rounding of half precision.
+        with torch.autocast("cpu", enabled=False):
+            groups = [self._group(windows, number, footings) for number in numbers]
         skipped = positions.start % _GROUP
         return Noised(
             *(torch.cat(parts)[skipped : skipped + len(positions)] for parts in zip(*groups, strict=True))
