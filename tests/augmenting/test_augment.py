@@ -137,6 +137,25 @@ def test_bad_input_is_refused_before_any_training(cli):
     assert not Path("out").exists()
 
 
+def test_data_that_is_not_real_training_items_is_refused():
+    write_bars(Path("held/test"))
+    write_bars(Path("moved"))
+    Path("moved/down/1.png").rename("moved/down/0_synthetic2.png")
+    Path("earlier/data").mkdir(parents=True)
+    Path("earlier/augment.json").write_text("{}")
+    save_ramps("earlier/data/set.npz", ramps(5, 5))
+    Path("log.csv").write_text("date,load\n" + "".join(f"2020-01-{day},{day}.5\n" for day in range(10, 30)))
+    for data, message in {
+        "held": "only a test split",
+        "moved": "already holds samples, such as down/0_synthetic2.png",
+        "earlier/data/set.npz": "already holds samples",
+        "log.csv": "is a recording.* can be filled up",
+    }.items():
+        with pytest.raises(dg.InputError, match=message):
+            dg.augment(data, "out", classes="down", steps=1)
+    assert not Path("out").exists()
+
+
 def test_training_holds_out_none_of_a_scarce_class_and_steers_to_it_gently(caplog):
     names = ["rare" if row % 15 == 0 else "common" for row in range(120)]
     data = dg.ImageSet.from_tensor(torch.zeros(120, 1, 8, 8), names)

@@ -4,10 +4,18 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from driftguide.data.growing.copy import ONLY_REAL
 from driftguide.results import Augmented, Json
 from driftguide.support import signals
 from driftguide.support.errors import InputError
 from driftguide.support.files import read_json, remove_partial_files, write_json, writing_to
+
+
+def check_is_no_copy(data: Path) -> None:
+    """Refuse data that lies in a finished copy. In an array or a table, nothing else marks the samples."""
+    for earlier in (AugmentFolder(folder, {}) for folder in data.resolve().parents):
+        if data.resolve().is_relative_to(earlier.data) and earlier.record.is_file():
+            raise InputError(f"{data} already holds samples, as {earlier.record} says. {ONLY_REAL}")
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,12 @@ class AugmentFolder:
         return self.out / "unfinished"
 
     @property
-    def _record(self) -> Path:
+    def record(self) -> Path:
         return self.out / "augment.json"
 
     def earlier_result(self) -> Augmented | None:
         """The result, if the same request was finished here. A folder that holds other work is refused."""
-        if not self._record.is_file():
+        if not self.record.is_file():
             if others := sorted(path.name for path in self.out.iterdir() if not path.name.startswith(".")):
                 raise InputError(
                     f"{self.out} already holds {others[0]}. Choose an `out` that is empty or new."
@@ -44,7 +52,7 @@ class AugmentFolder:
             return None
         if not self.data.exists():
             return None
-        record = read_json(self._record)
+        record = read_json(self.record)
         if record.get("request") != self.request or "result" not in record:
             raise InputError(
                 f"{self.data} was made from other data or with other options, and would be lost. Remove "
@@ -54,7 +62,7 @@ class AugmentFolder:
 
     def begin(self) -> None:
         remove_partial_files(self.out)
-        write_json(self._record, {"request": self.request})
+        write_json(self.record, {"request": self.request})
 
     def empty_stage(self) -> Path:
         """A place for a copy of the data that is not whole yet."""
@@ -64,6 +72,6 @@ class AugmentFolder:
 
     def finish(self, stage: Path, result: Augmented) -> None:
         with signals.deferred(), writing_to(self.data):
-            write_json(self._record, {"request": self.request, "result": result})
+            write_json(self.record, {"request": self.request, "result": result})
             stage.rename(self.data)
         shutil.rmtree(self.unfinished, ignore_errors=True)

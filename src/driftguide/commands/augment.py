@@ -9,13 +9,13 @@ import torch
 
 from driftguide import options
 from driftguide.augmenting.delivery import contact_sheet, listing_csv, new_items
-from driftguide.augmenting.folder import AugmentFolder
+from driftguide.augmenting.folder import AugmentFolder, check_is_no_copy
 from driftguide.augmenting.request import AugmentRequest
 from driftguide.augmenting.scoring_data import Division, folds, scoring_split
 from driftguide.augmenting.shortage import classes_to_fill, shortage
 from driftguide.augmenting.synthesis import Synthesis, Synthetic
 from driftguide.augmenting.worth import Trial, hits, worth
-from driftguide.commands.inputs import as_images
+from driftguide.commands.inputs import as_images, is_recording
 from driftguide.commands.load import load
 from driftguide.commands.train import train
 from driftguide.commands.train_classifier import train_classifier
@@ -51,12 +51,19 @@ def augment(data: Source, out: options.AugmentFolder, **asked: Unpack[options.Au
     request = AugmentRequest(**only(options.Augmenting, asked))
     device = choose_device(asked.get("device"))
     model = _load(request.model, device) if request.model else None
+    reading = (reading_options(model.image) if model else {}) | only(options.Reading, asked)
+    if is_recording(data, reading):
+        raise InputError(
+            f"{data} is a recording, whose time runs down the rows, and only labelled images and signals can "
+            "be filled up. If each row is a signal with a class, give `signals` and its `series_columns`."
+        )
+    check_is_no_copy(user_path(data))
     stored = as_images(data, asked, like=model.image if model else None)
     if stored.attributes:
         raise InputError("Only classes can be filled up. Give one `label_column`, and no `numeric`.")
-    reading = (reading_options(model.image) if model else {}) | only(options.Reading, asked)
     copy = DataCopy(user_path(data), stored, reading)
     copy.check_apart(user_path(out))
+    copy.check_growable()
     with locked(user_path(out)) as path:
         images = with_learnable_classes(stored, "Filling up a class")
         return _Augmentation(images, asked.get("classes"), request, model, device, path).carry_out(copy)

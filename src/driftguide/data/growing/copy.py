@@ -1,5 +1,6 @@
 """The copy of a whole data set, with new items beside their examples."""
 
+import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,8 +18,8 @@ from driftguide.data.arrays.numpy_files import is_numpy
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.own_files import OwnFiles
 from driftguide.data.files.parquet import is_parquet
-from driftguide.data.files.tree import DAMAGE, Tree, reading
-from driftguide.data.growing.addition import Addition, Files, Growth
+from driftguide.data.files.tree import DAMAGE, Tree, reading, stem
+from driftguide.data.growing.addition import MARK, Addition, Files, Growth
 from driftguide.data.growing.pictures import grow_files, grow_parquet, new_names
 from driftguide.data.growing.stacks import grow_cifar, grow_idx, grow_numpy, grow_series_table
 from driftguide.data.image_set import ImageSet
@@ -36,6 +37,7 @@ _WRITERS: Sequence[tuple[Callable[[str], bool], Callable[[Growth], Files]]] = (
     (bool, grow_series_table),
 )
 """The writer for each name of a file of many items."""
+ONLY_REAL = "They would be scored as real items. Give the real data, and name all its `classes` to fill."
 _REMEDY = "Sort the items into a folder for each class, or save them as arrays x_train and y_train."
 
 
@@ -89,6 +91,15 @@ class DataCopy:
             raise InputError(f"The copy would be read as a part of the data. Put `out` outside {root}.")
         if root.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out} holds the data itself. Choose an `out` that is empty or new.")
+
+    def check_growable(self) -> None:
+        """Refuse data in which new items would land in a split for scoring, or take the names of files."""
+        if held_out := {"test", "validation"}.intersection(self.data.training_images().splits):
+            raise InputError(
+                f"{self.path} has only a {min(held_out)} split, which must stay real. Give the training data."
+            )
+        if marked := sorted(name for name in self._files() if re.search(rf"_{MARK}\d+$", stem(name))):
+            raise InputError(f"{self.path} already holds samples, such as {marked[0]}. {ONLY_REAL}")
 
     def rehearse(self, examples: Sequence[int], scratch: Path) -> None:
         """Write a copy in which those training items stand twice, and refuse data that does not read back."""
