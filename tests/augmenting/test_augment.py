@@ -81,6 +81,13 @@ def test_a_given_model_fills_up_a_class_of_larger_images(cli, trained):
     )
 
 
+def test_the_scores_of_a_fine_tuned_generator_come_with_a_caveat(monkeypatch, trained, model):
+    rare_bars()
+    monkeypatch.setattr(augment._Augmentation, "_generator", lambda *_: model)
+    monkeypatch.setattr(SmallNetwork, "remedies", {})
+    assert f"only if {trained} never learned" in dg.augment("data", "out", start_from=trained)["caveat"]
+
+
 def test_the_test_split_reaches_no_stage_and_a_stopped_run_ends_as_an_unbroken_one(monkeypatch):
     save_ramps("first.npz", ramps(5, 5, seed=1))
     dg.augment("first.npz", "first", **QUICK)

@@ -129,7 +129,7 @@ class _Augmentation:
             "learner": self.kind.learner.name,
             "scored_on": self.split or "folds",
             "scored": {name: scored[name] for name in self.classes},
-            "caveat": _caveat(self.given, self.split),
+            "caveat": _caveat(self.given, self.request.start_from, self.split),
         }
 
         stage = folder.empty_stage()
@@ -208,8 +208,10 @@ def _labelled(data: ImageSet, model: Model) -> Labelled:
     return Labelled(planes, torch.from_numpy(data.labels).long())
 
 
-def _caveat(model: Model | None, split: str | None) -> str | None:
+def _caveat(model: Model | None, base: Source | None, split: str | None) -> str | None:
     """What the scores cannot vouch for."""
+    if base:
+        return f"The scores hold only if {base} never learned from the scored items, nor was chosen by them."
     if not model:
         return None
     name = model.names["model"]
