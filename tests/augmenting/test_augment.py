@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from torch.utils.data import DataLoader
 
@@ -142,6 +143,14 @@ def test_bad_input_is_refused_before_any_training(cli):
     }.items():
         assert message in cli("augment", "data", *arguments, code=2).err
     assert not Path("out").exists()
+
+
+def test_every_example_is_tried_before_any_training(monkeypatch):
+    rare_bars()
+    tifffile.imwrite("data/train/down/9.tif", np.zeros((2, 8, 8), np.uint8), photometric="minisblack")
+    monkeypatch.setattr(augment, "train", None)
+    with pytest.raises(dg.InputError, match="several slices or pages"):
+        dg.augment("data", "out")
 
 
 def test_data_that_is_not_real_training_items_is_refused():

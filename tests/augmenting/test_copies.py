@@ -200,6 +200,13 @@ def series_archive():
     np.savez("data/set.npz", series=SERIES.swapaxes(1, 2).astype(np.float32), target=NAMES)
 
 
+@layout(signals=True)
+def a_file_for_each_signal():
+    for row, name in enumerate(NAMES):
+        Path("data", name).mkdir(exist_ok=True)
+        np.save(f"data/{name}/{row}.npy", SERIES[row, 0])
+
+
 def copy_of(name):
     write, reading = LAYOUTS[name]
     Path("data").mkdir()

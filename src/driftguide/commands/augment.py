@@ -104,8 +104,8 @@ class _Augmentation:
         folder = self.folder
         if earlier := folder.earlier_result():
             return earlier
-        names = self.training.class_names
-        copy.rehearse(list(map(names.index, self.filled)), folder.out)
+        examples = [at for at, name in enumerate(self.training.class_names) if name in self.filled]
+        copy.rehearse(examples, folder.out)
         folder.begin()
         added = shortage(self.training, self.filled)
         log.info(f"Adding to {listing([f'{name}: {count:,}' for name, count in added.items()], 10)}.")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from driftguide.data.arrays.cifar import NAME_FILES, is_cifar
 from driftguide.data.arrays.idx import is_idx
 from driftguide.data.arrays.named_arrays import is_named_as_class_list
-from driftguide.data.arrays.numpy_files import is_numpy
+from driftguide.data.arrays.numpy_files import is_npy, is_numpy
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.own_files import OwnFiles
 from driftguide.data.files.parquet import is_parquet
@@ -71,6 +71,12 @@ class DataCopy:
         return not all(origin.file for origin in self.data.origins)
 
     @cached_property
+    def _has_an_array_each(self) -> bool:
+        """Whether each signal is a file of its own. The reader takes each of those for a stack."""
+        parts = zip(self.data.sources, self.data.origins, strict=True)
+        return all(len(images) == 1 and is_npy(origin.file) for images, origin in parts)
+
+    @cached_property
     def _tree(self) -> Tree:
         if self._is_one_file:
             return Tree.of_folder(self.path.parent, recursive=self._has_a_file_each)
@@ -125,6 +131,7 @@ class DataCopy:
         for source, numbers in by_source.items():
             additions = [Addition(int(rows["index"][at]), items[at].values) for at in numbers]
             file, tables = self.data.origins[source]
+            file = "" if self._has_an_array_each else file
             growth = Growth(self._tree, self.data.sources[source], file, tables, additions)
             writer = next((write for claims, write in _WRITERS if claims(growth.file)), grow_files)
             for name, content in writer(growth):
