@@ -15,7 +15,9 @@ import tifffile
 from PIL import Image
 
 from driftguide import InputError, read_images
+from driftguide.data.forms.tables import cell_pattern
 from driftguide.data.growing.copy import DataCopy, NewItem
+from driftguide.data.growing.text_rows import NewRow, TextTable
 from tests.helpers import save_image
 
 LABELS = [0] * 6 + [1] + [0] * 4 + [1]
@@ -264,6 +266,12 @@ def test_a_table_keeps_its_text_and_new_rows_get_their_own_ids(name, file, last_
     text = Path("out", file).read_bytes()
     assert text.startswith(Path("data", file).read_bytes() + b"\r\n")
     assert text.decode().split("\r\n")[-1] == last_row
+
+
+def test_ids_keep_their_form_and_a_measurement_that_never_repeats_is_no_id():
+    text = "".join(f"{row:04},{row}f3a-90c1-77be-0d2a,{7 * row % 12 * 35 + 900}\n" for row in range(12))
+    table = TextTable("table.csv", text.encode(), cell_pattern(","), range(1, 13))
+    assert table.with_rows([NewRow(1)]).decode() == text + "0012,synthetic1,900\n"
 
 
 def test_other_readers_take_the_grown_containers():

@@ -11,6 +11,7 @@ from driftguide.data.growing.addition import MARK
 
 # In fewer rows, a column's cells may all differ by chance.
 _MIN_ROWS_OF_IDS = 10
+_NAME_OR_HASH = re.compile(r"[^\W\d][\w-]*|[\da-fA-F-]{16,}")
 
 
 class NewRow(NamedTuple):
@@ -60,7 +61,16 @@ class TextTable:
         if len(set(cells)) < max(len(cells), _MIN_ROWS_OF_IDS):
             return []
         if all(map(str.isdecimal, cells)):
-            last = max(map(int, cells))
-            return [str(last + number) for number in range(1, count + 1)]
-        is_name = all(re.fullmatch(r"[^\W\d][\w-]*", cell) and as_number(cell, ".") is None for cell in cells)
+            return _further_numbers(cells, count)
+        is_name = all(_NAME_OR_HASH.fullmatch(cell) and as_number(cell, ".") is None for cell in cells)
         return [f"{MARK}{number}" for number in range(1, count + 1)] if is_name else []
+
+
+def _further_numbers(cells: Sequence[str], count: int) -> list[str]:
+    """The next ids, if the numbers count the rows. Measurements are neither in order nor close together."""
+    numbers = list(map(int, cells))
+    last = max(numbers)
+    if numbers != sorted(numbers) and last - min(numbers) >= 2 * len(numbers):
+        return []
+    digits = min(map(len, cells))
+    return [f"{last + number:0{digits}}" for number in range(1, count + 1)]
