@@ -202,13 +202,6 @@ def series_archive():
     np.savez("data/set.npz", series=SERIES.swapaxes(1, 2).astype(np.float32), target=NAMES)
 
 
-@layout(signals=True)
-def a_file_for_each_signal():
-    for row, name in enumerate(NAMES):
-        Path("data", name).mkdir(exist_ok=True)
-        np.save(f"data/{name}/{row}.npy", SERIES[row, 0])
-
-
 def copy_of(name):
     write, reading = LAYOUTS[name]
     Path("data").mkdir()
@@ -266,6 +259,16 @@ def test_a_table_keeps_its_text_and_new_rows_get_their_own_ids(name, file, last_
     text = Path("out", file).read_bytes()
     assert text.startswith(Path("data", file).read_bytes() + b"\r\n")
     assert text.decode().split("\r\n")[-1] == last_row
+
+
+def test_signals_that_have_a_file_each_get_more_such_files():
+    for row, name in enumerate(NAMES):
+        Path("data", name).mkdir(parents=True, exist_ok=True)
+        np.save(f"data/{name}/{row}.npy", SERIES[row, 0])
+    places = written(DataCopy(Path("data"), read_images("data", signals=True), {"signals": True}))
+    assert [np.load(Path("out", place.file)).tolist() for place in places] == [[NEW] * 6] * 3
+    assert read_images("out", signals=True).class_counts == {"common": 10, "rare": 5}
+    assert Path("out/rare/6.npy").read_bytes() == Path("data/rare/6.npy").read_bytes()
 
 
 def test_ids_keep_their_form_and_a_measurement_that_never_repeats_is_no_id():
