@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 
 import driftguide
 from driftguide.cli.app import main
+from driftguide.evaluation import values
 from driftguide.generation import own_samples
 from driftguide.plots import curves
 from driftguide.training.denoiser import task
+from driftguide.training.recordings import task as recordings_task
 from tests.helpers import TINY, flat, save_image, write_bars
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -50,6 +52,8 @@ def _skip_what_only_takes_time():
         patch.setattr(curves, "figure", figure)
         patch.setattr(own_samples, "_PREVIEW_STEPS", 2)
         patch.setattr(task, "MAX_HELD_OUT", 64)
+        patch.setattr(values, "_TREES", 25)
+        patch.setattr(recordings_task, "_PROBED_WINDOWS", 64)
         patch.setattr(os, "fsync", lambda _: None)  # It matters only if the power fails.
         yield
 

@@ -30,8 +30,9 @@ def test_scale_zero_is_unguided_and_scale_one_is_not(model, way):
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_every_samplers_defaults_make_the_class_asked_for(model, sampler):
-    found = standing(model.sample(["down", "across"], 80, sampler=sampler).images)
-    assert (found == torch.tensor([1, 0] * 40)).float().mean() >= 0.7
+    pairs = 10 if sampler == "smc" else 40  # Each of its images takes many particles.
+    found = standing(model.sample(["down", "across"], 2 * pairs, sampler=sampler).images)
+    assert (found == torch.tensor([1, 0] * pairs)).float().mean() >= 0.7
 
 
 def test_unguided_samples_hold_both_classes_and_keep_the_background(model):

@@ -245,7 +245,9 @@ def test_several_recordings_keep_their_own_scales():
 def test_a_scenario_has_the_season_of_its_dates():
     dates = pd.date_range("2018", "2019-12-31")
     heat = (
-        10 - 10 * np.cos(2 * np.pi * dates.dayofyear / 365) + np.random.default_rng(0).normal(size=len(dates))
+        10
+        - 10 * np.cos(2 * np.pi * dates.day_of_year / 365)
+        + np.random.default_rng(0).normal(size=len(dates))
     )
     for name, days in (("two", 730), ("one", 400)):
         driftguide.train(pd.Series(heat, dates, name="heat")[:days], name, steps=1)
@@ -344,3 +346,12 @@ def test_half_precision_does_not_reach_the_gaussian(readings, monkeypatch):
     exact = tasks[0].batch(range(16))
     with torch.autocast("cpu", torch.bfloat16):
         assert_same(tasks[0].batch(range(16)), exact)
+
+
+def test_a_forecast_carries_a_drift_on():
+    walk = pd.DataFrame({"step": range(600), "x": np.random.default_rng(0).normal(0.3, 1, 600).cumsum()})
+    driftguide.train(walk, "model", steps=1)
+    model = driftguide.load("model")
+    ends = range(300, 600, 30)
+    rises = [model.forecast(walk[:end], n=2).forecast["x"].iloc[-1] - walk["x"][end - 1] for end in ends]
+    assert np.mean(rises) == pytest.approx(24 * 0.3, abs=1.5)

@@ -16,6 +16,7 @@ from driftguide.support.extras import import_extra
 
 _MAX_FEATURES = 1024
 _FOLDS = 5
+_TREES = 100
 _MAX_COMPARED = 1000
 
 
@@ -43,7 +44,7 @@ class Values(FeatureNetwork):
 
 
 def _forest() -> Any:
-    return import_extra("sklearn.ensemble", "eval").RandomForestClassifier(random_state=0)
+    return import_extra("sklearn.ensemble", "eval").RandomForestClassifier(_TREES, random_state=0)
 
 
 def told_apart(made: Embedded, real: Embedded) -> float | None:

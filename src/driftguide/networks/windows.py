@@ -68,6 +68,8 @@ class Surroundings(NamedTuple):
 
 class WindowGaussian(nn.Module):
     weights: Tensor
+    drifts: Tensor
+    """The mean of what the regression misses. It carries a trend on."""
     precisions: Tensor
 
     def __init__(self, config: WindowConfig) -> None:
@@ -75,12 +77,14 @@ class WindowGaussian(nn.Module):
         size = config.length * config.channels
         lags = config.memory + config.channels
         self.register_buffer("weights", torch.zeros(len(Footing), config.channels, lags, config.length))
+        self.register_buffer("drifts", torch.zeros(len(Footing), config.length, config.channels))
         self.register_buffer("precisions", torch.zeros(len(Footing), size, size))
 
     def fit(self, around: Surroundings, windows: Tensor) -> None:
         """Fit one footing's Gaussian to windows in the order of time."""
         if around.footing != Footing.LEVEL:
             self.weights[around.footing] = lag_weights(around.past, windows - around.base)
+        self.drifts[around.footing] += (windows - self._mean(around)).mean(0)
         self.precisions[around.footing] = precision_of(windows - self._mean(around))
 
     def given(self, values: Tensor, around: Surroundings) -> ConditionalGaussian:
@@ -89,7 +93,9 @@ class WindowGaussian(nn.Module):
         return ConditionalGaussian.given(values.flatten(1), self._mean(around).flatten(1), precision)
 
     def _mean(self, around: Surroundings) -> Tensor:
-        return around.base + predicted(around.past, self.weights[around.footing])
+        return (
+            around.base + self.drifts[around.footing] + predicted(around.past, self.weights[around.footing])
+        )
 
 
 def network_inputs(gaussian: ConditionalGaussian, around: Surroundings) -> Callable[[Tensor], Tensor]:

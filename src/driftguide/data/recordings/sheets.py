@@ -42,7 +42,11 @@ class Sheet(ABC):
 
     def _cells_with(self, rows: pd.DataFrame) -> pd.DataFrame:
         is_new = rows.index % 1 != 0
-        changes = rows[~is_new].rename(index=int).reindex_like(self.cells).fillna("")
+        changes = (
+            rows[~is_new]
+            .rename(index=int)
+            .reindex(self.cells.index, columns=self.cells.columns, fill_value="")
+        )
         cells = pd.concat([self.cells.mask(changes != "", changes), rows[is_new]])
         return cells.fillna("").sort_index(kind="stable")
 

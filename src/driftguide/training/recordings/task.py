@@ -19,6 +19,7 @@ from driftguide.training.recordings.windows import WindowSet
 
 # Windows that share their footing and their given places also share one factorisation.
 _GROUP = 16
+_PROBED_WINDOWS = 512
 _FOOTINGS = {Footing.PAST: 0.45, Footing.PAST_AND_LEVEL: 0.2, Footing.LEVEL: 0.35}
 # Only a forecast must hold in unseen time. A scenario is meant to resemble the time that was seen.
 _PROBED_FOOTINGS = {Footing.PAST: 1.0}
@@ -52,7 +53,7 @@ class WindowDenoising(Task[Noised]):
         self.activations = recipe.network.length * recipe.network.width
         self._boundaries = recipe.density.probabilities(self.schedule).cumsum(0)[:-1]
         if held_out:
-            self.held_out_count = 512
+            self.held_out_count = _PROBED_WINDOWS
             sets = {"held_out_loss": held_out, "seen_loss": training}
             batches = {
                 name: self._noised(one, range(self.held_out_count), _PROBED_FOOTINGS)
