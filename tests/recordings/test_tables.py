@@ -67,6 +67,7 @@ def test_dates_are_read_and_written_as_they_are_spelled(dates, spelling, step):
             table([f"{day.month}/{day.day}/{day.year} {day.hour}:00".removesuffix(" 0:00") for day in HOURS]),
             HOURS,
         ),
+        (table((44266 + np.arange(72) / 24).round(5), "date"), HOURS),
         (table(MONTHS[::3].to_period("Q")), MONTHS[::3]),
         ("Date;Time;x\n" + "".join(HOURS.strftime("%d/%m/%Y;%H.%M.%S;1,5\n")), HOURS),
         (
@@ -76,12 +77,14 @@ def test_dates_are_read_and_written_as_they_are_spelled(dates, spelling, step):
         ),
         ("day,hr,weekday,x\n" + "".join(f"{t:%Y-%m-%d},{t.hour},{t:%a},1.5\n" for t in HOURS), HOURS),
     ],
-    ids=["epoch", "no midnight", "quarters", "date and time", "parts", "derived"],
+    ids=["epoch", "no midnight", "serial", "quarters", "date and time", "parts", "derived"],
 )
 def test_time_may_stand_in_other_ways(text, dates):
     found = read(text)
     assert list(as_dates(found.recordings[0].times)) == list(dates)
     assert found.layout.names == ["x"]
+    heading, spelling = next(iter(found.layout.stamps.items()))
+    assert spelled(found.recordings[0].times, spelling)[-1][-4:] == found.sheet.cells[heading].iloc[-1][-4:]
 
 
 @pytest.mark.parametrize(("step", "places"), [(1 / 30, 2), (10.4, 0)])

@@ -2,7 +2,8 @@
 
 A spelling is a pattern of `strftime`, with which new times are written alike. It may also have %q for the
 quarter and %3f for milliseconds, and a lone field such as %-d has no leading zero. Plain numbers are spelled
-as `#.2`, with their decimal mark and places, or as `#e3` for milliseconds since 1970.
+as `#.2`, with their decimal mark and places, as `#e3` for milliseconds since 1970, or as `#d.5` for a
+spreadsheet's count of days.
 """
 
 import re
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from driftguide.data.files.numbers import as_number, evident_mark
-from driftguide.data.recordings.clock import HOUR, Times
+from driftguide.data.recordings.clock import DAY, HOUR, Times
 
 _OFFSET = r"(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?"
 _ZONE = rf"(?P<zone> ?(?:Z|[A-Z]{{2,4}}T|UTC|(?:UTC|GMT)?{_OFFSET}))"
@@ -43,6 +44,8 @@ _FIELDS_BY_DIGITS = {
 _ORDERS = ("ymd", "dmy", "mdy", "ym", "my", "y")
 _MAX_PIECES = 13
 _EPOCH_SECONDS = (3e8, 5e9)
+_SERIAL_DAYS = (20_000, 80_000)
+_SERIAL_OF_1970 = 25_569
 _YEARS = (1600, 2300)
 # Python takes the years 00 to 68 for this century.
 _LAST_TWO_DIGIT_YEAR = 2050
@@ -104,8 +107,8 @@ def read_times_of_day(cells: pd.Series) -> Dates | None:
     return _times_of_day(cells.str.extract(_TIME_OF_DAY))
 
 
-def read_numbers(cells: pd.Series) -> Dates | None:
-    """Plain numbers or, where they are that large, seconds or their fractions since 1970."""
+def read_numbers(cells: pd.Series, *, are_dates: bool) -> Dates | None:
+    """Plain numbers or, where they have such a size, times since 1970 or a spreadsheet's days."""
     distinct = cells.unique()
     mark = evident_mark(distinct) or "."
     numbers = cells.map({cell: as_number(cell, mark) for cell in distinct}).to_numpy(np.float64)
@@ -116,13 +119,18 @@ def read_numbers(cells: pd.Series) -> Dates | None:
         if _EPOCH_SECONDS[0] < seconds.min() and seconds.max() < _EPOCH_SECONDS[1]:
             return Dates(seconds, f"#e{digits}")
     places = max(len(cell.partition(mark)[2]) for cell in distinct)
-    return Dates(numbers, f"#{mark}{min(places, 9)}")
+    notation = f"{mark}{min(places, 9)}"
+    if are_dates and _SERIAL_DAYS[0] < numbers.min() and numbers.max() < _SERIAL_DAYS[1]:
+        return Dates(np.rint((numbers - _SERIAL_OF_1970) * DAY), f"#d{notation}")
+    return Dates(numbers, f"#{notation}")
 
 
 def spelled(times: Times, spelling: str) -> list[str]:
     if spelling.startswith("#e"):
         microseconds = np.rint(times * 1e6).astype(np.int64).tolist()
         return [f"{Decimal(own).scaleb(int(spelling[2:]) - 6).normalize():f}" for own in microseconds]
+    if spelling.startswith("#d"):
+        return spelled(times / DAY + _SERIAL_OF_1970, f"#{spelling[2:]}")
     if spelling.startswith("#"):
         return [f"{number:z.{spelling[2:]}f}".replace(".", spelling[1]) for number in times.tolist()]
     # Samples often share their dates, and `strftime` is slow.

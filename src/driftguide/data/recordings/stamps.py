@@ -87,7 +87,7 @@ def _readings(heading: str, cells: pd.Series) -> list[Dates]:
         # With no date, a time that falls back by hours has passed midnight.
         days = np.cumsum(np.diff(of_day.times, prepend=0) < -DAY / 2)
         return [of_day._replace(times=of_day.times + DAY * days)]
-    return list(filter(None, [dates.read_numbers(cells)]))
+    return list(filter(None, [dates.read_numbers(cells, are_dates=bool(says_date))]))
 
 
 def _completed(cells: pd.DataFrame, heading: str, reading: Dates) -> Stamps:
