@@ -88,7 +88,7 @@ class Trial:
         self.model = model
         self.date = next(iter(model.layout.stamps))
         (recording,) = read_table(table, {}).recordings
-        self.sensors = model.layout.facts()["sensors"]
+        self.sensors = model.layout.sensors
         frame = pd.DataFrame(recording.values, as_dates(recording.times), model.layout.names)
         self.real = frame[self.sensors]
         self.deviations = self.real.std()

@@ -109,10 +109,8 @@ class Drawer:
 
     def _timeline(self, draw: Draw, first: int) -> Timeline:
         """A timeline with room for a last window. Gaps before the step `first` are only bridged."""
-        room = self.network.config.length
-        later = self.profile.layout.clock.times(draw.times[-1], np.arange(1, room + 1))
-        values = np.pad(draw.values, ((0, room), (0, 0)), constant_values=np.nan)
-        timeline = Timeline.of(self.profile, draw.course, np.append(draw.times, later), values)
+        times, values = self.profile.layout.extended(draw.times, draw.values, self.network.config.length)
+        timeline = Timeline.of(self.profile, draw.course, times, values)
         base = (timeline.rhythm + timeline.level)[:first]
         timeline.values[:first] = base + torch.from_numpy(bridged((timeline.values[:first] - base).numpy()))
         return timeline

@@ -12,9 +12,9 @@ from driftguide.data.recordings.clock import Places
 from driftguide.data.recordings.columns import Values
 from driftguide.data.recordings.layout import Recording
 from driftguide.data.recordings.table import Table
-from driftguide.plots.recordings import Traces, plot_recording
+from driftguide.recordings.bands import plot_bands
 from driftguide.recordings.drawing import Draw, Drawer
-from driftguide.recordings.frames import Rows, axis_of, quantiles_of
+from driftguide.recordings.frames import Rows, quantiles_of
 from driftguide.recordings.results import Filled, result_name
 from driftguide.results import Manifest
 from driftguide.support.errors import InputError
@@ -54,7 +54,7 @@ def _check_not_sparse(table: Table) -> None:
 def _quantiles(drawer: Drawer, recording: Recording, count: int, number: int) -> Values:
     """The quantiles of a recording's steps. It is drawn in pieces, which bounds the memory."""
     config = drawer.network.config
-    course = drawer.profile.course(recording, drawer.profile.scale(recording), config.memory)
+    course = drawer.profile.course(recording, config.memory)
     quantiles = np.stack([recording.values] * 3)
     for piece, steps in enumerate(_pieces(recording.values, config.length)):
         start = max(0, steps.start - config.memory)
@@ -98,7 +98,7 @@ def _new_cells(table: Table, recording: Recording, medians: Values) -> pd.DataFr
     written = {
         one.name: one.written(medians[steps, at], layout.decimal) for at, one in enumerate(layout.columns)
     }
-    for name in layout.facts()["sensors"]:
+    for name in layout.sensors:
         written[name] = with_unit_signs(written[name], table.sheet.cells[name])
     cells = pd.DataFrame(written, numbers, dtype=str)
     cells.iloc[: len(is_empty)] = cells.iloc[: len(is_empty)].where(is_empty.to_numpy(), "")
@@ -137,9 +137,4 @@ def _plot(table: Table, quantiles: Sequence[Values], margin: int) -> Image.Image
     shown = slice(max(0, middle - margin), middle + margin)
     beside_a_gap = is_gap | np.roll(is_gap, 1, 0) | np.roll(is_gap, -1, 0)
     bands = np.where(beside_a_gap, own, np.nan)[:, shown]
-    traces = [
-        Traces(one.name, recording.values[shown, at], quantiles=bands[..., at], classes=one.classes)
-        for at, one in enumerate(table.layout.columns)
-    ]
-    title = f"{table.sheet.name} {recording.name}".strip() + ", where it has the most gaps"
-    return plot_recording(title, axis_of(table.layout, recording.times[shown]), traces)
+    return plot_bands(table, recording.part(shown), bands, "where it has the most gaps")

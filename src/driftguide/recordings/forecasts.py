@@ -8,9 +8,9 @@ from PIL import Image
 from driftguide.data.recordings.columns import Values
 from driftguide.data.recordings.layout import Recording
 from driftguide.data.recordings.table import Table
-from driftguide.plots.recordings import Traces, plot_recording
+from driftguide.recordings.bands import plot_bands
 from driftguide.recordings.drawing import Draw, Drawer, with_classes
-from driftguide.recordings.frames import Rows, axis_of, quantiles_of
+from driftguide.recordings.frames import Rows, quantiles_of
 from driftguide.recordings.results import Forecast
 from driftguide.recordings.targets import Targets
 from driftguide.results import Manifest
@@ -63,8 +63,7 @@ def futures(
 ) -> Values:
     """Samples of a recording's last `horizon` steps. Each `number` has noise of its own."""
     config = drawer.network.config
-    scale = drawer.profile.scale(recording)
-    course = drawer.profile.course(recording, scale, config.memory)
+    course = drawer.profile.course(recording, config.memory)
     recent = recording.part(slice(-horizon - config.memory, None))
     origin = len(recent.times) - horizon
     values = [
@@ -92,9 +91,4 @@ def _plot(table: Table, recording: Recording, quantiles: Values) -> Image.Image:
     past = len(recording.times) - quantiles.shape[1]
     bands = np.pad(quantiles, ((0, 0), (past, 0), (0, 0)), constant_values=np.nan)
     bands[:, past - 1] = recording.values[past - 1]
-    traces = [
-        Traces(one.name, recording.values[:, at], quantiles=bands[..., at], classes=one.classes)
-        for at, one in enumerate(table.layout.columns)
-    ]
-    title = f"{table.sheet.name} {recording.name}".strip() + f", and its next {quantiles.shape[1]:,} steps"
-    return plot_recording(title, axis_of(table.layout, recording.times), traces)
+    return plot_bands(table, recording, bands, f"and its next {quantiles.shape[1]:,} steps")

@@ -29,11 +29,11 @@ def _with_future(table: Table, recording: Recording, horizon: int, start: float 
     if start is not None and start > clock.times(recording.times[-1], np.array([1]))[0]:
         raise InputError(f"{title} ends before `from_date`. Drop that, and give a longer `horizon`.")
     added = max(0, past + horizon - len(recording.times))
-    times = np.append(recording.times, clock.times(recording.times[-1], np.arange(1, added + 1)))
-    values = np.pad(recording.values, ((0, added), (0, 0)), constant_values=np.nan)[: past + horizon]
-    if not np.isnan(values[past:]).any():
+    extended = Recording(recording.name, *table.layout.extended(recording.times, recording.values, added))
+    with_future = extended.part(slice(past + horizon))
+    if not np.isnan(with_future.values[past:]).any():
         raise InputError(f"{title} gives every value from `from_date` on. Empty the cells to forecast.")
-    return Recording(recording.name, times[: past + horizon], values)
+    return with_future
 
 
 def _past_length(table: Table, recording: Recording, horizon: int) -> int:
@@ -49,7 +49,7 @@ def _past_length(table: Table, recording: Recording, horizon: int) -> int:
     if len(is_given) - horizon in ends[is_steady]:
         return len(is_given) - horizon
     past = int(np.quantile(ends[is_steady], 0.5, method="lower"))
-    if early := list(np.array(layout.facts()["sensors"])[is_steady & (ends < past)]):
+    if early := list(np.array(layout.sensors)[is_steady & (ends < past)]):
         log.info(
             f"The last cells of {listing(early, 5)} are taken as gaps. If they are the future, give "
             "`from_date`."

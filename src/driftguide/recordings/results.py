@@ -13,14 +13,23 @@ from driftguide.data.recordings.sheets import Sheet
 from driftguide.plots.grid import png_bytes
 from driftguide.recordings.frames import Rows
 from driftguide.results import Manifest
-from driftguide.support.files import claim_numbered, json_bytes, locked, report_folder, staged, write_bytes
+from driftguide.support.files import (
+    claim_numbered,
+    exists,
+    json_bytes,
+    locked,
+    report_folder,
+    staged,
+    user_path,
+    write_bytes,
+)
 
 _OWN_FILES = ("manifest.json", "samples.csv", "forecast.csv", "quantiles.csv", "plot.png")
 
 
 def check_free(out: options.Source | None, *others: str) -> None:
     """Refuse a folder that holds results, or any of the `others`, before the work is done."""
-    if out is not None and Path(out).expanduser().exists():
+    if out is not None and exists(user_path(out)):
         report_folder(out, [*_OWN_FILES, *others])
 
 

@@ -84,7 +84,7 @@ def _steps_box(value: int) -> gr.Number:
 
 
 def _targets_box(model: driftguide.RecordingModel) -> gr.Textbox:
-    sensor = model.layout.facts()["sensors"][0]
+    sensor = model.layout.sensors[0]
     info = "NAME=VALUE sets a mean or a class, and NAME.max=VALUE a peak. Put ; between several."
     return gr.Textbox(label="Targets", info=info, placeholder=f"{sensor}=…", scale=3)
 

@@ -43,6 +43,10 @@ class Layout(Record):
         return [slice(end - column.width, end) for column, end in zip(self.columns, ends, strict=True)]
 
     @property
+    def sensors(self) -> list[str]:
+        return list(compress(self.names, self.is_sensor))
+
+    @property
     def is_sensor(self) -> list[bool]:
         return [isinstance(column, Sensor) for column in self.columns]
 
@@ -59,9 +63,14 @@ class Layout(Record):
             "time": list(self.stamps),
             "step": str(self.clock),
             "id_columns": self.id_columns,
-            "sensors": [column.name for column in self.columns if not column.classes],
+            "sensors": self.sensors,
             "attribute_columns": {column.name: column.classes for column in self.columns if column.classes},
         }
+
+    def extended(self, times: Times, values: Values, steps: int) -> tuple[Times, Values]:
+        """A recording's times and values, with that many unknown steps after them."""
+        later = self.clock.times(times[-1], np.arange(1, steps + 1))
+        return np.append(times, later), np.pad(values, ((0, steps), (0, 0)), constant_values=np.nan)
 
     def encoded(self, values: Values) -> Values:
         """Values as channels. An attribute is ±1 for each of its classes."""

@@ -99,7 +99,7 @@ class Profile(Record):
         weights = _rhythm_weights(profile, training, scales)
         profile = profile.model_copy(update={"rhythm_weights": weights.tolist()})
         kept = set(evenly([one.name for one in whole], _MAX_COURSES))
-        courses = [profile.course(one, scales[one.name], memory) for one in whole if one.name in kept]
+        courses = [profile._course(one, scales[one.name], memory) for one in whole if one.name in kept]
         return profile.model_copy(update={"courses": courses})
 
     def scale(self, recording: Recording) -> Scaling:
@@ -134,7 +134,11 @@ class Profile(Record):
         weights = course.level(times, has_seasons=has_seasons).reshape(*shapes.shape, -1)
         return np.einsum("ts,tsc->tc", shapes, weights)
 
-    def course(self, recording: Recording, scale: Scaling, memory: int) -> Course:
+    def course(self, recording: Recording, memory: int) -> Course:
+        """The level of the recording as it is given, on its `scale`."""
+        return self._course(recording, self.scale(recording), memory)
+
+    def _course(self, recording: Recording, scale: Scaling, memory: int) -> Course:
         """The recording's level, with a knot about every `memory` steps."""
         residuals = scale.standardised(self.layout.encoded(recording.values)) - self.rhythm(recording.times)
         count = 1 + len(residuals) // memory

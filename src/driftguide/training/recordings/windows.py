@@ -31,9 +31,7 @@ class WindowSet:
     def of(cls, profile: Profile, parts: Sequence[tuple[Recording, int]], config: WindowConfig) -> Self:
         """The windows of each recording, from the step that is paired with it."""
         timelines = [
-            Timeline.of(
-                profile, profile.course(one, profile.scale(one), config.memory), one.times, one.values
-            )
+            Timeline.of(profile, profile.course(one, config.memory), one.times, one.values)
             for one, _ in parts
         ]
         is_given = ~Timeline.joined(timelines, config.memory)[0].values.isnan()
