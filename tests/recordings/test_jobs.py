@@ -86,6 +86,7 @@ def test_classes_take_turns_and_move_the_sensors(station_model):
         ({"targets": "heat=3"}, "no target 'heat'.*temp, sun"),
         ({"targets": "sun=-1"}, "beyond what the model can give"),
         ({"targets": ["temp.max=12", "temp=15"]}, "cannot all hold"),
+        ({"targets": {"temp.max": [13, 19], "temp": [12, 18, 12]}, "n": 6}, "cannot all hold"),
         ({"targets": "sky=snow"}, "Choose from: =cloudy, clear, rain"),
         ({"from_date": "03/04/2021"}, "Give the year first"),
         ({"n": 10**6}, "past the limit"),
@@ -195,6 +196,12 @@ def test_a_forecast_follows_a_target_and_a_known_future(station_model, readings)
         assert result.forecast["date"].tolist() == list(future)
         assert result.manifest["known_columns"] == ["temp", "open"]
         assert result.forecast["visitors"].mean() == pytest.approx(50 + 30 * is_open, abs=4)
+
+
+def test_lists_of_targets_of_different_lengths_each_take_their_own_turns(station_model, readings):
+    targets = {"open": [0, 1], "temp": [11, 12, 13]}
+    made = station_model.forecast(readings, horizon=2, n=6, targets=targets).samples
+    assert made["open"].tolist() == [0, 0, 1, 1] * 3
 
 
 @pytest.mark.parametrize(

@@ -66,22 +66,15 @@ def futures(
     course = drawer.profile.course(recording, config.memory)
     recent = recording.part(slice(-horizon - config.memory, None))
     origin = len(recent.times) - horizon
-    values = [
-        np.concatenate(
-            [recent.values[:origin], with_classes(recent.values[origin:], targets.of_sample(turn))]
-        )
-        for turn in range(targets.turn_count)
-    ]
-    draws = [
-        Draw(
-            course,
-            recent.times,
-            values[index % len(values)],
-            targets.of_sample(index),
-            2 * count * number + index,
-        )
-        for index in range(count)
-    ]
+    past, future = np.split(recent.values, [origin])
+    # Samples with the same targets share their values, and so their timeline.
+    by_turn: dict[tuple[float, ...], Values] = {}
+    draws = []
+    for index in range(count):
+        wanted = targets.of_sample(index)
+        if (turn := tuple(wanted.values())) not in by_turn:
+            by_turn[turn] = np.concatenate([past, with_classes(future, wanted)])
+        draws.append(Draw(course, recent.times, by_turn[turn], wanted, 2 * count * number + index))
     # Gaps just before the origin are drawn too, as what they hide makes the future less sure.
     steps = range(max(0, origin - config.length // 2), len(recent.times))
     return drawer.continuations(draws, steps, first_steered=origin)[:, -horizon:]

@@ -73,6 +73,7 @@ class RecordingModel:
         wants_windows = asked.keys().isdisjoint({"length", "from_date"})
         count = n or targets.turn_count * (_WINDOWS_BY_DEFAULT if wants_windows else 1)
         self._check_size(count * length, "Lower `n` or `length`")
+        targets.check_order(count)
         manifest: Manifest = {
             "n": count,
             "length": length,
@@ -109,6 +110,7 @@ class RecordingModel:
         self._check_size(
             count * horizon * len(read.recordings), "Lower `n` or `horizon`, or give fewer recordings"
         )
+        targets.check_order(count)
         futures = with_futures(read, horizon, start)
         backtest = Backtest(self.spec, read, horizon) if asked.get("backtest") else None
         forecasts = len(read.recordings) + (len(backtest.trials) if backtest else 0)

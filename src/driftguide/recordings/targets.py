@@ -1,5 +1,6 @@
 """What a user's targets and classes ask of recordings."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -52,7 +53,6 @@ class Targets:
             column = layout.columns[subject.column]
             number = _number(column, value) if isinstance(column, Sensor) else _class(column, value)
             targets.turns.setdefault(subject, []).append(number)
-        targets._check_order()
         return targets
 
     def of_sample(self, index: int) -> dict[Subject, float]:
@@ -70,8 +70,10 @@ class Targets:
             described[name] = values if measure else column.written(np.array(values), ".")
         return described
 
-    def _check_order(self) -> None:
-        for index in range(self.turn_count):
+    def check_order(self, count: int) -> None:
+        """Refuse targets that cannot all hold in one of that many samples."""
+        period = math.lcm(*map(len, self.turns.values()))
+        for index in range(min(count, period)):
             own = self.of_sample(index)
             for column in {subject.column for subject in own}:
                 values = [own[one] for measure in ("min", "mean", "max") if (one := (column, measure)) in own]
