@@ -71,11 +71,13 @@ def test_mypy_checks_callers_and_results(tmp_path):
         "model.sample(cpa=0.1)\n"
         "model.sample(steps='many')\n"
         "driftguide.train('data', 'out')['stpe']\n"
+        "driftguide.evaluate('made', 'data')['kid']\n"
+        "driftguide.evaluate('made', 'data')['kdi']\n"
     )
     cache = SOURCE.parents[1] / ".mypy_cache"
     command = [sys.executable, "-m", "mypy", "--config-file", SOURCE.parents[1] / "pyproject.toml"]
     found = subprocess.run([*command, "--cache-dir", cache, "caller.py"], capture_output=True, text=True)
-    assert re.findall(r"caller.py:(\d+): error", found.stdout) == ["4", "5", "6"], found.stdout
+    assert re.findall(r"caller.py:(\d+): error", found.stdout) == ["4", "5", "6", "8"], found.stdout
 
 
 def test_an_error_names_the_option_in_the_callers_terms(cli, trained, model):

@@ -1,36 +1,31 @@
 """`evaluate`: how close samples are to real images."""
 
-import os
-from contextlib import suppress
-from typing import Unpack, cast
+from typing import Any, Unpack
 
 from driftguide import options
-from driftguide.commands.inputs import Data, as_images, is_recording, manifest_beside
+from driftguide.commands.inputs import Data, as_images, is_recording, manifest_of
 from driftguide.data.image_set import ImageSet
 from driftguide.evaluation.evaluator import Evaluator
 from driftguide.evaluation.statistics import Statistics
 from driftguide.generation.samples import Samples
 from driftguide.kinds.registry import kind_of
-from driftguide.options import Source
-from driftguide.results import Evaluation, RecordingScores
+from driftguide.results import Evaluation
 from driftguide.support.declarations import takes_options
 from driftguide.support.errors import InputError
-from driftguide.support.files import exists, read_json, user_path
 
 _DEFAULT_REFERENCE_COUNT = 2000
 _MAX_IMAGES = 200_000
 
 
 @takes_options
-def evaluate(
-    samples: Data, reference: Data, **asked: Unpack[options.Evaluate]
-) -> Evaluation | RecordingScores:
+def evaluate(samples: Data, reference: Data, **asked: Unpack[options.Evaluate]) -> Evaluation | Any:
     """Fréchet distance, KID, precision, recall and class rate, with `errors`, a `floor` and `per_class`.
 
     The options for reading data are the reference's. With Inception's features, the `mu` and `sigma` of an
-    .npz that is given by its path make the FID.
+    .npz that is given by its path make the FID. Recordings get `RecordingScores` instead.
     """
-    if _are_recordings(samples) or is_recording(reference, asked):
+    manifest = manifest_of(samples)
+    if manifest.get("noun") == "recordings" or is_recording(reference, asked):
         from driftguide.commands.evaluate_recordings import (
             evaluate_recordings,  # Images would wait for pandas.
         )
@@ -48,7 +43,7 @@ def evaluate(
         split=asked.get("split"),
         seed=asked["seed"],
         out=asked.get("out"),
-        crop=_crop_of(samples),
+        crop=manifest.get("crop"),
     )
     statistics = Statistics.stored_in(reference)
     if statistics and not statistics.beside_images:
@@ -60,14 +55,6 @@ def evaluate(
     return evaluator.against_data(made, data, judge, statistics)
 
 
-def _are_recordings(samples: object) -> bool:
-    is_path = isinstance(samples, str | os.PathLike)
-    manifest = (
-        manifest_beside(user_path(cast(Source, samples))) if is_path else getattr(samples, "manifest", {})
-    )
-    return bool(manifest.get("noun") == "recordings")
-
-
 def _read_samples(samples: Data, asked: options.Evaluate) -> ImageSet:
     """Samples in files share the reference's options for the shape of an array, but not those for labels."""
     in_memory = isinstance(samples, Samples | ImageSet)
@@ -75,20 +62,6 @@ def _read_samples(samples: Data, asked: options.Evaluate) -> ImageSet:
     if asked.get("ignore_classes"):
         return as_images(samples, shape, need_labels=False).with_classes([])
     return as_images(samples, shape)
-
-
-def _crop_of(samples: Data) -> int | None:
-    """The side of the crops that the samples' model learned from, by the manifest of their run."""
-    if isinstance(samples, Samples):
-        return samples.manifest.get("crop")
-    if isinstance(samples, ImageSet):
-        return None
-    # The path may be the run's folder, its archive, its `images`, or the folder of a class in that.
-    path = user_path(samples).absolute()
-    manifests = filter(exists, (folder / "manifest.json" for folder in (path, *path.parents[:2])))
-    with suppress(InputError):
-        return next((read_json(manifest).get("crop") for manifest in manifests), None)
-    return None
 
 
 def _reference_count(given: int | None, samples: int) -> int:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from driftguide import options
-from driftguide.commands.inputs import manifest_beside
+from driftguide.commands.inputs import manifest_of
 from driftguide.data.recordings.sheet_files import read_sheet
 from driftguide.data.recordings.table import read_table
 from driftguide.evaluation.recordings import score_recordings
@@ -46,10 +46,9 @@ def evaluate_recordings(samples: Any, reference: Any, asked: options.Evaluate) -
 
 def _table_and_window(samples: Any) -> tuple[Any, int | None]:
     """The table of samples, and their model's window if a manifest tells it."""
+    manifest = manifest_of(samples)
     if isinstance(samples, Scenarios):
-        return samples.samples, samples.manifest["window"]
-    if not isinstance(samples, str | os.PathLike):
-        return samples, None
-    path = user_path(samples)
-    manifest = manifest_beside(path)
-    return path / manifest.get("file", "samples.csv") if path.is_dir() else path, manifest.get("window")
+        samples = samples.samples
+    elif isinstance(samples, str | os.PathLike) and user_path(samples).is_dir():
+        samples = user_path(samples) / manifest.get("file", "samples.csv")
+    return samples, manifest.get("window")

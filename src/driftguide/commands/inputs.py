@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from driftguide import options
@@ -36,10 +35,18 @@ def is_recording(data: object, asked: Mapping[str, Any]) -> bool:
     return runs_down_the_rows(path, signals=bool(asked.get("signals")))
 
 
-def manifest_beside(path: Path) -> dict[str, Any]:
-    """The manifest in a folder, or beside a file, if there is one."""
-    with suppress(InputError):
-        return read_json((path if os.path.isdir(path) else path.parent) / "manifest.json")  # noqa: PTH112
+def manifest_of(samples: object) -> Mapping[str, Any]:
+    """The manifest of a result, or of the run at a path. It is empty if there is none.
+
+    The path may be the run's folder, a file in it, its `images`, or the folder of a class in that.
+    """
+    if not isinstance(samples, str | os.PathLike):
+        return getattr(samples, "manifest", {})
+    path = user_path(samples).absolute()
+    own = path if os.path.isdir(path) else path.parent  # noqa: PTH112
+    for folder in (own, *(one.parent for one in (own, own.parent) if one.name == "images")):
+        with suppress(InputError):
+            return read_json(folder / "manifest.json")
     return {}
 
 
