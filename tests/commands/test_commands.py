@@ -87,7 +87,8 @@ def test_runs_never_overwrite_each_other(cli, trained, tmp_path):
         ("--device tpu", "not available"),
         ("--classifier fashion", "takes 28×28 gray images"),
         ("--classifier nowhere", "nowhere does not exist"),
-        ("--out file/below", "Cannot write file/below"),
+        ("--out file", "file is a file, where a folder is needed"),
+        ("--out file/below", "Cannot write file/below: file is a file"),
     ],
 )
 def test_bad_sampling_input_gets_one_message_and_writes_no_image(cli, trained, tmp_path, arguments, cause):

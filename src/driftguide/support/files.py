@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves either the old content or the new."""
 
+import errno
 import json
 import os
 import re
@@ -33,10 +34,18 @@ def writing_to(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. "
-            "Free some space or choose a folder that you can write to."
-        ) from error
+        raise InputError(f"Cannot write {path}: {_cause_and_remedy(path, error)}.") from error
+
+
+def _cause_and_remedy(path: Path, error: OSError) -> str:
+    file = next(filter(os.path.isfile, (path, *path.parents)), None)
+    if file and isinstance(error, FileExistsError | NotADirectoryError):
+        return f"{file} is a file, where a folder is needed. Choose another name, or move that file"
+    cause = error.strerror or str(error)
+    # A library's own error has no number, and may well be about space.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None):
+        return f"{cause}. Free some space or choose a folder that you can write to"
+    return f"{cause}. Choose another place, which you can write to"
 
 
 @contextmanager
