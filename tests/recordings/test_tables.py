@@ -7,6 +7,7 @@ import pytest
 
 import driftguide
 from driftguide import InputError
+from driftguide.data.recordings import sheet_files
 from driftguide.data.recordings.dates import as_dates, spelled
 from driftguide.data.recordings.table import read_table
 from tests.helpers import flat, save_image, shared
@@ -226,3 +227,13 @@ def test_a_fault_is_named(text, message):
 def test_reported_tables_are_recordings(name, recordings, steps):
     facts = driftguide.inspect(shared(f"fixtures/files/{name}.csv"), signals=True)
     assert (facts["recordings"], facts["steps"], facts["gaps"]) == (recordings, steps, 0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_only_the_first_lines_are_read_to_tell_a_recording(monkeypatch, encoding):
+    rows = "".join(f"2020-01-{day},{day}.5,雨雨雨\n" for day in range(10, 30))
+    Path("log.csv").write_bytes(f"\ufeffdate,load,sky\n{rows}".encode(encoding))
+    monkeypatch.setattr(sheet_files, "MAX_BYTES", 0)
+    for size in range(400, 412):
+        monkeypatch.setattr(sheet_files, "_PROBED_BYTES", size)
+        assert set(sheet_files.read_sheet("log.csv", 200).cells["sky"]) == {"雨雨雨"}

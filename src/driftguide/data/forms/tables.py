@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -51,6 +51,17 @@ def rows_of_cells(text: str, pattern: str) -> Iterator[tuple[int, list[re.Match[
             row = []
 
 
+def with_values(
+    text: str, values: Iterable[tuple[re.Match[str], str]], start: int = 0, end: int | None = None
+) -> str:
+    """The text from `start` to `end`, with another value in each of those cells."""
+    pieces = []
+    for cell, value in sorted(values, key=lambda pair: pair[0].start()):
+        pieces += [text[start : cell.start("value")], value]
+        start = cell.end("value")
+    return "".join([*pieces, text[start:end]])
+
+
 @dataclass(frozen=True)
 class TableForm(Form):
     """A table. Only the cells whose values change are written anew, and all other text stays as it is."""
@@ -71,16 +82,11 @@ class TableForm(Form):
             for channel, values, places in zip(cells, pixels[0].T.tolist(), decimals, strict=True):
                 pairs = zip(channel, values, strict=True)
                 changes += [
-                    (*cell.span("value"), self._written(cell, value, places))
+                    (cell, self._written(cell, value, places))
                     for cell, value in pairs
                     if value != self._number(cell)
                 ]
-        pieces = []
-        copied = 0
-        for start, end, written in sorted(changes):
-            pieces += [text[copied:start], written]
-            copied = end
-        return "".join([*pieces, text[copied:]]).encode(encoding)
+        return with_values(text, changes).encode(encoding)
 
     def _series(self, text: str) -> Iterator[list[list[re.Match[str]]]]:
         """The cells of each series, by channel."""

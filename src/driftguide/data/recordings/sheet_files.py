@@ -1,14 +1,14 @@
 """Opening whatever a user gives as a table."""
 
+import codecs
 import os
+from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from driftguide.data.files.parquet import is_parquet, open_parquet
-from driftguide.data.files.tables import (
-    decoded,
-)
+from driftguide.data.files.tables import decoded
 from driftguide.data.files.tree import Tree, reading
 from driftguide.data.recordings.frame_sheets import of_frame
 from driftguide.data.recordings.sheets import FRAME, Sheet, check_size
@@ -19,6 +19,7 @@ from driftguide.support.files import exists, user_path
 
 Tabular: TypeAlias = Source | pd.DataFrame | pd.Series
 MAX_BYTES = 2**28
+_PROBED_BYTES = 2**20
 
 
 def read_sheet(table: Tabular, rows: int | None = None) -> Sheet:
@@ -38,5 +39,15 @@ def read_sheet(table: Tabular, rows: int | None = None) -> Sheet:
             read = next(file.iter_batches(rows), file.read_row_groups([])) if rows else file.read()
             return of_frame(str(path), read.to_pandas(), None)
     with reading(path, "a table"):
-        content = tree.read(path.name, MAX_BYTES)
+        content = _first_lines(path) if rows else tree.read(path.name, MAX_BYTES)
     return of_text(str(path), *decoded(str(path), content), rows)
+
+
+def _first_lines(path: Path) -> bytes:
+    """The start of a text file. It ends at a line's end, so that no character is cut in two."""
+    with path.open("rb") as file:
+        head = file.read(_PROBED_BYTES)
+    end = max(head.rfind(b"\n"), head.rfind(b"\r"))
+    if len(head) < _PROBED_BYTES or end < 0:
+        return head
+    return head[: end + head.startswith(codecs.BOM_UTF16_BE)]

@@ -19,7 +19,7 @@ from driftguide.data.files.tables import (
     padded,
     split_rows,
 )
-from driftguide.data.forms.tables import cell_pattern
+from driftguide.data.forms.tables import cell_pattern, with_values
 from driftguide.data.recordings.dates import looks_like_a_time
 from driftguide.data.recordings.sheets import NO_VALUE, Sheet, check_size, tidied
 from driftguide.support.errors import InputError
@@ -71,16 +71,9 @@ class TextSheet(Sheet):
     def _replaced(self, record: str, cells: Row) -> str:
         body = record.rstrip("\r\n")
         missing = len(cells) - len(split_rows(body or " ", self.separator)[0])
-        new = iter(cells)
-
-        def replace(old: re.Match[str]) -> str:
-            cell = next(new, "")
-            return old.string[old.start() : old.start("value")] + cell + old["end"] if cell else old[0]
-
-        return (
-            re.sub(cell_pattern(self.separator), replace, body + self.separator * missing)
-            + record[len(body) :]
-        )
+        text = body + self.separator * missing + record[len(body) :]
+        pairs = zip(re.finditer(cell_pattern(self.separator), text), cells, strict=False)
+        return with_values(text, [(old, new) for old, new in pairs if new])
 
 
 def of_text(title: str, text: str, encoding: str, rows: int | None) -> TextSheet:
@@ -88,7 +81,7 @@ def of_text(title: str, text: str, encoding: str, rows: int | None) -> TextSheet
         is_all_gaps = all(cell.lower() in NO_VALUE for cell in row[1:])
         return len(row) > 1 and (is_all_gaps or any(as_number(cell) is not None for cell in row))
 
-    head = "".join(io.StringIO(text, newline="").readlines(2**20)[:rows]) if rows else text
+    head = "".join(io.StringIO(text, newline="").readlines()[:rows]) if rows else text
     separator, lines = lines_of_numbers(title, head, is_data, _PROBED_ROWS)
     probed = [row for _, row in lines[:_PROBED_ROWS]]
     leading = _leading_rows(probed)
