@@ -290,3 +290,10 @@ def test_many_channel_files_keep_their_sizes_and_gaps(channels, last):
     assert data.format.shape == (channels, 8, 8)
     for index, values in enumerate(written):
         np.testing.assert_allclose(data.format.in_units(data.whole(index)[None])[0], values, atol=1e-5)
+
+
+@pytest.mark.parametrize("counts", [(5, 3), (5, 3, 3), (5, 1, 3, 2)])
+def test_a_class_of_a_few_gray_images_is_no_colour_image(counts):
+    for name, count in zip(("cat", "dog", "fox", "owl"), counts, strict=False):
+        np.save(f"{name}.npy", GRAY[:count])
+    assert tuple(read_images(".").class_counts.values()) == counts

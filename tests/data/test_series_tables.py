@@ -188,3 +188,16 @@ def test_labels_make_a_tensor_and_a_set_without_training_series_has_a_spare_spli
     data = read_images("a.npz", signals=True)
     assert torch.tensor(data.labels[:2]).tolist() == [0, 1]
     assert data.spare_split().splits == {"validation": 2}
+
+
+@pytest.mark.parametrize("header", ["", STEPS])
+@pytest.mark.parametrize("pattern", ["{name}/{row}.csv", "train/{name}/{row}.csv", "{name}.csv"])
+def test_tables_without_labels_take_them_from_their_folders_or_names(header, pattern):
+    for row, (name, series) in enumerate(zip(["calm"] * 4 + ["storm"] * 2, VALUES, strict=True)):
+        path = Path("data", pattern.format(name=name, row=row))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        above = path.read_text() if path.exists() else header
+        path.write_text(f"{above}\n{','.join(map(str, series))}".strip())
+    data = read_images("data", signals=True)
+    assert data.class_counts == {"calm": 4, "storm": 2}
+    assert values(data) == pytest.approx(VALUES, abs=1e-5)

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from driftguide.data.arrays.array_labels import label_arrays, label_by_column, refuse_labels
+from driftguide.data.arrays.array_labels import (
+    label_arrays,
+    label_by_column,
+    labelled_by_paths,
+    refuse_labels,
+)
 from driftguide.data.arrays.cifar import is_cifar, read_cifar
 from driftguide.data.arrays.idx import is_idx, read_idx
 from driftguide.data.arrays.named_arrays import read_numpy
@@ -75,7 +80,7 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
     if manifest := own.manifest_of_sample_array():
         return [read_sample_array(whole, manifest, options)]
     if tables := series_files(tree.names, options):
-        return [read_series(tree, name, options) for name in tables]
+        return _read_tables(tree, tables, options)
     tree = _without_masks(tree)
     files, containers = _by_format(tree, options)
     added = own.classes_among_samples(files)
@@ -92,6 +97,12 @@ def _read_tree(whole: Tree, options: ReadOptions) -> list[Part]:
     if skipped and not is_cifar(names[0]):
         log.warning(f"Skipped {len(skipped):,} other files: {listing(skipped, 5)}.")
     return parts
+
+
+def _read_tables(tree: Tree, names: Sequence[str], options: ReadOptions) -> list[Part]:
+    """Tables of series, which have a column of labels or take them from their paths."""
+    parts = [read_series(tree, name, options) for name in names]
+    return parts if any(part.has_labels for part in parts) else labelled_by_paths(parts)
 
 
 def _without_masks(tree: Tree) -> Tree:

@@ -42,11 +42,20 @@ class Images(Protocol):
         """
 
 
+ColumnReader = Callable[[str], Cells | None]
+"""Gives each image's cell under a heading, as it is written, or None if there is no such column."""
+
+
+def _no_column(heading: str) -> None:
+    return None
+
+
 class Origin(NamedTuple):
-    """The files that a part was read from. See `Part`."""
+    """The files that a part was read from, and its columns. See `Part`."""
 
     file: str
     tables: Sequence[str]
+    read_column: ColumnReader
 
 
 @dataclass(frozen=True)
@@ -57,12 +66,11 @@ class Part:
     splits: Sequence[str | None]
     read_labels: Callable[[], Labels]
     """Labels are read on demand, so that trouble with them need not stop a job that has no use for them."""
-    read_column: Callable[[str], Cells | None] = lambda heading: None
-    """Gives each image's cell under a heading, as it is written, or None if there is no such column."""
+    read_column: ColumnReader = _no_column
     file: str = ""
     """The file that holds all the images. It is empty where each image has its own."""
     has_labels: bool = True
-    """False for an array that only its folder, its name or a table can label."""
+    """False for an array or series that only its folder, its name or a table can label."""
     tables: Sequence[str] = ()
     """The files that describe the images."""
     target: str | None = None

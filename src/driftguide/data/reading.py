@@ -141,7 +141,7 @@ class _Catalogue:
         self, path: Path, parts: Sequence[Part], labels: Labels, contents: Callable[[int, int], Contents]
     ) -> None:
         self._sources = [part.images for part in parts]
-        self._origins = [Origin(part.file, part.tables) for part in parts]
+        self._origins = [Origin(part.file, part.tables, part.read_column) for part in parts]
         lengths = np.array(list(map(len, self._sources)), dtype=np.int64)
         # Pillow warns of odd metadata in files that it reads well.
         with progress_bar("Reading", int(lengths.sum())) as advance, warnings.catch_warnings(action="ignore"):

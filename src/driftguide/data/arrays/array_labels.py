@@ -25,7 +25,7 @@ from driftguide.data.labels.layout import are_storage_folders, may_name_a_class,
 from driftguide.data.labels.sources import LabelSources
 from driftguide.data.labels.splits import splits_with_tables
 from driftguide.data.labels.tables import CSV_SUFFIXES, LabelTable
-from driftguide.data.parts import Part
+from driftguide.data.parts import ColumnReader, Part
 from driftguide.data.read_options import FOLDERS, ReadOptions
 from driftguide.support.errors import InputError
 
@@ -52,7 +52,7 @@ def label_by_column(title: str, parts: Sequence[Part], heading: str) -> list[Par
 
 def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> list[Part]:
     """Label arrays that have no labels of their own, by their paths and the tables beside them."""
-    parts = _labelled_by_paths(parts)
+    parts = labelled_by_paths(parts)
     ends = accumulate((len(part.images) for part in parts), initial=0)
     spans = [slice(start, stop) for start, stop in pairwise(ends)]
     tables = list(_row_tables(tree, parts, spans, options.source))
@@ -75,10 +75,6 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> lis
     def read(rows: slice) -> Labels:
         return read_all()._replace(values=read_all().values[rows])
 
-    def read_column(part: Part, rows: slice, heading: str) -> Cells | None:
-        cells = column_cells(tables, len(splits), heading)
-        return cells[rows] if cells else part.read_column(heading)
-
     used = [table.name for table in tables]
     return [
         replace(
@@ -86,14 +82,22 @@ def label_arrays(tree: Tree, parts: Sequence[Part], options: ReadOptions) -> lis
             splits=splits[rows],
             read_labels=partial(read, rows),
             tables=used,
-            read_column=partial(read_column, part, rows),
+            read_column=partial(_column, tables, len(splits), rows, part.read_column),
         )
         for part, rows in zip(parts, spans, strict=True)
     ]
 
 
-def _labelled_by_paths(parts: Sequence[Part]) -> list[Part]:
-    """Give each array the class of its folder, or else of its file's name, if those name classes."""
+def _column(
+    tables: Sequence[LabelTable], count: int, rows: slice, own: ColumnReader, heading: str
+) -> Cells | None:
+    """Those `rows` of the tables' column, or else the part's `own` column."""
+    cells = column_cells(tables, count, heading)
+    return cells[rows] if cells else own(heading)
+
+
+def labelled_by_paths(parts: Sequence[Part]) -> list[Part]:
+    """Give each part the class of its folder, or else of its file's name, if those name classes."""
     files = [part.file for part in parts]
     for paths, by_name in ((files, False), ([posixpath.splitext(file)[0] + "/" for file in files], True)):
         splits, labels = splits_and_classes(paths)

@@ -188,6 +188,11 @@ def arrays_about(tree: Tree, stack: str, count: int) -> list[str]:
     return paired or (others if tree.root.suffix.lower() == ".npz" else [])
 
 
+def column_heading(name: str, stack: str) -> str:
+    """The heading under which an array is a column of a stack, as `ids_train` is `ids` of `x_train`."""
+    return "_".join(word for word in words(stem(name)) if word not in _pairing(stack))
+
+
 def _array_sets(tree: Tree, names: Sequence[str]) -> Iterator[_ArraySet]:
     """Each `.npz` file is a set of arrays. The loose `.npy` files together are one more."""
     for name in filterfalse(is_npy, names):

@@ -1,6 +1,7 @@
 """NumPy files that hold one image each."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse
@@ -50,8 +51,22 @@ def single_images(tree: Tree, names: Sequence[str], options: ReadOptions) -> lis
         # Beside an array of labels, each file must look like one image without the others' support.
         files = 0 if any(map(is_named_as_labels, arrays)) else len(loose)
         single = [name for name in loose if _is_one_image(tree, name, files, options.channels)]
-        found.append(single if 2 * len(single) > len(loose) else [])
+        are_most = 2 * len(single) > len(loose)
+        found.append(single if are_most and not _are_small_stacks(tree, single, loose) else [])
     return max(found, key=len)
+
+
+def _are_small_stacks(tree: Tree, single: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether arrays such as 3×H×W hold a few gray images each, as they lie beside a stack of many such."""
+
+    def shape(name: str) -> tuple[int, ...]:
+        with suppress(InputError):
+            return read_header(*image_array(tree, name)).shape
+        return ()
+
+    stacks = [own for own in map(shape, set(names).difference(single)) if len(own) == 3]
+    sizes = {own[1:] for own in stacks if own[0] > len(single)}
+    return bool(sizes) and all(shape(name)[1:] in sizes for name in single)
 
 
 def image_array(tree: Tree, name: str) -> tuple[Tree, str]:

@@ -91,7 +91,8 @@ def read_series(tree: Tree, name: str, options: ReadOptions) -> Part:
     series = table.series
     items = ValueArrays.of_stack(name, series, Axes(shape=series.shape[1:]), options.allows_gaps)
     items = replace(items, file=TableForm(name, partial(tree.read, name), table.layout))
-    columns = {fold(column.heading): column.cells for column in table.columns}
+    columns = {str(column.number): column.cells for column in table.columns}
+    columns |= {fold(column.heading): column.cells for column in table.columns}
 
     def column(heading: str) -> Row | None:
         return columns.get(fold(heading))
@@ -112,7 +113,9 @@ def read_series(tree: Tree, name: str, options: ReadOptions) -> Part:
         splits = list(map(split_in, stated))
     # One value alone, as in a single series that is to be edited, is nothing to learn.
     varies = table.target and len(set(column(table.target) or ())) > 1
-    return Part(items, splits, labels, column, file=name, target=table.target if varies else None)
+    target = table.target if varies else None
+    has_labels = bool(options.column or table.label or table.target)
+    return Part(items, splits, labels, column, file=name, has_labels=has_labels, target=target)
 
 
 def _read_text(title: str, text: str, options: ReadOptions) -> SeriesTable:
