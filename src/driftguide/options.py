@@ -469,6 +469,10 @@ class Augmenting(TypedDict, total=False):
     guidance: Annotated[
         float, Option("How hard to steer to the class.", above=0, max=100, default=1, metavar="G")
     ]
+    subject_column: Annotated[
+        str | None,
+        Option("Keep the items of each subject or run in this column in one fold.", metavar="NAME"),
+    ]
     seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import pickle
+import shutil
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader
 import driftguide as dg
 from driftguide.augmenting import worth
 from driftguide.augmenting.delivery import new_items
+from driftguide.augmenting.request import AugmentRequest
 from driftguide.augmenting.synthesis import Synthetic
 from driftguide.commands import augment
 from driftguide.evaluation.downstream import Forest, SmallNetwork
@@ -108,10 +110,17 @@ def test_the_test_split_reaches_no_stage_and_a_stopped_run_ends_as_an_unbroken_o
     assert Counter(first["y_train"]) == {"down": 20, "up": 20}
     assert 300 < first["x_train"][24:].mean() < 700
 
+    shutil.copy("first/data/first.npz", "alone.npz")
+    with pytest.raises(dg.InputError, match="already holds samples"):
+        dg.augment("alone.npz", "again", classes="up", **QUICK)
+    monkeypatch.setenv("DRIFTGUIDE_CACHE", "another machine")
+    with pytest.raises(dg.InputError, match=r"already holds samples, in first\.npz"):
+        dg.augment(Path("first/data").rename("moved"), "again", classes="up", **QUICK)
+
 
 def test_without_a_test_split_each_fold_is_scored_by_a_generator_that_never_saw_it(monkeypatch):
     values, labels = ramps(20, 4)
-    np.savez("data.npz", x=values, y=labels)
+    np.savez("data.npz", x=values, y=labels, subject_id=np.arange(24) // 2)
     events = []
 
     def recording(function, rows):
@@ -126,8 +135,23 @@ def test_without_a_test_split_each_fold_is_scored_by_a_generator_that_never_saw_
     whole, _, first, first_again, second, second_again, *scored = events
     assert (first, second) == (first_again, second_again)
     assert whole == first | second == set(range(24))
+    assert {row // 2 for row in first}.isdisjoint(row // 2 for row in second)
     assert (first & second, scored) == (set(), [12, 12])
     assert (result["scored_on"], result["scored"]) == ("folds", {"down": 20, "up": 4})
+
+
+def test_a_rare_class_of_one_subject_is_scored_with_a_caveat():
+    values, labels = ramps(20, 4)
+    np.savez("data.npz", x=values, y=labels, machine=np.arange(24) // 4)
+    data = dg.read_images("data.npz", signals=True)
+
+    def planned(heading):
+        return augment._Augmentation(data, None, AugmentRequest(subject_column=heading), None, "cpu", Path())
+
+    assert "folds share subjects" in planned("machine").caveats[0]
+    assert [fold.scored.class_counts["up"] for fold in planned("machine").divisions] == [2, 2]
+    with pytest.raises(dg.InputError, match="no column or array 'run'"):
+        planned("run")
 
 
 def test_bad_input_is_refused_before_any_training(cli):
@@ -157,14 +181,10 @@ def test_data_that_is_not_real_training_items_is_refused():
     write_bars(Path("held/test"))
     write_bars(Path("moved"))
     Path("moved/down/1.png").rename("moved/down/0_synthetic2.png")
-    Path("earlier/data").mkdir(parents=True)
-    Path("earlier/augment.json").write_text("{}")
-    save_ramps("earlier/data/set.npz", ramps(5, 5))
     Path("log.csv").write_text("date,load\n" + "".join(f"2020-01-{day},{day}.5\n" for day in range(10, 30)))
     for data, message in {
         "held": "only a test split",
         "moved": "already holds samples, such as down/0_synthetic2.png",
-        "earlier/data/set.npz": "already holds samples",
         "log.csv": "is a recording.* can be filled up",
     }.items():
         with pytest.raises(dg.InputError, match=message):

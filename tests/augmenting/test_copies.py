@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +18,7 @@ from PIL import Image
 from driftguide import InputError, read_images
 from driftguide.data.forms.tables import cell_pattern
 from driftguide.data.growing.copy import DataCopy, NewItem
+from driftguide.data.growing.ids import NewIds
 from driftguide.data.growing.text_rows import NewRow, TextTable
 from tests.helpers import save_image
 
@@ -261,20 +263,61 @@ def test_a_table_keeps_its_text_and_new_rows_get_their_own_ids(name, file, last_
     assert text.decode().split("\r\n")[-1] == last_row
 
 
-def test_signals_that_have_a_file_each_get_more_such_files():
+@pytest.mark.parametrize(
+    ("suffix", "save", "load"), [("npy", np.save, np.load), ("csv", np.savetxt, np.loadtxt)]
+)
+def test_signals_that_have_a_file_each_get_more_such_files(suffix, save, load):
     for row, name in enumerate(NAMES):
         Path("data", name).mkdir(parents=True, exist_ok=True)
-        np.save(f"data/{name}/{row}.npy", SERIES[row, 0])
+        save(f"data/{name}/{row}.{suffix}", SERIES[row, :1])
     places = written(DataCopy(Path("data"), read_images("data", signals=True), {"signals": True}))
-    assert [np.load(Path("out", place.file)).tolist() for place in places] == [[NEW] * 6] * 3
+    assert [load(Path("out", place.file)).ravel().tolist() for place in places] == [[NEW] * 6] * 3
     assert read_images("out", signals=True).class_counts == {"common": 10, "rare": 5}
-    assert Path("out/rare/6.npy").read_bytes() == Path("data/rare/6.npy").read_bytes()
+    assert Path(f"out/rare/6.{suffix}").read_bytes() == Path(f"data/rare/6.{suffix}").read_bytes()
 
 
 def test_ids_keep_their_form_and_a_measurement_that_never_repeats_is_no_id():
     text = "".join(f"{row:04},{row}f3a-90c1-77be-0d2a,{7 * row % 12 * 35 + 900}\n" for row in range(12))
     table = TextTable("table.csv", text.encode(), cell_pattern(","), range(1, 13))
-    assert table.with_rows([NewRow(1)]).decode() == text + "0012,synthetic1,900\n"
+    assert table.with_rows([NewRow(1)], NewIds(lambda heading: [])).decode() == text + "0012,synthetic1,900\n"
+
+
+def save_with_ids(name, ids):
+    """Save a file of items with those ids, and return a function that reads them from a folder."""
+    path = Path("data", name)
+    if path.suffix == ".npz":
+        np.savez(path, x=IMAGES, y=LABELS, ids=np.array(ids, None if isinstance(ids[0], str) else np.int8))
+        return lambda folder: np.load(folder / name)["ids"].tolist()
+    table = pd.DataFrame({"key": ids, "label": NAMES})
+    if path.suffix == ".csv":
+        table.join(pd.DataFrame(SERIES[:, 0]).add_prefix("t")).to_csv(path, index=False)
+        return lambda folder: pd.read_csv(folder / name)["key"].tolist()
+    write_images(f"data/{path.stem}/{path.stem}{{row}}.png")
+    files = [Path(path.stem, f"{path.stem}{row}.png") for row in range(12)]
+    if path.suffix == ".jsonl":
+        table.assign(file_name=list(map(str, files))).to_json(path, orient="records", lines=True)
+        return lambda folder: pd.read_json(folder / name, lines=True)["key"].tolist()
+    table.assign(image=[Path("data", file).read_bytes() for file in files]).to_parquet(path)
+    shutil.rmtree(Path("data", path.stem))
+    return lambda folder: pd.read_parquet(folder / name)["key"].tolist()
+
+
+@pytest.mark.parametrize("as_id", [int, "r{}".format], ids=["numbers", "names"])
+@pytest.mark.parametrize("suffix", ["csv", "npz", "parquet", "jsonl"])
+def test_a_new_id_is_new_in_every_file(suffix, as_id):
+    Path("data").mkdir()
+    firsts = (
+        {"train": 104, "test": 116} if suffix == "jsonl" else {"train_a": 92, "train_b": 104, "test": 116}
+    )
+    readers = [
+        save_with_ids(f"{name}.{suffix}", [as_id(first + row) for row in range(12)])
+        for name, first in firsts.items()
+    ]
+    reading = {"signals": suffix == "csv"}
+    places = written(DataCopy(Path("data"), read_images("data", **reading), reading))
+    assert all(read(Path("out"))[:12] == read(Path("data")) for read in readers)
+    ids = [one for read in readers for one in read(Path("out"))]
+    assert len(ids) == len(set(ids)) == 12 * len(firsts) + len(places)
 
 
 def test_other_readers_take_the_grown_containers():

@@ -7,7 +7,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from driftguide import ImageSet, InputError
-from driftguide.augmenting.scoring_data import folds
+from driftguide.augmenting.scoring_data import Subjects, folds
 from driftguide.augmenting.shortage import classes_to_fill, shortage
 from driftguide.augmenting.synthesis import look_alikes
 from driftguide.augmenting.worth import worth
@@ -44,6 +44,16 @@ def test_a_fold_holds_out_a_part_of_each_class_but_never_its_only_item():
     assert sorted([*training.rows["index"], *scored.rows["index"]]) == list(range(37))
     with pytest.raises(InputError, match="only one item of c"):
         folds(labelled(a=30, c=1), ["c"], 0)
+
+
+def test_folds_keep_each_subject_together_and_every_class_learnable():
+    data = labelled(a=30, b=6, c=4)
+    subjects = np.array([*map(str, np.arange(36) % 12), "0", "0", "0", "0"])
+    for seed in range(10):
+        ((training, scored),) = folds(data, ["b", "c"], seed, Subjects("patient", subjects.tolist()))
+        assert set(subjects[training.rows["index"]]).isdisjoint(subjects[scored.rows["index"]])
+        assert (training.class_counts["c"], scored.class_counts["b"]) == (4, 2)
+        assert 7 <= scored.class_counts["a"] <= 12
 
 
 def test_examples_take_turns_to_choose_the_nearest_free_look_alike():

@@ -4,18 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from driftguide.data.growing.copy import ONLY_REAL
 from driftguide.results import Augmented, Json
 from driftguide.support import signals
 from driftguide.support.errors import InputError
 from driftguide.support.files import read_json, remove_partial_files, write_json, writing_to
-
-
-def check_is_no_copy(data: Path) -> None:
-    """Refuse data that lies in a finished copy. In an array or a table, nothing else marks the samples."""
-    for earlier in (AugmentFolder(folder, {}) for folder in data.resolve().parents):
-        if data.resolve().is_relative_to(earlier.data) and earlier.record.is_file():
-            raise InputError(f"{data} already holds samples, as {earlier.record} says. {ONLY_REAL}")
 
 
 @dataclass(frozen=True)

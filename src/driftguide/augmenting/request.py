@@ -19,6 +19,7 @@ class AugmentRequest:
     steps: int | None = None
     minutes: float | None = None
     guidance: float = 1.0
+    subject_column: str | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:

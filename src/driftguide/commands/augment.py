@@ -9,9 +9,9 @@ import torch
 
 from driftguide import options
 from driftguide.augmenting.delivery import contact_sheet, listing_csv, new_items
-from driftguide.augmenting.folder import AugmentFolder, check_is_no_copy
+from driftguide.augmenting.folder import AugmentFolder
 from driftguide.augmenting.request import AugmentRequest
-from driftguide.augmenting.scoring_data import Division, folds, scoring_split
+from driftguide.augmenting.scoring_data import Division, folds, scoring_split, subjects_of
 from driftguide.augmenting.shortage import classes_to_fill, shortage
 from driftguide.augmenting.synthesis import Synthesis, Synthetic
 from driftguide.augmenting.worth import Trial, hits, worth
@@ -20,6 +20,7 @@ from driftguide.commands.load import load
 from driftguide.commands.train import train
 from driftguide.commands.train_classifier import train_classifier
 from driftguide.data.growing.copy import DataCopy
+from driftguide.data.growing.marks import mark
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import reading_options
 from driftguide.evaluation.downstream import Labelled
@@ -57,7 +58,6 @@ def augment(data: Source, out: options.AugmentFolder, **asked: Unpack[options.Au
             f"{data} is a recording, whose time runs down the rows, and only labelled images and signals can "
             "be filled up. If each row is a signal with a class, give `signals` and its `series_columns`."
         )
-    check_is_no_copy(user_path(data))
     stored = as_images(data, asked, like=model.image if model else None)
     if stored.attributes:
         raise InputError("Only classes can be filled up. Give one `label_column`, and no `numeric`.")
@@ -90,10 +90,10 @@ class _Augmentation:
         self.classes = list(self.training.class_counts)
         self.filled = classes_to_fill(self.training, classes)
         self.split = scoring_split(data, self.filled)
-        if self.split:
-            self.divisions = [Division(self.training, data.split(self.split))]
-        else:
-            self.divisions = folds(self.training, self.filled, request.seed)
+        self.caveats = list(filter(None, [_caveat(model, request.start_from, self.split)]))
+        if self.split and request.subject_column:
+            raise InputError(f"The {self.split} split is scored on, and no folds. Drop `subject_column`.")
+        self.divisions = [Division(self.training, data.split(self.split))] if self.split else self._folds()
         if self.split and self._can_steer(model):
             request.refuse("steps", "minutes")
         weights = model.identity() if model else {}
@@ -129,17 +129,30 @@ class _Augmentation:
             "learner": self.kind.learner.name,
             "scored_on": self.split or "folds",
             "scored": {name: scored[name] for name in self.classes},
-            "caveat": _caveat(self.given, self.request.start_from, self.split),
+            "caveat": " ".join(self.caveats) or None,
         }
 
         stage = folder.empty_stage()
         places = copy.write(stage, new_items(self.training, samples, model.image))
+        mark(stage, [place.file for place in places if place.row is not None])
         write_bytes(folder.out / "synthetic.csv", listing_csv(self.training, samples, places))
         write_bytes(
             folder.out / "sheet.png", png_bytes(contact_sheet(model.kind, real.planes, samples, self.classes))
         )
         folder.finish(stage, result)
         return result
+
+    def _folds(self) -> list[Division]:
+        """Folds by subject where the data allows it, and else of items drawn at random."""
+        if subjects := subjects_of(self.training, self.request.subject_column):
+            if by_subject := folds(self.training, self.filled, self.request.seed, subjects):
+                log.info(f"The items of each subject in '{subjects.heading}' stay in one fold.")
+                return by_subject
+            self.caveats.append(
+                f"Too few subjects in '{subjects.heading}' have {listing(self.filled)} to hold one out, so "
+                "the folds share subjects, and all scores are too high."
+            )
+        return folds(self.training, self.filled, self.request.seed)
 
     def _can_steer(self, model: Model | None) -> bool:
         return model is not None and all(find_name(name, model.classes) is not None for name in self.classes)

@@ -126,6 +126,15 @@ class ImageSet:
         source, at, *_ = self.rows[index].item()
         return self.sources[source].name(at)
 
+    def column(self, heading: str) -> list[str | None]:
+        """Every image's cell under a heading, or in an array of that name, or else None."""
+        columns = [origin.read_column(heading) for origin in self.origins]
+        if not any(columns):
+            return [None] * len(self)
+        places = self.rows[["source", "index"]].tolist()
+        # The pages of a file share its cell.
+        return [own[at % len(own)] if (own := columns[source]) else None for source, at in places]
+
     def images(self, indices: Sequence[int] | NDArray[Any]) -> Tensor:
         return torch.stack([self[int(index)][0] for index in indices])
 

@@ -7,11 +7,9 @@ from typing import NamedTuple
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.tree import Tree
 from driftguide.data.forms.form import Form
+from driftguide.data.growing.ids import NewIds
 from driftguide.data.parts import Images
 from driftguide.data.pixels import Pixels
-
-MARK = "synthetic"
-"""The word in the name of each new item that has a name."""
 
 Files = Iterator[tuple[str, bytes]]
 """The name and the content of each file that is new or has grown."""
@@ -37,6 +35,7 @@ class Growth:
     tables: Sequence[str]
     """The files that describe the items."""
     additions: Sequence[Addition]
+    ids: NewIds
 
     @property
     def examples(self) -> list[int]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 from driftguide.data.arrays.cifar import NAME_FILES, is_cifar
 from driftguide.data.arrays.idx import is_idx
 from driftguide.data.arrays.named_arrays import is_named_as_class_list
-from driftguide.data.arrays.numpy_files import is_npy, is_numpy
+from driftguide.data.arrays.numpy_files import is_numpy
 from driftguide.data.files.decoding import Picture
 from driftguide.data.files.own_files import OwnFiles
 from driftguide.data.files.parquet import is_parquet
 from driftguide.data.files.tree import DAMAGE, Tree, reading, stem
-from driftguide.data.growing.addition import MARK, Addition, Files, Growth
+from driftguide.data.growing.addition import Addition, Files, Growth
+from driftguide.data.growing.ids import MARK, NewIds
+from driftguide.data.growing.marks import holds_samples
 from driftguide.data.growing.pictures import grow_files, grow_parquet, new_names
 from driftguide.data.growing.stacks import grow_cifar, grow_idx, grow_numpy, grow_series_table
 from driftguide.data.image_set import ImageSet
@@ -37,7 +39,8 @@ _WRITERS: Sequence[tuple[Callable[[str], bool], Callable[[Growth], Files]]] = (
     (bool, grow_series_table),
 )
 """The writer for each name of a file of many items."""
-ONLY_REAL = "They would be scored as real items. Give the real data, and name all its `classes` to fill."
+_OF_A_SIGNAL = (".npy", ".csv", ".tsv", ".txt")
+_ONLY_REAL = "They would be scored as real items. Give the real data, and name all its `classes` to fill."
 _REMEDY = "Sort the items into a folder for each class, or save them as arrays x_train and y_train."
 
 
@@ -71,10 +74,12 @@ class DataCopy:
         return not all(origin.file for origin in self.data.origins)
 
     @cached_property
-    def _has_an_array_each(self) -> bool:
+    def _has_a_signal_each(self) -> bool:
         """Whether each signal is a file of its own. The reader takes each of those for a stack."""
         parts = zip(self.data.sources, self.data.origins, strict=True)
-        return all(len(images) == 1 and is_npy(origin.file) for images, origin in parts)
+        return all(
+            len(images) == 1 and origin.file.lower().endswith(_OF_A_SIGNAL) for images, origin in parts
+        )
 
     @cached_property
     def _tree(self) -> Tree:
@@ -105,7 +110,10 @@ class DataCopy:
                 f"{self.path} has only a {min(held_out)} split, which must stay real. Give the training data."
             )
         if marked := sorted(name for name in self._files() if re.search(rf"_{MARK}\d+$", stem(name))):
-            raise InputError(f"{self.path} already holds samples, such as {marked[0]}. {ONLY_REAL}")
+            raise InputError(f"{self.path} already holds samples, such as {marked[0]}. {_ONLY_REAL}")
+        stacks = sorted({origin.file for origin in self.data.origins if origin.file})
+        if grown := next((name for name in stacks if holds_samples(self._tree, name)), None):
+            raise InputError(f"{self.path} already holds samples, in {grown}. {_ONLY_REAL}")
 
     def rehearse(self, examples: Sequence[int], scratch: Path) -> None:
         """Write a copy in which those training items stand twice, and refuse data that does not read back."""
@@ -128,11 +136,13 @@ class DataCopy:
             by_source[source].append(number)
         places: dict[int, Place] = {}
         written = set()
+        column = cache(self.data.column)
         for source, numbers in by_source.items():
             additions = [Addition(int(rows["index"][at]), items[at].values) for at in numbers]
-            file, tables = self.data.origins[source]
-            file = "" if self._has_an_array_each else file
-            growth = Growth(self._tree, self.data.sources[source], file, tables, additions)
+            file, tables, _ = self.data.origins[source]
+            file = "" if self._has_a_signal_each else file
+            ids = NewIds(column, earlier=len(places))
+            growth = Growth(self._tree, self.data.sources[source], file, tables, additions, ids)
             writer = next((write for claims, write in _WRITERS if claims(growth.file)), grow_files)
             for name, content in writer(growth):
                 with _new_file(folder, name) as path:

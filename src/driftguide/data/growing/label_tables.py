@@ -9,7 +9,7 @@ from typing import Any
 
 from driftguide.data.files.parquet import is_parquet, open_parquet
 from driftguide.data.files.tables import decoded, table_text, uncommented
-from driftguide.data.files.tree import Tree, stem
+from driftguide.data.files.tree import stem
 from driftguide.data.forms.tables import cell_pattern
 from driftguide.data.growing.addition import Files, Growth
 from driftguide.data.growing.text_rows import NewRow, TextTable
@@ -24,7 +24,7 @@ def grown_label_tables(growth: Growth, names: Sequence[str]) -> Files:
     for example, name in zip(growth.examples, names, strict=True):
         by_example[example].append(name)
     for name in filter(growth.tree.__contains__, growth.tables):
-        table = _Table(growth.tree, name, finder, by_example)
+        table = _Table(growth, name, finder, by_example)
         if is_parquet(name):
             yield name, table.as_parquet()
         elif name.lower().endswith(JSON_SUFFIXES):
@@ -36,8 +36,11 @@ def grown_label_tables(growth: Growth, names: Sequence[str]) -> Files:
 class _Table:
     """A file that names images. `new_names` has the paths of the additions to each example."""
 
-    def __init__(self, tree: Tree, name: str, finder: ImageFinder, new_names: dict[int, list[str]]) -> None:
-        self._tree = tree
+    def __init__(
+        self, growth: Growth, name: str, finder: ImageFinder, new_names: dict[int, list[str]]
+    ) -> None:
+        self._tree = growth.tree
+        self._ids = growth.ids
         self._name = name
         self._finder = finder
         self._new_names = new_names
@@ -54,7 +57,7 @@ class _Table:
             for image, line in zip(table.images, table.lines, strict=True)
             for cell in self._cells_like(text.cell(line, place), image)
         ]
-        return text.with_rows(rows)
+        return text.with_rows(rows, self._ids)
 
     def as_json(self) -> bytes:
         text, encoding = decoded(self._name, self._tree.read(self._name))
@@ -62,7 +65,7 @@ class _Table:
             grown = json.dumps(self._grown(json.loads(text)), ensure_ascii=False)
         except json.JSONDecodeError:
             lines = [line for line in re.split(r"[\r\n]", text) if line.strip()]
-            records = [new for line in lines for new in self._records_like(json.loads(line))]
+            records = self._new_records(list(map(json.loads, lines)))
             grown = "\n".join([*lines, *(json.dumps(record, ensure_ascii=False) for record in records)])
         return f"{grown}\n".encode(encoding)
 
@@ -79,11 +82,17 @@ class _Table:
     def _grown(self, content: Any) -> Any:
         """JSON in which each record and each key that names an example is repeated for its additions."""
         if isinstance(content, list):
-            return [*content, *(new for record in content for new in self._records_like(record))]
+            return [*content, *self._new_records(content)]
         if not isinstance(content, dict):
             return content
         keys = {new: value for key, value in content.items() for new in self._records_like(key)}
         return content | keys if keys else {key: self._grown(value) for key, value in content.items()}
+
+    def _new_records(self, real: list[Any]) -> list[Any]:
+        records = [new for record in real for new in self._records_like(record)]
+        if all(isinstance(record, dict) for record in real):
+            self._ids.renew(records, real)
+        return records
 
     def _records_like(self, record: Any) -> list[Any]:
         """A record for each addition to the image that this one names. It may be that name alone."""

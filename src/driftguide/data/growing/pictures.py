@@ -12,7 +12,8 @@ from driftguide.data.files.decoding import open_image
 from driftguide.data.files.parquet import open_parquet
 from driftguide.data.files.tree import stem
 from driftguide.data.forms.form import Form
-from driftguide.data.growing.addition import MARK, Addition, Files, Growth
+from driftguide.data.growing.addition import Addition, Files, Growth
+from driftguide.data.growing.ids import MARK
 from driftguide.data.growing.label_tables import grown_label_tables
 from driftguide.support.errors import InputError
 
@@ -44,6 +45,10 @@ def grow_parquet(growth: Growth) -> Files:
     with open_parquet(growth.tree, growth.file) as file:
         table = file.read()
     rows = list(_with_new_images(growth, table.take(growth.examples).to_pylist()))
+    # A narrower type of number may have no room for further ids.
+    id_types = (pa.int32(), pa.uint32(), pa.int64(), pa.uint64(), pa.string(), pa.large_string())
+    columns = [column.name for column in table.schema if column.type in id_types]
+    growth.ids.renew(rows, table.select(columns).to_pylist())
     content = io.BytesIO()
     pq.write_table(pa.concat_tables([table, pa.Table.from_pylist(rows, table.schema)]), content)
     yield growth.file, content.getvalue()
@@ -51,7 +56,9 @@ def grow_parquet(growth: Growth) -> Files:
 
 def _with_new_images(growth: Growth, rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Each example's row, with the new image in the cell that holds the example."""
-    for number, (row, addition) in enumerate(zip(rows, growth.additions, strict=True), 1):
+    for number, (row, addition) in enumerate(
+        zip(rows, growth.additions, strict=True), growth.ids.earlier + 1
+    ):
         form = growth.form(addition.example)
         real = form.content()
         for column, cell in row.items():

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from driftguide.data.arrays.array_labels import row_separator
 from driftguide.data.arrays.cifar import pickled_batch
 from driftguide.data.arrays.idx import labels_file, load_idx
-from driftguide.data.arrays.named_arrays import arrays_about
+from driftguide.data.arrays.named_arrays import arrays_about, column_heading
 from driftguide.data.arrays.numpy_files import is_npy, load_array, members
 from driftguide.data.arrays.pixel_arrays import ArrayImages
 from driftguide.data.files.tables import split_lines, table_text
@@ -37,7 +37,7 @@ def grow_series_table(growth: Growth) -> Files:
     layout = form.layout
     table = TextTable(form.name, form.content(), layout.cell, layout.rows)
     copies = [NewRow(layout.rows[example]) for example in growth.examples]
-    longer = form.holding(table.with_rows(copies, kept=chain(*layout.channels)))
+    longer = form.holding(table.with_rows(copies, growth.ids, kept=chain(*layout.channels)))
     last = layout.rows[-1]
     longer = replace(
         longer, layout=layout._replace(rows=[*layout.rows, *range(last + 1, last + 1 + len(copies))])
@@ -61,14 +61,28 @@ def grow_numpy(growth: Growth) -> Files:
 
 
 def _grown_arrays(growth: Growth, tree: Tree, stack: str) -> dict[str, bytes]:
-    names = [stack, *arrays_about(tree, stack, len(growth.images))]
-    arrays = {name: npy_bytes(_repeating(load_array(tree, name)[:], growth.examples)) for name in names}
+    arrays = {
+        name: npy_bytes(_grown_column(growth, load_array(tree, name)[:], column_heading(name, stack)))
+        for name in arrays_about(tree, stack, len(growth.images))
+    }
     form = growth.form()
     assert isinstance(form, ArrayForm)
-    longer = replace(form, member=None).holding(arrays[stack])
+    longer = replace(form, member=None).holding(
+        npy_bytes(_repeating(load_array(tree, stack)[:], growth.examples))
+    )
     real = list(longer.pictures())[: len(growth.images)]
     items = [*(one.pixels for one in real), *growth.new_values(real.__getitem__)]
     return arrays | {stack: longer.rewritten(items)}
+
+
+def _grown_column(growth: Growth, array: NDArray[Any], heading: str) -> NDArray[Any]:
+    """The array with its examples' rows again, or with further ids. Those may need a wider type."""
+    is_column = array.size == len(array)
+    values = array.ravel().tolist() if is_column else []
+    if not (ids := growth.ids.further_values(values, len(growth.additions), heading)):
+        return _repeating(array, growth.examples)
+    fits = array.dtype.kind in "iu" and ids[-1] <= np.iinfo(array.dtype).max
+    return np.concatenate([array, np.array(ids, array.dtype if fits else None).reshape(-1, *array.shape[1:])])
 
 
 def _repeating(array: NDArray[Any], rows: Sequence[int]) -> NDArray[Any]:
@@ -93,7 +107,7 @@ def _grown_row_tables(growth: Growth) -> Files:
         if len(rows) - count in (0, 1) and split_of_file(name) in (None, split_of_file(growth.file)):
             rows = rows[-count:]
             table = TextTable(name, growth.tree.read(name), cell_pattern(row_separator(text)), rows)
-            yield name, table.with_rows([NewRow(rows[example]) for example in growth.examples])
+            yield name, table.with_rows([NewRow(rows[example]) for example in growth.examples], growth.ids)
 
 
 def grow_idx(growth: Growth) -> Files:

@@ -4,14 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from driftguide.data.files.numbers import as_number
 from driftguide.data.files.tables import decoded
-from driftguide.data.forms.tables import rows_of_cells
-from driftguide.data.growing.addition import MARK
-
-# In fewer rows, a column's cells may all differ by chance.
-_MIN_ROWS_OF_IDS = 10
-_NAME_OR_HASH = re.compile(r"[^\W\d][\w-]*|[\da-fA-F-]{16,}")
+from driftguide.data.forms.tables import rows_of_cells, with_values
+from driftguide.data.growing.ids import NewIds
 
 
 class NewRow(NamedTuple):
@@ -26,21 +21,23 @@ class TextTable:
 
     def __init__(self, name: str, content: bytes, cell: str, rows: Iterable[int]) -> None:
         self._text, self._encoding = decoded(name, content)
-        wanted = set(rows)
-        self._rows = {number: row for number, row in rows_of_cells(self._text, cell) if number in wanted}
+        every_row = dict(rows_of_cells(self._text, cell))
+        self._rows = {number: every_row[number] for number in rows}
+        self._header = every_row.get(min(self._rows) - 1, [])
 
     def cell(self, row: int, place: int) -> str:
         return self._rows[row][place]["value"]
 
-    def with_rows(self, new_rows: Sequence[NewRow], *, kept: Iterable[int] = ()) -> bytes:
+    def with_rows(self, new_rows: Sequence[NewRow], ids: NewIds, *, kept: Iterable[int] = ()) -> bytes:
         """The table with more rows after its last item. Outside the `kept` places, ids are made anew."""
         text = self._text
         width = min(map(len, self._rows.values()))
-        ids = {place: self._new_ids(place, len(new_rows)) for place in set(range(width)).difference(kept)}
+        places = set(range(width)).difference(kept)
+        columns = {place: self._new_ids(ids, place, len(new_rows)) for place in places}
         line_break = re.search(r"\r\n?|\n", text)
         lines = []
         for number, (example, cells) in enumerate(new_rows):
-            own_ids = {place: column[number] for place, column in ids.items() if column}
+            own_ids = {place: column[number] for place, column in columns.items() if column}
             lines += [line_break[0] if line_break else "\n", self._row(example, {**own_ids, **cells})]
         end = self._rows[max(self._rows)][-1].start("end")
         return "".join([text[:end], *lines, text[end:]]).encode(self._encoding)
@@ -48,29 +45,14 @@ class TextTable:
     def _row(self, number: int, cells: Mapping[int, str]) -> str:
         """The text of a row, with other `cells`."""
         row = self._rows[number]
-        pieces = []
-        copied = row[0].start()
-        for place, cell in sorted(cells.items()):
-            pieces += [self._text[copied : row[place].start("value")], cell]
-            copied = row[place].end("value")
-        return "".join([*pieces, self._text[copied : row[-1].start("end")]])
+        values = [(row[place], cell) for place, cell in cells.items()]
+        return with_values(self._text, values, row[0].start(), row[-1].start("end"))
 
-    def _new_ids(self, place: int, count: int) -> list[str]:
-        """Further cells for a column of ids, and none for any other column."""
-        cells = [row[place]["value"].strip("\"' ") for row in self._rows.values()]
-        if len(set(cells)) < max(len(cells), _MIN_ROWS_OF_IDS):
-            return []
-        if all(map(str.isdecimal, cells)):
-            return _further_numbers(cells, count)
-        is_name = all(_NAME_OR_HASH.fullmatch(cell) and as_number(cell, ".") is None for cell in cells)
-        return [f"{MARK}{number}" for number in range(1, count + 1)] if is_name else []
+    def _new_ids(self, ids: NewIds, place: int, count: int) -> list[str]:
+        cells = [_unquoted(row[place]) for row in self._rows.values()]
+        heading = filter(None, map(_unquoted, self._header[place : place + 1]))
+        return ids.further(cells, count, *heading, str(place + 1))
 
 
-def _further_numbers(cells: Sequence[str], count: int) -> list[str]:
-    """The next ids, if the numbers count the rows. Measurements are neither in order nor close together."""
-    numbers = list(map(int, cells))
-    last = max(numbers)
-    if numbers != sorted(numbers) and last - min(numbers) >= 2 * len(numbers):
-        return []
-    digits = min(map(len, cells))
-    return [f"{last + number:0{digits}}" for number in range(1, count + 1)]
+def _unquoted(cell: re.Match[str]) -> str:
+    return cell["value"].strip("\"' ")
