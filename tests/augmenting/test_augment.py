@@ -17,10 +17,13 @@ import driftguide as dg
 from driftguide.augmenting import worth
 from driftguide.augmenting.delivery import new_items
 from driftguide.augmenting.request import AugmentRequest
+from driftguide.augmenting.starts import Start
 from driftguide.augmenting.synthesis import Synthetic
 from driftguide.commands import augment
 from driftguide.evaluation.downstream import Forest, SmallNetwork
+from driftguide.kinds.pictures import Pictures
 from driftguide.kinds.series import Series
+from driftguide.recipes.augmenting import Edit
 from driftguide.recipes.recipe import DenoiserRecipe
 from driftguide.training.inputs.held_out import hold_out_at_random
 from tests.helpers import TINY, bar_logits, write_bars
@@ -232,11 +235,23 @@ def test_endless_samples_differ_in_every_worker(model, persistent):
     assert len(torch.cat(images).unique(dim=0)) == 8
 
 
+def test_an_enlarged_sample_has_the_fine_detail_of_both_its_items():
+    rows = torch.tensor([-0.5, 0.5]).repeat(32, 16).T
+    data = dg.ImageSet.from_tensor(torch.stack([rows, rows.T])[:, None], ["rare", "common"])
+    small = data.at_size(8, 8)
+    for seed in range(5):
+        start = Start(Pictures.augmenting.edits[0], 0, 1, seed)
+        sample = Synthetic(start.planes(lambda at: small[at][0])[None], torch.tensor([0]), [start])
+        (item,) = new_items(data, sample, small.format)
+        planes = torch.tensor(item.values(data.picture(0))[..., 0]) / 127.5 - 1
+        steps = planes.diff(dim=0)[:, 1:].abs() + planes.diff(dim=1)[1:].abs()
+        assert steps.quantile(0.05) > 0.4
+
+
 def test_an_enlarged_sample_stays_within_the_datas_depth():
     stripes = torch.tensor([-1.0, 1.0]).repeat_interleave(2).repeat(8, 2)[None, None]
     data = dg.ImageSet.from_tensor(stripes, ["rare"], peak=4095)
-    first = torch.tensor([0])
-    sample = Synthetic(-stripes[..., ::2, ::2], first, first, first)
+    sample = Synthetic(-stripes[..., ::2, ::2], torch.tensor([0]), [Start(Edit(0, 0.1, 1), 0, 0, 0)])
     (item,) = new_items(data, sample, data.format.at_size(4, 4))
     pixels = item.values(data.picture(0))
     assert (pixels.shape, pixels.max()) == ((8, 8, 1), 4095)

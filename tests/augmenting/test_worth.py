@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from driftguide import ImageSet, InputError
 from driftguide.augmenting.scoring_data import Subjects, folds
 from driftguide.augmenting.shortage import classes_to_fill, shortage
-from driftguide.augmenting.synthesis import look_alikes
+from driftguide.augmenting.starts import Start, look_alikes
 from driftguide.augmenting.worth import worth
-from driftguide.evaluation.downstream import Labelled, SmallNetwork, smote
+from driftguide.evaluation.downstream import Labelled, SmallNetwork, smote, warps
+from driftguide.recipes.augmenting import Edit
 
 LABELS = torch.tensor([0] * 200 + [1] * 20)
 
@@ -59,6 +61,38 @@ def test_folds_keep_each_subject_together_and_every_class_learnable():
 def test_examples_take_turns_to_choose_the_nearest_free_look_alike():
     examples, others = torch.tensor([[0.0], [1.0]]), torch.tensor([[9.0], [0.4], [-3.0], [2.0]])
     assert look_alikes(examples, others, 6).tolist() == [1, 3, 2, 0, 1, 3]
+
+
+def starts(edit, *items):
+    return torch.stack([Start(edit, 0, 1, seed).planes(items.__getitem__) for seed in range(200)])
+
+
+def test_a_collage_keeps_each_items_pixels_in_a_few_large_regions():
+    masks = starts(Edit(0.3, 0.1, 1, is_collage=True), torch.zeros(2, 24, 32), torch.ones(2, 24, 32))
+    shares = (masks > 0.5).float().mean((1, 2, 3))
+    assert torch.equal(masks[:, 0], masks[:, 1])
+    assert shares.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx([0, 0.3, 0.6], abs=0.04)
+    assert ((masks - masks.round()).abs() < 0.1).float().mean() > 0.7
+    assert max(ndimage.label(mask > 0.5)[1] for mask in masks[:, 0].numpy()) <= 5
+
+
+def test_another_tone_keeps_black_and_the_order_of_grays():
+    ramp = torch.linspace(-1, 1, 9).expand(3, 1, 9)
+    toned = starts(Edit(0, 0.1, 1, varies="tone"), ramp, ramp)
+    assert (toned[..., 0].max(), toned.max()) == (-1, 1)
+    assert toned.diff().min() >= 0
+    middle = toned[:, :, 0, 4]
+    assert float(middle.median()) == pytest.approx(0, abs=0.1)
+    assert middle.mean(1).std() > middle.std(1).mean() > 0.05
+
+
+def test_a_warp_moves_all_channels_together_and_scales_each_alone():
+    torch.manual_seed(0)
+    peak = 1 - (torch.arange(201) - 100).abs().clamp(max=20) / 20
+    heights, times = warps(peak.expand(1, 2, 1, 201), 500)[:, :, 0].max(2)
+    assert (times[:, 0] - times[:, 1]).abs().max() <= 1
+    assert float(times.float().std()) == pytest.approx(0.03 * 200, rel=0.15)
+    assert heights.T.cov().flatten().tolist() == pytest.approx([0.15**2, 0, 0, 0.15**2], abs=0.004)
 
 
 def test_smote_lies_between_a_member_and_one_of_its_five_neighbours():

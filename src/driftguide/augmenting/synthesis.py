@@ -5,14 +5,17 @@ of real items, which lends the rare class the variety of the common ones, and li
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from driftguide.augmenting.starts import Start, look_alikes
 from driftguide.diffusion.noise import Stream, generator
 from driftguide.evaluation.downstream import Labelled
 from driftguide.model import Model
@@ -26,10 +29,7 @@ _SAVED_TOGETHER = 512
 class Synthetic(NamedTuple):
     planes: Tensor
     labels: Tensor
-    examples: Tensor
-    """For each sample, the index of the real item of its class that it was made for."""
-    sources: Tensor
-    """For each sample, the index of the real item that it took the most from."""
+    starts: Sequence[Start]
 
     @property
     def labelled(self) -> Labelled:
@@ -49,14 +49,14 @@ class Synthesis:
 
     def samples(self, missing: Mapping[int, int]) -> Synthetic:
         """The `missing` number of samples for each label."""
-        edits = self.model.kind.augmenting.edits
+        turns = [edit for edit in self.model.kind.augmenting.edits for _ in range(edit.weight)]
         parts = []
         with progress_bar("Sampling", sum(missing.values())) as advance:
             for label, total in missing.items():
-                for turn, edit in enumerate(edits[:total]):
-                    count = len(range(turn, total, len(edits)))
+                for edit, count in Counter(islice(cycle(turns), total)).items():
                     parts.append(self._samples(label, count, edit, missing, advance))
-        return Synthetic(*map(torch.cat, zip(*parts, strict=True)))
+        planes, labels, starts = zip(*parts, strict=True)
+        return Synthetic(torch.cat(planes), torch.cat(labels), list(chain(*starts)))
 
     def _samples(
         self, label: int, count: int, edit: Edit, missing: Mapping[int, int], advance: Callable[[float], None]
@@ -67,22 +67,27 @@ class Synthesis:
         common = (~torch.isin(labels, torch.tensor([-1, *missing]))).nonzero()[:, 0]
         examples = members[torch.arange(made) % len(members)]
         partners = common[look_alikes(planes[members], planes[common], made)]
-        starts = planes[examples].lerp(planes[partners], edit.look_alike_share)
+        seeds = generator(self._seed(label, edit, 0), 0, Stream.SUBSET).integers(2**63, size=made)
+        rows = zip(examples.tolist(), partners.tolist(), seeds.tolist(), strict=True)
+        starts = [Start(edit, *row) for row in rows]
         batches = []
-        for number, batch in enumerate(starts.split(_SAVED_TOGETHER)):
-            batches.append(self._edited(batch, label, edit, number))
+        for number, first in enumerate(range(0, made, _SAVED_TOGETHER)):
+            batch = [start.planes(planes.__getitem__) for start in starts[first : first + _SAVED_TOGETHER]]
+            batches.append(self._edited(torch.stack(batch), label, edit, number))
             advance(len(batch) * count / made)
         results = torch.cat([batch["planes"] for batch in batches])
         sureness = torch.cat([batch["sureness"] for batch in batches])
         kept = sureness.argsort(descending=True, stable=True)[:count].sort().values
-        sources = partners if edit.look_alike_share > 0.5 else examples
-        return Synthetic(results[kept], labels[examples[kept]], examples[kept], sources[kept])
+        return Synthetic(results[kept], labels[examples[kept]], [starts[at] for at in kept.tolist()])
+
+    def _seed(self, label: int, edit: Edit, number: int) -> int:
+        turn = self.model.kind.augmenting.edits.index(edit)
+        return int(generator(self.seed, label, Stream.EDITING, turn << 32 | number).integers(2**63))
 
     def _edited(self, starts: Tensor, label: int, edit: Edit, number: int) -> Tensors:
         """The `planes` of one batch of edits, and the guiding classifier's `sureness` of their class."""
         model = self.model
-        turn = model.kind.augmenting.edits.index(edit)
-        seed = int(generator(self.seed, label, Stream.EDITING, turn << 32 | number).integers(2**63))
+        seed = self._seed(label, edit, number)
         identity = model.identity()
         name = [identity["denoiser_digest"], identity["classifier_digest"], digest({"starts": starts})]
         path = self.cache / "-".join(map(str, [*name, seed, f"{self.guidance}.safetensors"]))
@@ -101,13 +106,3 @@ class Synthesis:
             sureness = torch.tensor([record["after"] or 0.0 for record in edits.manifest["edits"]])
             write_tensors(path, {"planes": torch.stack(edits.planes(edits.images)), "sureness": sureness})
         return read_tensors(path)
-
-
-def look_alikes(examples: Tensor, others: Tensor, count: int) -> Tensor:
-    """Indices into `others`. The examples take turns to choose the nearest one that is still free."""
-    distances = torch.cdist(examples.flatten(1), others.flatten(1))
-    chosen = torch.empty(min(count, len(others)), dtype=torch.long)
-    for turn in range(len(chosen)):
-        chosen[turn] = distances[turn % len(examples)].argmin()
-        distances[:, chosen[turn]] = math.inf
-    return chosen[torch.arange(count) % len(chosen)]

@@ -17,6 +17,10 @@ from driftguide.support.extras import import_extra
 
 _NEIGHBOURS = 5
 _DEVIATION_OF_SERIES = 0.5
+_WARP_KNOTS = 3
+# The deviations at a knot, as shares of a series' length and of its distance from the channel's mean.
+_TIME_WARP = 0.03
+_SIZE_WARP = 0.15
 
 
 class Labelled(NamedTuple):
@@ -50,6 +54,17 @@ def smote(members: Tensor, count: int) -> Tensor:
 def jitter(members: Tensor, count: int, share: float) -> Tensor:
     """Copies with white noise, whose deviation is that `share` of each channel's."""
     return copies(members, count) + share * _DEVIATION_OF_SERIES * torch.randn(count, *members.shape[1:])
+
+
+def warps(members: Tensor, count: int) -> Tensor:
+    """Copies of series whose time and each channel's size follow smooth random curves."""
+    _, channels, _, length = members.shape
+    knots = torch.randn(count, 1 + channels, 1, _WARP_KNOTS)
+    curves = F.interpolate(knots, (1, length), mode="bicubic", align_corners=True)
+    times = torch.linspace(-1, 1, length) + 2 * _TIME_WARP * curves[:, 0]
+    grid = torch.stack([times, torch.zeros_like(times)], -1)
+    moved = F.grid_sample(copies(members, count), grid, padding_mode="border", align_corners=True)
+    return moved * (1 + _SIZE_WARP * curves[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,7 @@ class Forest(DownstreamLearner):
         "smote": Remedy(smote),
         "jitter": Remedy(partial(jitter, share=0.1)),
         "strong_jitter": Remedy(partial(jitter, share=0.3)),
+        "warping": Remedy(warps),
     }
     seeds = 5
     TREES = 100

@@ -152,7 +152,8 @@ class Kind(ABC):
     augmenting: ClassVar[AugmentDefaults] = AugmentDefaults(
         denoiser_steps=800,
         classifier_steps=200,
-        edits=(Edit(0, 0.003, steps=2), Edit(0.35, 0.2, steps=5, guidance=0.3)),
+        # Under more noise, images take on the generator's texture, and a learner knows the class by that.
+        edits=(Edit(0.3, 0.003, steps=2, is_collage=True),),
         folds=3,
         scored_folds=1,
     )

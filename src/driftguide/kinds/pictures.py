@@ -29,6 +29,9 @@ class Pictures(Kind):
     suffix = ".png"
     measures = PictureMeasures()
     has_picture_files = True
+    augmenting = Kind.augmenting._replace(
+        edits=tuple(edit._replace(varies="tone") for edit in Kind.augmenting.edits)
+    )
 
     @classmethod
     def holds(cls, data_format: ImageFormat) -> bool:

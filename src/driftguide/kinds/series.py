@@ -50,7 +50,10 @@ class Series(ValueKind):
     augmenting = AugmentDefaults(
         denoiser_steps=250,
         classifier_steps=250,
-        edits=(Edit(1, 0.4, steps=8, surplus=0.25), Edit(0.5, 0.3, steps=8)),
+        edits=(
+            Edit(0.3, 0.002, steps=8, guidance=0.3, varies="time", weight=3),
+            Edit(1, 0.4, steps=8, surplus=0.25),
+        ),
         folds=4,
         scored_folds=4,
     )

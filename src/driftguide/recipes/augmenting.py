@@ -1,6 +1,6 @@
 """How `augment` fills up the rare classes of a kind of data."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Edit(NamedTuple):
@@ -13,6 +13,12 @@ class Edit(NamedTuple):
     guidance: float = 1.0
     surplus: float = 0.0
     """The share of further samples that is made, so that those least like the class can be dropped."""
+    varies: Literal["time", "tone"] | None = None
+    """What is changed at random in the example, before it is mixed."""
+    is_collage: bool = False
+    """Whether each item gives a region of the start, instead of a share of every value."""
+    weight: int = 1
+    """Each edit makes samples in proportion to this."""
 
 
 class AugmentDefaults(NamedTuple):
@@ -20,7 +26,6 @@ class AugmentDefaults(NamedTuple):
     """The default length of the generator's training on a CPU."""
     classifier_steps: int
     edits: tuple[Edit, ...]
-    """Each makes the same share of the samples."""
     folds: int
     """The number of parts into which data with no test split is cut."""
     scored_folds: int
