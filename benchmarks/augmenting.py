@@ -13,6 +13,7 @@ import typer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
 import driftguide as dg
@@ -77,11 +78,15 @@ def report_means(title: str, scores: list[dict[str, float]]) -> None:
     report(title, {way: round(float(np.mean([one[way] for one in scores])), 4) for way in scores[0]})
 
 
+def series_splits(name: str) -> list[Rows]:
+    archive = Path(find_spec("aeon").submodule_search_locations[0]) / "datasets" / "data" / name
+    return [Rows.of(dg.read_images(archive / f"{file}.ts")) for file in SERIES[name][:2]]
+
+
 def series_draws(name: str, draws: int) -> Iterator[tuple[Rows, Rows]]:
     """Whatever is cut from the training file is scored on too."""
-    archive = Path(find_spec("aeon").submodule_search_locations[0]) / "datasets" / "data" / name
-    *files, size = SERIES[name]
-    whole, test = (Rows.of(dg.read_images(archive / f"{file}.ts")) for file in files)
+    whole, test = series_splits(name)
+    size = SERIES[name][2]
     for draw in range(draws):
         training, rest = whole.cut({max(whole.names): size}, MOST_SERIES, draw)
         yield training, Rows(*map(np.concatenate, zip(test, rest, strict=True)))
@@ -124,6 +129,17 @@ def series(work: Path = WORK, sets: str = ",".join(SERIES), draws: int = 3) -> N
             result = augmented(folder, training, test, **as_signals(training))
             scores.append(result["balanced_accuracy"] | other_learners(folder, as_signals(training)))
         report_means(name, scores)
+
+
+@app.command()
+def uncut() -> None:
+    """The forest in five folds of each whole set, which shows how much there is to gain."""
+    for name in SERIES:
+        values, names = map(np.concatenate, zip(*series_splits(name), strict=True))
+        folds = StratifiedKFold(5, shuffle=True, random_state=0)
+        forest = RandomForestClassifier(random_state=0)
+        answers = cross_val_predict(forest, values.reshape(len(values), -1), names, cv=folds)
+        report(name, {"balanced_accuracy": round(balanced_accuracy_score(names, answers), 4)})
 
 
 @app.command()
