@@ -14,10 +14,12 @@ from .commands.inspect import inspect as inspect
 from .commands.likelihood import likelihood as likelihood
 from .commands.load import load as load
 from .commands.load import wrap as wrap
+from .commands.locate import locate as locate
 from .commands.restore import restore as restore
 from .commands.sample import sample as sample
 from .commands.train import train as train
 from .commands.train_classifier import train_classifier as train_classifier
+from .commands.train_locator import train_locator as train_locator
 from .commands.tune import tune as tune
 from .data.image_set import ImageSet as ImageSet
 from .data.pixels import to_pil as to_pil

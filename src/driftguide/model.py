@@ -9,6 +9,7 @@ from torch import nn
 from driftguide import options
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.backbones.backbone import Call
+from driftguide.checkpoints.locator import StoredLocator
 from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.checkpoints.stored import StoredAutoencoder, StoredClassifier
 from driftguide.checkpoints.wrapped import WrappedDenoiser
@@ -40,9 +41,11 @@ class Model:
         stored_classifier: StoredClassifier | OrdinaryClassifier | None,
         device: torch.device,
         names: Manifest,
+        stored_locator: StoredLocator | None = None,
     ) -> None:
         self.stored = stored
         self.stored_classifier = stored_classifier
+        self.stored_locator = stored_locator
         self.device = device
         self.names = names
         """What the user called the model and its classifier."""
@@ -140,7 +143,8 @@ class Model:
 
     def run(self, request: Request) -> Run:
         """A checked run of the request, which is not yet carried out."""
-        return Run(order_for(request, self.backbone, self.guiding), self.identity())
+        locator = self.stored_locator.locator if self.stored_locator else None
+        return Run(order_for(request, self.backbone, self.guiding, locator), self.identity())
 
     def resolve(self, choices: Choices) -> Resolved:
         """The settings with which these choices would sample, and where each comes from."""

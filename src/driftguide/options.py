@@ -26,6 +26,7 @@ _sampler = partial(Option, section="For experts: the sampler")
 _output = partial(Option, section="Output and arithmetic")
 _reading = partial(Option, section="Reading data")
 _recording = partial(Option, section="Recordings")
+_defects = partial(Option, section="Defects")
 _network = partial(Option, section="Model")
 _run = partial(Option, section="Saving and hardware")
 _openai = partial(Option, section="OpenAI checkpoints")
@@ -50,6 +51,15 @@ _strength = partial(_guidance, min=0, max=10**6)
 
 # Python also takes these by position.
 Classes = Annotated[ClassNames, _class("A class, or 'all'. Several take turns over the images.")]
+SoundClass = Annotated[
+    str | int | None,
+    Option(
+        "The class without defects. Default: the locator's own.",
+        flag="--class",
+        metavar="NAME",
+        flag_type=str,
+    ),
+]
 Count = Annotated[int | None, _count("Images in all. Default: 16, or more to even out classes.", flag="-n")]
 Results = Annotated[Source | None, _folder("Default: the next free folder under samples/.")]
 Report = Annotated[
@@ -297,7 +307,20 @@ class Restoring(FromImages, total=False):
     ]
 
 
-class Editing(FromImages, total=False):
+class Flagging(TypedDict, total=False):
+    false_alarms: Annotated[
+        float | None,
+        _defects(
+            "The share of sound images that may be flagged. Default: 0.05.", above=0, max=1, metavar="SHARE"
+        ),
+    ]
+
+
+class Locate(Flagging, Arithmetic, Hardware, total=False):
+    progress: _Progress
+
+
+class Editing(FromImages, Flagging, total=False):
     mask: Annotated[Any, Option("An image that is white where to paint.", metavar="FILE", flag_type=Path)]
     method: Annotated[
         Literal["invert", "noise"] | None,
@@ -445,11 +468,40 @@ class ClassifierChoices(Optimising, total=False):
     ]
 
 
-class TrainClassifier(Budget, ClassifierChoices, Reading, OpenAIFiles, Hardware, total=False):
+class Defects(TypedDict, total=False):
+    sound: Annotated[
+        str | int | None,
+        _defects(
+            "The class without defects. Default: the one named good, ok or the like.",
+            metavar="NAME",
+            flag_type=str,
+        ),
+    ]
+    features: Annotated[
+        str | None, _defects("A DINOv2 model's hub id or folder. Default: facebook/dinov2-small.")
+    ]
+
+
+class LocatorChoices(Defects, total=False):
+    effort: Annotated[
+        float, Option("The share of the usual work. Lower it for a trial.", above=0, max=10, default=1)
+    ]
+    seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
+
+
+class TrainLocator(LocatorChoices, Reading, Hardware, total=False):
     pass
 
 
-class Distil(TrainClassifier, total=False):
+class ClassifierTraining(Budget, ClassifierChoices, Reading, OpenAIFiles, Hardware, total=False):
+    pass
+
+
+class TrainClassifier(ClassifierTraining, Defects, total=False):
+    pass
+
+
+class Distil(ClassifierTraining, total=False):
     classes: Annotated[ClassNames, _class("Keep this class, and pool the rest. Default: all that occur.")]
     n: Annotated[int | None, _count("Samples to learn from. Default: 1500.", flag="-n")]
     data: Annotated[Any, Option("Learn from these images instead. They need no labels.", flag_type=Path)]

@@ -21,6 +21,20 @@ class EditRecord(_WithClass):
     """Each target's `wanted` value, and its probability or its number `before` and `after`."""
     change: float
     reconstruction_error: NotRequired[float]
+    score: NotRequired[float]
+    """The input's score by the locator, in a repair of defects."""
+    outcome: NotRequired[Literal["sound", "repaired", "failed"]]
+
+
+class Location(TypedDict):
+    source: str
+    map: str
+    """The stem of the image's files in `maps/` and `masks/`."""
+    score: float
+    """How defective the image is, in deviations above the mean of sound images."""
+    flagged: bool
+    area: float
+    """The share of the image that its mask covers."""
 
 
 class Restoration(_WithClass):
@@ -102,6 +116,14 @@ class Manifest(TypedDict, total=False):
     keep: bool
     each: int
     edits: list[EditRecord]
+    locator_digest: str
+    false_alarms: float
+    threshold: float
+    """The score above which an image is flagged."""
+    flagged: int
+    locations: list[Location]
+    outcomes: dict[str, int]
+    """How many results of a repair have each `outcome`."""
     damage: Json
     measurement_error: float
     restorations: list[Restoration]
@@ -167,7 +189,19 @@ class Strength(TypedDict):
     reason: str
 
 
+class TrainedLocator(TypedDict):
+    out: str
+    sound: str
+    """The class that was taken to have no defects."""
+    counts: dict[str, int]
+    """The numbers of `sound` and of `defective` images that it learned from."""
+    held_out_auroc: float | None
+    """How well it tells held-out defective images from sound ones, if there were any."""
+    minutes: float
+
+
 class TrainedClassifier(Trained):
+    locator: NotRequired[TrainedLocator]
     strength: Strength
     kind: str
     accuracy_by_noise: list[Accuracy]
@@ -230,6 +264,7 @@ class Facts(TypedDict, total=False):
     denoiser: Json
     autoencoder: Json
     classifier: Json | None
+    locator: Json
     accuracy_by_noise: list[Accuracy]
     defaults: Json
     presets: Json
@@ -311,8 +346,10 @@ class MapScores(TypedDict):
     threshold_method: str
     best_dice: float
     """The Dice at the one threshold that suits these very masks best."""
+    mean_ap: float
+    """The mean, over the images with a defect, of each map's average precision."""
     image_auroc: float | None
-    """How well a map's `change` tells images with a defect from those without."""
+    """How well an image's `score`, or else its `change`, tells those with a defect from those without."""
     count: int
     without_mask: int
     out: str | None

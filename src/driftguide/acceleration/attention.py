@@ -1,5 +1,6 @@
 """Attention with less arithmetic."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -36,6 +37,16 @@ def unfused_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Attention by plain products. In bfloat16, torch gives those to oneDNN, and fused attention to MKL."""
     if query.shape[-2] > _MAX_POSITIONS:
         return F.scaled_dot_product_attention(query, key, value)
+    return _by_products(query, key, value)
+
+
+def attention_by_heads(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """As `unfused_attention`, for many positions. It holds the scores of one head at a time."""
+    heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)
+    return torch.stack([_by_products(*head) for head in heads], 1)
+
+
+def _by_products(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return (query @ key.mT).mul_(query.shape[-1] ** -0.5).softmax(-1) @ value
 
 

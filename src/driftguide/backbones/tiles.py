@@ -59,9 +59,12 @@ class _Axis(NamedTuple):
 
 
 class Tiles:
-    """The overlapping tiles that cover images of `size`. They have the backbone's size, if it has one."""
+    """The overlapping tiles that cover images of `size`. They have the backbone's size, if it has one.
 
-    def __init__(self, backbone: Backbone, size: Sequence[int]) -> None:
+    With the H×W mask `within`, a tile that holds none of it is not run, and its outputs are 0.
+    """
+
+    def __init__(self, backbone: Backbone, size: Sequence[int], within: Tensor | None = None) -> None:
         device = backbone.device
         self._down, self._across = (
             _Axis.fitted(length, device) if backbone.is_local else _Axis.fixed(length, side, device)
@@ -72,13 +75,21 @@ class Tiles:
         """The size of one tile's first feature map."""
         self._at_once = images_at_once(self.activations, device, training=False)
         self.count = len(self._down.places) * len(self._across.places)
+        self._wanted = None if within is None else self._cut(within[None, None]).flatten(1).any(1).cpu()
+
+    def _cut(self, x: Tensor) -> Tensor:
+        tiles = x[:, :, self._down.places[:, None, :, None], self._across.places[None, :, None, :]]
+        return tiles.movedim(1, 3).flatten(0, 2)
 
     def run(self, network: Callable[[Tensor, list[int]], Tensor], x: Tensor) -> Tensor:
         """The outputs for each image's tiles. `network` also gets the image that each tile is of."""
-        tiles = x[:, :, self._down.places[:, None, :, None], self._across.places[None, :, None, :]]
-        tiles = tiles.movedim(1, 3).flatten(0, 2)
+        tiles = self._cut(x)
+        numbers = torch.arange(len(tiles))
+        if self._wanted is not None:
+            numbers = numbers[self._wanted.repeat(len(x))]
+            tiles = tiles[numbers]
         parts = tiles.split(self._at_once)
-        owners_of_parts = (torch.arange(len(tiles)) // self.count).split(self._at_once)
+        owners_of_parts = (numbers // self.count).split(self._at_once)
 
         def run_part(part: Tensor, owners: list[int]) -> Tensor:
             output = network(part, owners)
@@ -93,7 +104,11 @@ class Tiles:
         )
         outputs = [run(part, owners.tolist()) for part, owners in zip(parts, owners_of_parts, strict=True)]
         del tiles, parts
-        return torch.cat(outputs).unflatten(0, (len(x), self.count))
+        joined = torch.cat(outputs)
+        if self._wanted is not None:
+            every = joined.new_zeros(len(x) * self.count, *joined.shape[1:])
+            joined = every.index_copy(0, numbers.to(every.device), joined)
+        return joined.unflatten(0, (len(x), self.count))
 
     def blended(self, outputs: Tensor) -> Tensor:
         """The images that blend the outputs of `run`."""
@@ -113,7 +128,8 @@ def _summed(values: Tensor, axis: _Axis, dimension: int) -> Tensor:
 class TiledBackbone(Backbone):
     """A backbone at another size. Tiles are blended at every step, so no seam grows (Bar-Tal et al. 2023)."""
 
-    def __init__(self, base: Backbone, height: int, width: int) -> None:
+    def __init__(self, base: Backbone, height: int, width: int, *, within: Tensor | None = None) -> None:
+        """With the H×W mask `within`, predictions hold only inside it."""
         self.base = base
         self.name = base.name
         self.device = base.device
@@ -127,7 +143,7 @@ class TiledBackbone(Backbone):
         else:
             self.codec = IdentityCodec(base.codec.image.at_size(height, width))
             self.shape = self.codec.image.shape
-        self._tiles = Tiles(base, self.shape[1:])
+        self._tiles = Tiles(base, self.shape[1:], within)
         self.activations = self._tiles.activations * self._tiles.count
 
     @property

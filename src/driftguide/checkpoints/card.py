@@ -8,6 +8,7 @@ from driftguide.checkpoints.specs import (
     ClassifierSpec,
     DenoiserSpec,
     LocalDenoiserSpec,
+    LocatorSpec,
     RecordingSpec,
     denoiser_spec_type,
 )
@@ -15,7 +16,7 @@ from driftguide.checkpoints.stored import SPECS
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.names import listing
 
-Spec = DenoiserSpec | LocalDenoiserSpec | RecordingSpec | ClassifierSpec | AutoencoderSpec
+Spec = DenoiserSpec | LocalDenoiserSpec | RecordingSpec | ClassifierSpec | AutoencoderSpec | LocatorSpec
 _CARD = "README.md"
 _START = b"<!-- driftguide rewrites the lines between these two marks. -->\n"
 _END = b"<!-- Write about the data, the licence and the limits below. -->\n"
@@ -25,7 +26,12 @@ _MAX_CLASSES = 30
 def write_card(folder: Path) -> None:
     """Describe the models in `folder`. Of an existing README, only the part between our marks changes."""
     paths = [folder / name for name in SPECS]
-    kinds: tuple[type[Spec], ...] = (denoiser_spec_type(paths[0]), ClassifierSpec, AutoencoderSpec)
+    kinds: tuple[type[Spec], ...] = (
+        denoiser_spec_type(paths[0]),
+        ClassifierSpec,
+        AutoencoderSpec,
+        LocatorSpec,
+    )
     specs = [kind.read(path) for kind, path in zip(kinds, paths, strict=True) if exists(path)]
     path = folder / _CARD
     text = path.read_bytes() if exists(path) else _empty_card(folder, specs[0])
@@ -43,6 +49,8 @@ def _empty_card(folder: Path, spec: Spec) -> bytes:
     task = "time-series-forecasting" if isinstance(spec, RecordingSpec) else None
     if not isinstance(spec, RecordingSpec) and not spec.image.is_series:
         task = "unconditional-image-generation"
+    if isinstance(spec, LocatorSpec):
+        tags, task = ["anomaly-detection"], "image-segmentation"
     metadata = ModelCardData(library_name="driftguide", pipeline_tag=task, tags=tags).to_yaml()
     heading = f"---\n{metadata}\n---\n\n# {folder.resolve().name}\n\n"
     return heading.encode(errors="replace") + _START + _END
@@ -50,14 +58,10 @@ def _empty_card(folder: Path, spec: Spec) -> bytes:
 
 def _usage(specs: list[Spec]) -> list[str]:
     classes = " --class all" if any(dict(spec).get("classes") for spec in specs) else ""
-    return [
-        "",
-        "MODEL is this folder, or its id on the hub.",
-        "",
-        "```sh",
-        f"driftguide sample MODEL{classes}",
-        "```",
-    ]
+    commands = [] if isinstance(specs[0], LocatorSpec) else [f"driftguide sample MODEL{classes}"]
+    if isinstance(specs[-1], LocatorSpec):
+        commands.append("driftguide locate IMAGES --model MODEL")
+    return ["", "MODEL is this folder, or its id on the hub.", "", "```sh", *commands, "```"]
 
 
 def _section(spec: Spec) -> list[str]:
@@ -67,6 +71,11 @@ def _section(spec: Spec) -> list[str]:
 
 
 def _facts(spec: Spec) -> Iterator[tuple[str, str]]:
+    if isinstance(spec, LocatorSpec):
+        yield "Class without defects", spec.sound
+        yield "Features", f"`{spec.features}`, whose weights are in this folder, under their own licence"
+        yield "Training", "{sound:,} sound and {defective:,} defective images".format(**spec.counts)
+        return
     data = spec.profile.layout if isinstance(spec, RecordingSpec) else spec.image
     yield "Data", f"{data}{', cut from larger images' if dict(spec).get('crops') else ''}"
     if classes := dict(spec).get("classes"):

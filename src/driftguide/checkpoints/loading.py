@@ -1,10 +1,12 @@
 """Loading the denoiser and the classifier that a user names."""
 
 import os
+from typing import NamedTuple
 
 from driftguide import options
 from driftguide.aims.classifiers import OrdinaryClassifier
 from driftguide.checkpoints.hub_classifier import holds_hub_classifier, read_hub_classifier
+from driftguide.checkpoints.locator import StoredLocator, read_locator
 from driftguide.checkpoints.openai_flags import Flags
 from driftguide.checkpoints.openai_format import has_preset, is_openai_file, read_openai
 from driftguide.checkpoints.recordings import StoredRecordings
@@ -26,21 +28,25 @@ from driftguide.support.files import user_path
 AnyClassifier = StoredClassifier | OrdinaryClassifier
 
 
-def load_parts(
-    model: Source, asked: options.Parts
-) -> tuple[AnyDenoiser | StoredAutoencoder | StoredRecordings, AnyClassifier | None]:
+class Parts(NamedTuple):
+    model: AnyDenoiser | StoredAutoencoder | StoredRecordings
+    classifier: AnyClassifier | None = None
+    locator: StoredLocator | None = None
+
+
+def load_parts(model: Source, asked: options.Parts) -> Parts:
     """The model, with the classifier that was asked for or else its own."""
     classifier = asked.get("classifier")
     flags = _openai_flags(asked.get("preset"), asked.get("flags"), model, classifier)
     if classifier is not None:
-        return _denoiser(model, flags), load_classifier(classifier, flags)
+        return Parts(_denoiser(model, flags), load_classifier(classifier, flags))
     if is_openai_file(user_path(model)):
-        return _denoiser(model, flags), None
+        return Parts(_denoiser(model, flags))
     location = locate(model)
     if holds_autoencoder(location.folder):
-        return StoredAutoencoder.read(location.folder), None
+        return Parts(StoredAutoencoder.read(location.folder))
     if holds_recordings(location.folder):
-        return StoredRecordings.read(location.folder), None
+        return Parts(StoredRecordings.read(location.folder))
     denoiser = read_denoiser(*location)
     own = read_classifier(location.folder)
     if own and own.spec.denoiser_digest and own.spec.denoiser_digest != denoiser.digest:
@@ -48,8 +54,8 @@ def load_parts(
             f"The denoiser in {model} has changed since its classifier was trained, so that is left out. "
             "The same `driftguide train-classifier` command fits it again."
         )
-        return denoiser, None
-    return denoiser, own
+        own = None
+    return Parts(denoiser, own, read_locator(location.folder))
 
 
 def load_denoiser(model: Source, asked: options.OpenAIFiles) -> AnyDenoiser:

@@ -14,7 +14,7 @@ from driftguide.checkpoints.sources import (
     read_classifier,
     read_denoiser,
 )
-from driftguide.checkpoints.stored import PARTS, WEIGHT_FILES, StoredClassifier
+from driftguide.checkpoints.stored import PARTS, StoredClassifier
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.sampling.settings import GRID, TIMESTEP_LISTS
@@ -30,11 +30,11 @@ def storable(classifier: AnyClassifier | None) -> StoredClassifier | None:
     raise InputError("A model folder holds only noise-aware classifiers. Make one with `driftguide distil`.")
 
 
-def check_unused(folder: Path) -> None:
-    """Refuse a folder that holds a model, weights without their description, or a run's checkpoint."""
-    checkpoints = [f"{part}-training/checkpoint.safetensors" for part in PARTS]
-    traces = (*WEIGHT_FILES, *_PIPELINE_FILES, *checkpoints)
-    if exists(folder) and (holds_model(folder) or any(exists(folder / name) for name in traces)):
+def check_unused(folder: Path, parts: Sequence[str] = PARTS) -> None:
+    """Refuse a folder that holds one of those parts, its weights alone, or its run's checkpoint."""
+    endings = (".json", ".safetensors", "-training/checkpoint.safetensors")
+    traces = (*_PIPELINE_FILES, *(part + ending for part in parts for ending in endings))
+    if exists(folder) and (holds_denoiser(folder) or any(exists(folder / name) for name in traces)):
         raise InputError(f"{folder} already holds a model, which would be lost. Choose another folder.")
 
 

@@ -66,6 +66,11 @@ def holds_model(folder: Path) -> bool:
     return holds_denoiser(folder) or any((folder / name).is_file() for name in stored.SPECS)
 
 
+def holds_only_a_locator(folder: Path) -> bool:
+    present = [name for name in stored.SPECS if (folder / name).is_file()]
+    return present == [stored.LOCATOR_SPEC] and not holds_denoiser(folder)
+
+
 def names_a_model(source: Source) -> bool:
     """Whether `source` is meant as a model, and not as data."""
     if exists(path := user_path(source)):
@@ -107,6 +112,11 @@ def read_denoiser(
         return StoredPipeline.read(folder, reference)
     if part:
         return read_pipeline(folder, part)
+    if holds_only_a_locator(folder):
+        raise InputError(
+            f"{reference or folder} holds only a locator, which `driftguide locate` takes. For other jobs, "
+            "add a denoiser with `driftguide train` and its `crop`."
+        )
     if not holds_denoiser(folder):
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     if denoiser_spec_type(folder / DENOISER_SPEC) is LocalDenoiserSpec:

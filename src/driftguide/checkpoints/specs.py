@@ -11,11 +11,13 @@ from driftguide.data.pixels import ImageFormat
 from driftguide.data.recordings.profile import Profile
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
+from driftguide.locating.calibration import Calibration
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.local_unet import LocalUNetConfig
+from driftguide.networks.locator import LocatorConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
 from driftguide.networks.unet import UNetConfig
@@ -156,6 +158,25 @@ class AutoencoderSpec(Versioned):
         if self.image.shape != self.network.shape:
             raise ValueError("the image and the network differ in their shape")
         return self
+
+
+class LocatorSpec(Versioned):
+    VERSION = 2
+    image: ImageFormat
+    """The channels and the scale of the images. Their sizes are their own."""
+    sound: str
+    """The class that has no defects."""
+    network: LocatorConfig
+    calibration: Calibration
+    features: str
+    """The name of the pretrained network whose weights it holds."""
+    data: str
+    effort: float
+    seed: int
+    counts: dict[str, int]
+    """The sound and the defective images that it learned from."""
+    held_out_auroc: float | None
+    minutes: float
 
 
 def _check_classes(classes: list[str], count: int) -> None:

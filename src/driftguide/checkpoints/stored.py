@@ -50,8 +50,10 @@ from driftguide.support.tensors import (
     write_tensors,
 )
 
-PARTS = ("denoiser", "classifier", "autoencoder")
-DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC = SPECS = tuple(f"{part}.json" for part in PARTS)
+PARTS = ("denoiser", "classifier", "autoencoder", "locator")
+DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC, LOCATOR_SPEC = SPECS = tuple(
+    f"{part}.json" for part in PARTS
+)
 WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
 DIRECTIONS = "directions.safetensors"
 SNAPSHOT = "snapshot.safetensors"
@@ -84,12 +86,15 @@ class Stored(Generic[S, N]):
     def training_folder(self) -> Path | None:
         return self.folder and self.folder / f"{self.PART}-training"
 
+    def tensors(self) -> Tensors:
+        return self.network.state_dict()
+
     def write(self, folder: Path) -> None:
         """Write the weights and the description, and any curves of its training."""
         if self.training_folder and self.folder != folder:
             for curve in filter(exists, (self.training_folder / name for name in _CURVES)):
                 write_bytes(folder / self.training_folder.name / curve.name, curve.read_bytes())
-        write_tensors(folder / f"{self.PART}.safetensors", self.network.state_dict())
+        write_tensors(folder / f"{self.PART}.safetensors", self.tensors())
         # The description comes last: it is what makes a folder a model.
         self.spec.write(folder / f"{self.PART}.json")
 

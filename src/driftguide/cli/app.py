@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from driftguide.cli import commands, recordings, summaries
+from driftguide.cli import commands, defects, recordings, summaries
 from driftguide.cli.flags import command
 from driftguide.cli.help import SectionedCommand, SectionedGroup
 from driftguide.cli.output import Outcome, plain
@@ -43,10 +43,12 @@ COMMANDS: dict[str, dict[str, tuple[Callable[..., Any], Summary | None]]] = {
     "Make models": {
         "train": (commands.train, _either(recordings.training, summaries.training)),
         "train-classifier": (commands.train_classifier, summaries.training),
+        "train-locator": (commands.train_locator, defects.training),
         "distil": (commands.distil, summaries.training),
         "convert": (commands.convert, summaries.conversion),
     },
     "Understand them": {
+        "locate": (commands.locate, defects.locations),
         "inspect": (commands.inspect, summaries.facts),
         "eval": (commands.evaluate, _either(recordings.evaluation, summaries.evaluation)),
         "likelihood": (commands.likelihood, summaries.bound),

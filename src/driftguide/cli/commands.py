@@ -57,6 +57,17 @@ def restore(
     return driftguide.restore(images, model, out, classes, **asked)
 
 
+def locate(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")],
+    model: Annotated[str, Option("A folder or a hub id that has a locator.", metavar="MODEL")],
+    sound: options.SoundClass = None,
+    out: options.Results = None,
+    **asked: Unpack[options.Locate],
+) -> results.Manifest:
+    """Say which images have defects, and where."""
+    return driftguide.locate(images, model, out, sound, **asked)
+
+
 def forecast(
     table: Annotated[Path, Argument(metavar="TABLE", help="A CSV or Parquet file with a row for each time.")],
     model: Annotated[str, Option("A model that was trained on a recording.", metavar="MODEL")],
@@ -83,6 +94,13 @@ def train_classifier(
 ) -> results.TrainedClassifier:
     """Train a noise-aware classifier, so that a model samples by class. The same command resumes it."""
     return driftguide.train_classifier(data, model, out, **asked)
+
+
+def train_locator(
+    data: _Data, out: options.ModelFolder, **asked: Unpack[options.TrainLocator]
+) -> results.TrainedLocator:
+    """Learn to locate defects, from sound images and any defective ones. It needs no masks."""
+    return driftguide.train_locator(data, out, **asked)
 
 
 def distil(
@@ -112,10 +130,12 @@ def inspect(
 def evaluate(
     samples: Annotated[Path, Argument(help="A folder that `sample` wrote, or any data set.")],
     reference: Annotated[Path | None, Option("Real images to compare with.", metavar="DATA")] = None,
-    masks: Annotated[Path | None, Option("True masks, to score an edit's maps by.", metavar="DIR")] = None,
+    masks: Annotated[
+        Path | None, Option("True masks, to score the maps of locate or edit by.", metavar="DIR")
+    ] = None,
     **asked: Unpack[options.Evaluate],
 ) -> results.Evaluation | results.RecordingScores | results.MapScores:
-    """Measure samples against real images, or an edit's maps against masks."""
+    """Measure samples against real images, or maps against masks."""
     with _report_folder(asked.get("out"), "eval") as asked["out"]:
         if reference and not masks:
             return driftguide.evaluate(samples, reference, **asked)

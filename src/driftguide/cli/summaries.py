@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from driftguide.cli import defects
 from driftguide.cli.output import Outcome, say
 from driftguide.cli.tables import show_pairs, show_table
 from driftguide.support.names import listing
@@ -58,10 +59,11 @@ def edits(result: Outcome) -> None:
             for edit in judged[:_MAX_ROWS]
         ]
         show_table(("image", "class", "before", "after", "change", ""), rows)
-        say(
-            f"{sum(edit['reached'] for edit in judged):,} of {len(judged):,} have their class, by the "
-            "guiding classifier."
-        )
+    if "outcomes" in result:
+        defects.repairs(result)
+    elif judged:
+        reached = sum(edit["reached"] for edit in judged)
+        say(f"{reached:,} of {len(judged):,} have their class, by the guiding classifier.")
     for edit in result["edits"][:_MAX_ROWS]:
         for name, target in edit.get("targets", {}).items():
             say(
@@ -106,6 +108,8 @@ def training(result: Outcome) -> None:
         value = f"{attribute['range']['mean']:.3g}" if "range" in attribute else attribute["classes"][-1]
         classes += " --target " + shlex.quote(f"{attribute['name']}={value}")
     say(f"Try: driftguide sample {shlex.quote(result['out'])}{classes}")
+    if "locator" in result:
+        defects.training(result["locator"])
 
 
 def augmentation(result: Outcome) -> None:
@@ -156,23 +160,9 @@ def facts(result: Outcome) -> None:
     _accuracy(result)
 
 
-def _map_scores(result: Outcome) -> None:
-    say(
-        "Pixel AUROC {pixel_auroc:.3f} and Dice {dice:.3f}, over all pixels of {count:,} maps.".format(
-            **result
-        )
-    )
-    say("{threshold_method} On all maps, it is {threshold:.4f} and gives {best_dice:.3f}.".format(**result))
-    if result["image_auroc"] is not None:
-        say(
-            "The size of the change tells images with a defect from others with an AUROC of "
-            "{image_auroc:.3f}.".format(**result)
-        )
-
-
 def evaluation(result: Outcome) -> None:
     if "pixel_auroc" in result:
-        _map_scores(result)
+        defects.map_scores(result)
         return
     floor = result["floor"] or {}
     overall = {"samples": result, "samples, at floor's counts": floor.get("samples"), "real (floor)": floor}

@@ -44,6 +44,9 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
             denoiser.write(stage)
             if classifier:
                 classifier.described(denoiser=None).write(stage)
+            if locator := model.stored_locator:
+                renamed = dict(zip(model.classes, distinct_names(class_names or []), strict=False))
+                locator.described(sound=renamed.get(locator.spec.sound, locator.spec.sound)).write(stage)
         write_card(folder)
     return {"out": str(folder), "format": "driftguide", "classes": (classifier or denoiser).spec.classes}
 

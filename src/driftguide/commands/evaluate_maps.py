@@ -1,4 +1,4 @@
-"""`evaluate_maps`: how well an edit's maps find the true defects."""
+"""`evaluate_maps`: how well the maps of `locate` or `edit` find the true defects."""
 
 from driftguide import options
 from driftguide.evaluation.maps import score_maps
@@ -8,7 +8,7 @@ from driftguide.support.files import user_path
 
 
 def evaluate_maps(edits: options.Source, masks: options.Source, *, out: options.Report = None) -> MapScores:
-    """Pixel AUROC and Dice of the maps in an edit's folder. An image without a mask has no defect.
+    """Pixel AUROC, Dice and mean AP of a folder's maps. An image without a mask has no defect.
 
     A mask has its image's stem, which may end in `_mask` or `_gt`.
     """

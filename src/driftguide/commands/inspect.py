@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from driftguide import options
-from driftguide.checkpoints.sources import names_a_model
+from driftguide.checkpoints.locator import StoredLocator
+from driftguide.checkpoints.sources import holds_only_a_locator, names_a_model
 from driftguide.commands.inputs import is_recording
 from driftguide.commands.load import AnyModel, as_loaded
 from driftguide.data.image_set import ImageSet
@@ -35,6 +36,8 @@ def inspect(path: AnyModel, **asked: Unpack[options.Inspect]) -> Facts:
             raise InputError(
                 f"`{name}` does not apply, as this is {'a model' if is_model else 'data'}. Drop it."
             )
+    if is_model and (facts := _describe_lone_locator(path)):
+        return facts
     if is_model:
         loaded = as_loaded(path, asked, "cpu")
         return _describe_model(loaded) if isinstance(loaded, Model) else loaded.stored.facts()
@@ -75,9 +78,17 @@ def _describe_data(data: ImageSet) -> Facts:
     }
 
 
+def _describe_lone_locator(path: AnyModel) -> Facts | None:
+    if not (isinstance(path, str | os.PathLike) and holds_only_a_locator(user_path(path))):
+        return None
+    stored = StoredLocator.read(user_path(path))
+    return {"kind": "model", "channels": stored.spec.image.channels, **stored.facts()}
+
+
 def _describe_model(model: Model) -> Facts:
     facts: Facts = {"kind": "model", **_describe_format(model.image), "classes": model.classes or None}
     facts.update(model.stored.facts())
+    facts.update(model.stored_locator.facts() if model.stored_locator else {})
     if model.backbone.diffuses:
         settings, _, origins = model.resolve(Choices())
         facts.update({"classifier": None, "accuracy_by_noise": []})

@@ -33,13 +33,13 @@ def load(model: Source = "cifar10", **asked: Unpack[options.Loading]) -> Model |
     A model of recordings is a `RecordingModel`, which a type checker takes once `isinstance` has shown it.
     """
     device = choose_device(asked.get("device"))
-    stored, classifier = load_parts(model, asked)
+    stored, classifier, locator = load_parts(model, asked)
     names: Manifest = {"model": os.fspath(model), "classifier": _name(asked.get("classifier"))}
     if isinstance(stored, StoredRecordings):
         from driftguide.recordings.model import RecordingModel  # Images would wait for pandas.
 
         return RecordingModel(stored, device, names)
-    return Model(stored, classifier, device, names | only(options.OpenAIFiles, asked))  # type: ignore[operator]
+    return Model(stored, classifier, device, names | only(options.OpenAIFiles, asked), locator)  # type: ignore[operator]
 
 
 def wrap(

@@ -37,15 +37,15 @@ def cropped_once(data: ImageSet) -> ImageSet:
                 distinct = max(1, height - side + 1) * max(1, width - side + 1)
                 count = min(wanted, distinct, most)
                 rng = generator(0, index, Stream.CROPS)
-                rows = _crop_indices(height, side, count, rng)
-                columns = _crop_indices(width, side, count, rng)
+                rows = crop_indices(height, side, count, rng)
+                columns = crop_indices(width, side, count, rng)
                 yield index, image[:, rows[:, :, None], columns[:, None, :]].transpose(0, 1)
                 advance(1)
 
     return data.spooled(crops())
 
 
-def _crop_indices(length: int, side: int, count: int, rng: np.random.Generator) -> Tensor:
+def crop_indices(length: int, side: int, count: int, rng: np.random.Generator) -> Tensor:
     """The indices of `count` crops along one axis. Some touch an edge, as the outer tiles of an edit do."""
     last = max(0, length - side)
     starts = rng.integers(-side // 2, last + side // 2 + 1, count).clip(0, last)

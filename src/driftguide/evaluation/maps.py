@@ -1,7 +1,8 @@
-"""Scoring the maps in an edit's folder against true masks."""
+"""Scoring the maps that `locate` or `edit` wrote against true masks."""
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +32,8 @@ def score_maps(
     records, inputs = _records(edits)
     found = find_masks(records, masks, inputs)
     halves = [np.zeros(1, np.int64), np.zeros(1, np.int64)]
-    images = np.zeros(1, np.int64)
-    seen = {False: 0, True: 0}
+    scores: dict[bool, list[float]] = {False: [], True: []}
+    precisions = []
     for record, paths in zip(records, found, strict=True):
         values = _read_map(edits, record["map"])
         mask = np.zeros(values.shape, bool)
@@ -40,25 +41,27 @@ def score_maps(
             mask |= _read_mask(path, values.shape, read_painted)
         # Sound images and defective ones are each dealt to the two halves in turn.
         defective = bool(mask.any())
-        half = seen[defective] % 2
-        seen[defective] += 1
+        half = len(scores[defective]) % 2
         halves[half] = halves[half] + segmentation.counts(values, mask)
-        images = images + segmentation.counts(np.array([record["change"]]), np.array([defective]))
+        scores[defective].append(record["score"] if "score" in record else record["change"])
+        if defective:
+            precisions.append(segmentation.average_precision(values, mask))
     whole = halves[0] + halves[1]
     if not whole.sum(1).all():
         raise InputError("The masks mark no pixel, or every pixel. Make them 0 outside the defects alone.")
     best = segmentation.best_bin(whole)
     dice = best_dice = segmentation.dice([whole], [best])
-    if seen[True] > 1:
+    if len(precisions) > 1:
         dice = segmentation.dice(halves, [segmentation.best_bin(other) for other in reversed(halves)])
     folder = report_folder(out, [RESULT])
     result: MapScores = {
         "pixel_auroc": segmentation.auroc(whole),
         "dice": dice,
         "threshold": segmentation.threshold(best),
-        "threshold_method": _CROSSED if seen[True] > 1 else _OWN,
+        "threshold_method": _CROSSED if len(precisions) > 1 else _OWN,
         "best_dice": best_dice,
-        "image_auroc": segmentation.auroc(images) if seen[False] else None,
+        "mean_ap": fmean(precisions),
+        "image_auroc": segmentation.rank_auroc(scores[False], scores[True]) if scores[False] else None,
         "count": len(records),
         "without_mask": found.count([]),
         "out": str(folder) if folder else None,
@@ -89,13 +92,16 @@ def _read_mask(
 def _records(folder: Path) -> tuple[list[EditRecord], list[str]]:
     """The manifest's record of each input's last edit, and the paths that the edit was given."""
     manifest = read_json(folder / "manifest.json") if exists(folder / "manifest.json") else {}
-    edits = manifest.get("edits")
+    edits = manifest.get("edits") or manifest.get("locations")
     if not edits or "map" not in edits[0]:
-        raise InputError(f"{folder} holds no maps. Give a folder that `driftguide edit` wrote.")
-    return edits[manifest["each"] - 1 :: manifest["each"]], manifest.get("images", [])
+        raise InputError(
+            f"{folder} holds no maps. Give a folder that `driftguide locate` or `driftguide edit` wrote."
+        )
+    each = manifest.get("each", 1)
+    return edits[each - 1 :: each], manifest.get("images", [])
 
 
 def _read_map(folder: Path, stem: str) -> NDArray[np.float32]:
     path = folder / "maps" / f"{Path(stem).name}.npy"
-    with as_input_error(f"Cannot read the map {path}", "Edit that image again.", *DAMAGE):
+    with as_input_error(f"Cannot read the map {path}", "Make the maps again.", *DAMAGE):
         return np.load(path, allow_pickle=False)

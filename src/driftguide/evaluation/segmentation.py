@@ -1,5 +1,7 @@
 """Pixel AUROC and Dice from histograms of a map's values, which keep the memory constant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,13 @@ _BINS = 2 ** (31 - _DROPPED_BITS)
 
 Counts = NDArray[np.int64]
 """2 × bins: how many pixels have each value, outside the masks and inside."""
+
+
+def rank_auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
+    """As `auroc`, for scores of any sign."""
+    ranked = np.sort(negatives)
+    below = np.searchsorted(ranked, positives, "left") + np.searchsorted(ranked, positives, "right")
+    return float(below.mean() / (2 * len(ranked)))
 
 
 def counts(values: NDArray[np.float32], mask: NDArray[np.bool_]) -> Counts:
@@ -21,6 +30,14 @@ def auroc(found: Counts) -> float:
     """The area under the ROC curve: the chance that a pixel inside outranks one outside. Ties count half."""
     outside, inside = found / found.sum(1, keepdims=True)
     return float(inside @ (outside.cumsum() - outside / 2))
+
+
+def average_precision(values: NDArray[np.float32], mask: NDArray[np.bool_]) -> float:
+    """The mean, over the pixels of the mask, of the precision at each one's value."""
+    inside = np.sort(values[mask])
+    true = len(inside) - np.searchsorted(inside, inside)
+    called = values.size - np.searchsorted(np.sort(values, None), inside)
+    return float((true / called).mean())
 
 
 def overlaps(found: Counts) -> tuple[Counts, Counts]:

@@ -16,6 +16,7 @@ from driftguide.support.names import fold, folder_name
 # Where the state moves by more than this, the input's fine detail belongs to what was there before.
 _NEW_CONTENT = 0.25
 _MAP_BLUR = 1.0
+_FADE = 1.5
 
 
 def mask_at(mask: Tensor, images: Tensor) -> Tensor:
@@ -45,18 +46,26 @@ def in_colour(gray: Tensor, original: Tensor, mask: Tensor | None = None) -> Ten
     """A gray result in its input's colours. Those under a `mask` are replaced by the colours around it."""
     brightness = luma(original)
     if mask is not None:
-        return (gray + _filled(original - brightness, mask)).where(mask, original)
+        return (gray + filled(original - brightness, mask)).where(mask, original)
     size = gray.shape[1:]
     return resized(original, size) + (gray - resized(brightness, size))
 
 
-def _filled(values: Tensor, mask: Tensor) -> Tensor:
+def filled(values: Tensor, mask: Tensor) -> Tensor:
     """Values that are continued smoothly under the mask, from ever coarser means (Gortler et al. 1996)."""
     if not mask.any() or mask.shape[1:] == (1, 1):
         return values
     weights = F.avg_pool2d((~mask).float(), 2, ceil_mode=True)
     coarse = F.avg_pool2d(values * ~mask, 2, ceil_mode=True) / weights.clamp(min=1e-6)
-    return resized(_filled(coarse, weights == 0), values.shape[1:]).where(mask, values)
+    return resized(filled(coarse, weights == 0), values.shape[1:]).where(mask, values)
+
+
+def widened(masks: Tensor, margin: int) -> Tensor:
+    """N×1×H×W masks that reach that many pixels further, and fade out over the last few."""
+    grown = masks.float()
+    for reach in ((margin, 0), (0, margin)):
+        grown = F.max_pool2d(grown, [2 * side + 1 for side in reach], 1, reach)
+    return (2 * blurred(grown, _FADE) - 1).clamp(0, 1).maximum(masks.float())
 
 
 def change_map(original: Tensor, result: Tensor, mask: Tensor | None) -> Tensor:

@@ -16,6 +16,7 @@ from driftguide.generation.presets import STRENGTHS, resolve
 from driftguide.generation.request import Request, SampleRequest
 from driftguide.generation.stages import from_noise
 from driftguide.guidance.compose import Guidance
+from driftguide.locating.locator import Locator
 from driftguide.results import Manifest
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.registry import SAMPLERS
@@ -46,6 +47,7 @@ class Order(Generic[R]):
     request: R
     backbone: Backbone
     classifier: GuidingClassifier | None
+    locator: Locator | None = None
 
     @property
     def input_count(self) -> int:

@@ -70,6 +70,7 @@ class EditRequest(RealDataRequest):
     keep: bool = True
     source_class: str | int | None = None
     reconstruction_error: bool = False
+    false_alarms: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,13 @@ _INCIDENTAL = {
         "trajectory",
     ),
     *("guidance", "noun", "crop", "count", "network_calls", "seconds", "targets", "edits", "restorations"),
-    *("effective_sample_size", "measurement_error", "reconstruction_error", "reconstruction_psnr"),
+    *(
+        "effective_sample_size",
+        "measurement_error",
+        "reconstruction_error",
+        "reconstruction_psnr",
+        "outcomes",
+    ),
 }
 
 

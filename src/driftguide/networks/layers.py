@@ -168,3 +168,9 @@ class Upsample(nn.Conv2d):
     def forward(self, input: Tensor, embedding: Tensor | None = None) -> Tensor:
         taps = self.summed_taps()
         return F.conv_transpose2d(input, taps.flip(2, 3).transpose(0, 1), self.bias, stride=2, padding=1)
+
+
+def local_mean(x: Tensor, cell: int) -> Tensor:
+    """A smooth mean of N×C×H×W values, over about three cells of that side."""
+    cells = F.avg_pool2d(F.pad(F.avg_pool2d(x, cell, ceil_mode=True), [1] * 4, mode="replicate"), 3, 1)
+    return F.interpolate(cells, scale_factor=cell, mode="bilinear")[..., : x.shape[2], : x.shape[3]]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from driftguide.diffusion.schedule import Level, broadcast
-from driftguide.networks.layers import NoiseEmbedding
+from driftguide.networks.layers import NoiseEmbedding, local_mean
 from driftguide.support.records import Record
 
 _EMBEDDING = 32
@@ -111,9 +111,9 @@ class PatchClassifier(nn.Module):
         maps = []
         for patches, shrink in zip(self.scales, self.config.shrinks, strict=True):
             seen = F.avg_pool2d(x, shrink, ceil_mode=True) if shrink > 1 else x
-            detail = seen - _local_mean(seen)
+            detail = seen - local_mean(seen, STRIDE)
             # A faint crack on a smooth ground then stands out as a strong one does on a rough ground.
-            relative = detail / (_local_mean(detail.abs()) + _LEAST_CONTRAST)
+            relative = detail / (local_mean(detail.abs(), STRIDE) + _LEAST_CONTRAST)
             # Brightness is left to the reduced view, or the finest would lean on it and miss the cracks.
             plain = gain / 2 * (seen if shrink > 1 else detail)
             maps.append(patches.by_blocks(torch.cat([relative, plain], 1), embedding))  # type: ignore[operator]
@@ -123,11 +123,6 @@ class PatchClassifier(nn.Module):
         """The images' logits. Without `pool`, the patches' logits (N, classes, patches) of each reduction."""
         patches = [one.flatten(2) for one in self.evidence(x, level)]
         return torch.stack(list(map(pooled, patches))).mean(0) if pool else patches
-
-
-def _local_mean(x: Tensor) -> Tensor:
-    cells = F.avg_pool2d(F.pad(F.avg_pool2d(x, STRIDE, ceil_mode=True), [1] * 4, mode="replicate"), 3, 1)
-    return F.interpolate(cells, scale_factor=STRIDE, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
 
 
 def pooled(patches: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class Grid:
         return [(name, images[start : start + columns]) for start in range(0, len(images), columns)]
 
 
-def png_bytes(image: Image.Image) -> bytes:
+def png_bytes(image: Image.Image, *, quickly: bool = False) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "PNG")
+    image.save(buffer, "PNG", compress_level=1 if quickly else -1)
     return buffer.getvalue()

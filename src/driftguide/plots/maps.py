@@ -9,6 +9,7 @@ from driftguide.data.pixels import to_pil
 FULL_SCALE = 0.25
 """The change that has the brightest colour, as a share of the range from black to white."""
 _OPAQUE = 0.06
+_FAINTEST_DEFECT = 0.4
 
 
 def _colours(change: Tensor, full_scale: float, darkest: float = 0) -> Image.Image:
@@ -37,3 +38,8 @@ def overlay(image: Tensor, change: Tensor) -> Image.Image:
     opacity = (change / _OPAQUE).clamp(max=1).numpy() * 255
     colours = _colours(change, FULL_SCALE, darkest=0.5)
     return Image.composite(colours, gray, Image.fromarray(opacity.astype(np.uint8)))
+
+
+def defect_overlay(image: Tensor, defects: Tensor) -> Image.Image:
+    """The image in gray, which turns red where a locator's map passes a half, and yellow near 1."""
+    return overlay(image, (defects - _FAINTEST_DEFECT).clamp(min=0) * FULL_SCALE / (1 - _FAINTEST_DEFECT))

@@ -125,7 +125,10 @@ class OwnFiles:
             # A run that was killed may have written results that it has no record of.
             if folder + _RECORDS in self._tree:
                 yield from (name for name in self._tree.names if name.startswith(f"{folder}images/"))
-        # Only an edit has a method. One that was killed has written maps that its manifest does not list.
+            if "locations" in manifest:
+                yield folder + "scores.csv"
+                yield from (name for name in self._tree.names if name.startswith(f"{folder}masks/"))
+        # Only `edit` and `locate` have a method. A killed edit has maps that its manifest does not list.
         for name in self._tree.names:
             if any("method" in manifest for manifest, _ in self._within("maps", name)):
                 yield name

@@ -17,6 +17,7 @@ from driftguide.aims.attributes import AttributeAim
 from driftguide.aims.class_names import find_classes
 from driftguide.aims.classifiers import LocatingClassifier
 from driftguide.aims.conditions import Conditioning
+from driftguide.aims.steering import Goals, Steering
 from driftguide.aims.targets import ClassTarget, Verdict
 from driftguide.backbones.backbone import Backbone
 from driftguide.data.pixels import resized
@@ -79,6 +80,23 @@ class EditOrder(Order[EditRequest]):
         has_target = steering.classifier_labels or steering.targets or steering.goals.avoid
         return isinstance(self.classifier, LocatingClassifier) and bool(has_target)
 
+    @cached_property
+    def finds_defects(self) -> bool:
+        """Whether the one goal is the locator's class without defects, and nothing asks for another job."""
+        request = self.request
+        goals = request.goals
+        is_free = request.keep and request.mask is None and request.method != "invert"
+        if not (self.locator and self.backbone.crops and is_free) or replace(goals, classes=None).is_given:
+            return False
+        return self.locator.is_asked_by(goals.classes, self.classifier.classes if self.classifier else [])
+
+    @cached_property
+    def steering(self) -> Steering:
+        """With no classifier to guide it, a repair of defects is plain inpainting."""
+        if self.classifier or not self.finds_defects:
+            return super().steering
+        return Order(replace(self.request, goals=Goals()), self.backbone, None).steering
+
     def variant(self, number: int) -> bool:
         return self.is_masked(number)
 
@@ -115,6 +133,8 @@ class Edited(NamedTuple):
     images: Tensor
     unguided: Tensor | None = None
     """What the same steps give with no aim."""
+    records: Sequence[Json] = ()
+    """The job's own entries in each result's record."""
 
 
 EditWalk = Generator[Frame, None, Edited]
@@ -133,6 +153,8 @@ class EditJob(RealDataJob):
         self.keeps = order.keeps(number)
         if request.keep and "keep" in request.named and (order.mask is not None or not self.can_keep(order)):
             raise InputError("A mask or fresh noise changes every input, so `keep` cannot hold. Drop it.")
+        if request.false_alarms and not order.finds_defects:
+            raise InputError("`false_alarms` is for repairing what a model's locator finds. Drop it.")
         draft = Draft.of(order, self.defaults(order))
         self.steers = bool(draft.plan.aims)
         self.attributes = next((aim for aim in draft.aims if isinstance(aim, AttributeAim)), None)
@@ -185,7 +207,7 @@ class EditJob(RealDataJob):
         before = self.verdicts(seen, indices)
         small_masks = [mask_at(mask, seen) for mask in masks if mask is not None]
         batch = EditBatch(plan, indices, seen, torch.stack(small_masks) if small_masks else None, before)
-        edited, unguided = yield from self.edit(batch)
+        edited, unguided, own_records = yield from self.edit(batch)
 
         changes = zip(originals, _round_trip(seen, plan), finished(edited, plan.backbone), masks, strict=True)
         results = [self.kind.clipped(at_full_size(*change)) for change in changes]
@@ -193,6 +215,8 @@ class EditJob(RealDataJob):
         records = [self._record(row, index, before, after) for row, index in enumerate(indices)]
         for record, original, result in zip(records, originals, results, strict=True):
             record["change"] = rms(result - original)
+        for record, own in zip(records, own_records, strict=False):
+            record.update(own)
         if unguided is not None:
             for record, error in zip(records, finished(unguided, plan.backbone) - seen.cpu(), strict=True):
                 record["reconstruction_error"] = rms(error)
@@ -352,6 +376,8 @@ class _EditReport(RealDataReport):
     def listing(self) -> Manifest:
         listed: Manifest = {"images": self._job.order.originals.sources}
         listed["edits"] = cast(list[EditRecord], list(self.records))
+        if outcomes := [record["outcome"] for record in self.records if "outcome" in record]:
+            listed["outcomes"] = {name: outcomes.count(name) for name in ("repaired", "failed", "sound")}
         errors = [
             record["reconstruction_error"] for record in self.records if "reconstruction_error" in record
         ]

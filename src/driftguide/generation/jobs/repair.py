@@ -18,7 +18,7 @@ from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.settings import Settings
 from driftguide.support.errors import InputError
 
-_ROUNDS = 3
+ROUNDS = 3
 
 
 class Repair(EditJob):
@@ -42,7 +42,7 @@ class Repair(EditJob):
         return Defaults("an edit", settings, {"ddim": Settings(eta=1)}, "ddim", suits_presets=False)
 
     def step_count(self, indices: Sequence[int]) -> int:
-        return super().step_count(indices) * _ROUNDS
+        return super().step_count(indices) * ROUNDS
 
     def edit(self, batch: EditBatch) -> EditWalk:
         """An image that still misses its targets after one round is looked at again."""
@@ -50,7 +50,7 @@ class Repair(EditJob):
         anomalies = self._anomalies(images, indices)
         allowed = near_an_anomaly(anomalies)
         unfinished = torch.ones(len(images), dtype=torch.bool)
-        for turn in range(_ROUNDS):
+        for turn in range(ROUNDS):
             if turn:
                 verdicts = self.verdicts(images, indices)
                 unfinished = ~torch.stack([verdict.met for verdict in verdicts]).all(0)

@@ -91,7 +91,7 @@ def fit_classifier(
     result = run.fit(task, replace(budget, reserved_share=reserved))
     accuracies, scores = on_leader(lambda: (run.accuracies, run.scores))
     real = reason or training.without_attributes()
-    return {
+    return {  # type: ignore[typeddict-item]
         **result,
         "kind": recipe.kind,
         "accuracy_by_noise": accuracies,

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 
 from driftguide.checkpoints.saving import check_unused
-from driftguide.checkpoints.stored import DIRECTIONS
+from driftguide.checkpoints.stored import DIRECTIONS, PARTS
 from driftguide.options import Source
 from driftguide.recipes.recipe import Recipe
 from driftguide.support.errors import InputError
@@ -82,7 +82,8 @@ class RunFolder:
         return self.world.on_leader(lambda: any(map(exists, self._model_files)))
 
     def check_holds_no_model(self) -> None:
-        self.world.on_leader(lambda: check_unused(self.out))
+        """Refuse a folder with any model but a locator, which depends on no other part."""
+        self.world.on_leader(lambda: check_unused(self.out, [part for part in PARTS if part != "locator"]))
 
     def check_unchanged(self, earlier: Recipe, **settings: object) -> None:
         """Refuse to resume a run whose recipe differs in any of these settings."""

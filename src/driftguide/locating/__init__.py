@@ -1,0 +1,1 @@
+"""Finding defects with a trained locator."""

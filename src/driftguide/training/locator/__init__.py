@@ -1,0 +1,1 @@
+"""Training a locator of defects from the labels of whole images."""
