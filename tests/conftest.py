@@ -86,6 +86,18 @@ def dino(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def patch_dino(tmp_path_factory):
+    """As `dino`, with patches that are small enough to locate by."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 16}
+    folder = tmp_path_factory.mktemp("patch-dino")
+    Dinov2Model(Dinov2Config(**shape)).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def bars(tmp_path_factory):
     return write_bars(tmp_path_factory.mktemp("bars"), each=20)
 

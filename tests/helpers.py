@@ -83,3 +83,21 @@ def assert_same(first, second, atol=0.0):
 def planned(model, classes, n, options):
     """A checked run of samples that is not carried out, to look at its plan or its manifest."""
     return model.run(SampleRequest.of(**options | {"classes": classes, "n": n}))
+
+
+def write_plates(folder, count, seed):
+    """Gray plates of several sizes. Every second has a dark blot, which its mask shows."""
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        pixels = rng.normal(170, 3, [(32, 32), (32, 44), (41, 32)][index % 3])
+        if index % 2:
+            mask = np.zeros(pixels.shape, np.uint8)
+            top, left = rng.integers(2, 24, 2)
+            mask[top : top + 6, left : left + 6] = 255
+            pixels[mask > 0] = 40
+            save_image(folder / "masks" / f"{index}.png", mask)
+        save_image(
+            folder / "plates" / ("blotted" if index % 2 else "clean") / f"{index}.png",
+            pixels.astype(np.uint8),
+        )
+    return folder

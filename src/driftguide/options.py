@@ -484,7 +484,7 @@ class Defects(TypedDict, total=False):
 
 class LocatorChoices(Defects, total=False):
     effort: Annotated[
-        float, Option("The share of the usual work. Lower it for a trial.", above=0, max=10, default=1)
+        float, Option("The share of the usual work. Lower it for a trial.", above=0, max=1, default=1)
     ]
     seed: Annotated[int, _seed("The same seed gives the same result.", default=0)]
 

@@ -28,6 +28,8 @@ class EditRecord(_WithClass):
 
 class Location(TypedDict):
     source: str
+    file: str
+    """The image's path from the deepest folder that holds all the inputs."""
     map: str
     """The stem of the image's files in `maps/` and `masks/`."""
     score: float
@@ -237,6 +239,8 @@ class Augmented(Worth):
     scored: dict[str, int]
     """The number of real items of each class that were scored on."""
     caveat: str | None
+    masks: str | None
+    """The folder in `out` that has each sample's mask, if the samples are defects."""
 
 
 class Converted(TypedDict):

@@ -1,6 +1,7 @@
 """Models of crops, their edits at any size, and the maps."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,34 +11,18 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import driftguide as dg
 from driftguide.aims.anomalies import near_an_anomaly
-from tests.helpers import TINY, assert_same, save_image
-
-
-def write_plates(folder, count, seed):
-    """Gray plates of several sizes. Every second has a dark blot, which its mask shows."""
-    rng = np.random.default_rng(seed)
-    for index in range(count):
-        pixels = rng.normal(170, 3, [(32, 32), (32, 44), (41, 32)][index % 3])
-        if index % 2:
-            mask = np.zeros(pixels.shape, np.uint8)
-            top, left = rng.integers(2, 24, 2)
-            mask[top : top + 6, left : left + 6] = 255
-            pixels[mask > 0] = 40
-            save_image(folder / "masks" / f"{index}.png", mask)
-        save_image(
-            folder / "plates" / ("blotted" if index % 2 else "clean") / f"{index}.png",
-            pixels.astype(np.uint8),
-        )
-    return folder
+from tests.helpers import TINY, assert_same, write_plates
 
 
 @pytest.fixture(scope="module")
 def of_crops(tmp_path_factory):
     folder = write_plates(tmp_path_factory.mktemp("crops"), 36, 0)
     dg.train(folder / "plates", folder / "model", crop=16, steps=100, **TINY | {"batch_size": 8})
-    dg.train_classifier(
-        folder / "plates", folder / "model", folder / "model", steps=70, batch_size=4, device="cpu"
-    )
+    # These tests are of the repairs of a classifier with no locator beside it.
+    with mock.patch("driftguide.commands.train_classifier.fit_locator", return_value=None):
+        dg.train_classifier(
+            folder / "plates", folder / "model", folder / "model", steps=70, batch_size=4, device="cpu"
+        )
     return folder / "model"
 
 

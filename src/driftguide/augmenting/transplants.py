@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.generation.changes import filled, widened
@@ -12,7 +13,8 @@ from driftguide.support.console import muted
 
 _MARGIN = 4
 _JITTER = 0.15
-_STRENGTH = 0.03
+# Stronger noise wipes out a thin crack, and guidance does not bring it back.
+_STRENGTH = 0.004
 _STEPS = 3
 
 
@@ -64,12 +66,12 @@ def _box(mask: Tensor) -> list[slice]:
 
 
 def _moved(layers: Tensor, axis: int, span: slice, length: int, rng: np.random.Generator) -> Tensor:
-    """The `span` of one axis, on an empty axis of another length. What does not fit is cut off."""
-    size = span.stop - span.start
-    room = layers.shape[axis] - size
+    """The `span` of one axis, on an empty axis of another length. One that does not fit is squeezed."""
+    piece = layers.narrow(axis, span.start, span.stop - span.start).movedim(axis, -1)
+    room = layers.shape[axis] - piece.shape[-1]
+    size = min(length, piece.shape[-1])
     share = span.start / room if room else 0.5
     if 0 < share < 1:
         share = float(np.clip(share + rng.normal(0, _JITTER), 0, 1))
     start = round(share * (length - size))
-    piece = layers.narrow(axis, span.start, size).movedim(axis, -1)
-    return torch.nn.functional.pad(piece, (start, length - size - start)).movedim(-1, axis)
+    return F.pad(F.adaptive_avg_pool1d(piece, size), (start, length - size - start)).movedim(-1, axis)

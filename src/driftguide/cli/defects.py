@@ -21,7 +21,7 @@ def training(result: Outcome) -> None:
 def locations(result: Outcome) -> None:
     flagged = sorted((one for one in result["locations"] if one["flagged"]), key=lambda one: -one["score"])
     if flagged:
-        rows = [(one["source"], f"{one['score']:.1f}", f"{one['area']:.2%}") for one in flagged[:_MAX_ROWS]]
+        rows = [(one["file"], f"{one['score']:.1f}", f"{one['area']:.2%}") for one in flagged[:_MAX_ROWS]]
         show_table(("image", "score", "area"), rows)
     say(
         "Flagged {flagged:,} of {count:,} images in {seconds:.1f} s, at scores above {threshold:.2f}. Up to "

@@ -133,6 +133,8 @@ def augmentation(result: Outcome) -> None:
     added = listing([f"{count:,} to {name}" for name, count in result["added"].items()], 10)
     out = Path(result["out"])
     say(f"Added {added} in {out / result['data']}. See synthetic.csv and sheet.png in {out}")
+    if result.get("masks"):
+        say(f"The new defects' masks are in {out / result['masks']}")
 
 
 def conversion(result: Outcome) -> None:

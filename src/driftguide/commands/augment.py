@@ -8,11 +8,12 @@ from typing import Any, Unpack
 import torch
 
 from driftguide import options
+from driftguide.augmenting.augmentation import Augmentation, Delivered
+from driftguide.augmenting.defects import DefectAugmentation
 from driftguide.augmenting.delivery import contact_sheet, listing_csv, new_items
-from driftguide.augmenting.folder import AugmentFolder
 from driftguide.augmenting.request import AugmentRequest
 from driftguide.augmenting.scoring_data import Division, folds, scoring_split, subjects_of
-from driftguide.augmenting.shortage import classes_to_fill, shortage
+from driftguide.augmenting.shortage import shortage
 from driftguide.augmenting.synthesis import Synthesis, Synthetic
 from driftguide.augmenting.worth import Trial, hits, worth
 from driftguide.commands.inputs import as_images, is_recording
@@ -20,7 +21,6 @@ from driftguide.commands.load import load
 from driftguide.commands.train import train
 from driftguide.commands.train_classifier import train_classifier
 from driftguide.data.growing.copy import DataCopy
-from driftguide.data.growing.marks import mark
 from driftguide.data.image_set import ImageSet
 from driftguide.data.reading import reading_options
 from driftguide.evaluation.downstream import Labelled
@@ -66,11 +66,14 @@ def augment(data: Source, out: options.AugmentFolder, **asked: Unpack[options.Au
     copy.check_growable()
     with locked(user_path(out)) as path:
         images = with_learnable_classes(stored, "Filling up a class")
-        return _Augmentation(images, asked.get("classes"), request, model, device, path).carry_out(copy)
+        classes = asked.get("classes")
+        if model and model.backbone.crops:
+            return DefectAugmentation(images, classes, request, model, path).carry_out(copy)
+        return _WholeItems(images, classes, request, model, device, path).carry_out(copy)
 
 
-class _Augmentation:
-    """One checked run. Each stage sees only the items that it is given, and resumes on its own."""
+class _WholeItems(Augmentation):
+    """Samples of whole items. Each stage sees only the items that it is given, and resumes on its own."""
 
     def __init__(
         self,
@@ -81,14 +84,11 @@ class _Augmentation:
         device: torch.device,
         out: Path,
     ) -> None:
-        self.request = request
+        super().__init__(data, classes, request, model, out)
         self.given = model
         self.device = device
         self.kind = kind_of(data.format)
         self.kind.learner.check()
-        self.training = data.training_images()
-        self.classes = list(self.training.class_counts)
-        self.filled = classes_to_fill(self.training, classes)
         self.split = scoring_split(data, self.filled)
         self.caveats = list(filter(None, [_caveat(model, request.start_from, self.split)]))
         if self.split and request.subject_column:
@@ -96,20 +96,9 @@ class _Augmentation:
         self.divisions = [Division(self.training, data.split(self.split))] if self.split else self._folds()
         if self.split and self._can_steer(model):
             request.refuse("steps", "minutes")
-        weights = model.identity() if model else {}
-        described = {"data": data.fingerprint, "classes": self.filled, "weights": weights}
-        self.folder = AugmentFolder(out, request.describe() | described)
 
-    def carry_out(self, copy: DataCopy) -> Augmented:
+    def deliver(self, copy: DataCopy, stage: Path) -> Delivered:
         folder = self.folder
-        if earlier := folder.earlier_result():
-            return earlier
-        examples = [at for at, name in enumerate(self.training.class_names) if name in self.filled]
-        copy.rehearse(examples, folder.out)
-        folder.begin()
-        added = shortage(self.training, self.filled)
-        log.info(f"Adding to {listing([f'{name}: {count:,}' for name, count in added.items()], 10)}.")
-
         model = self._generator(self.training, folder.model, self.given)
         if self.training.stored_sizes != {model.image.shape[1:]}:
             log.warning(
@@ -121,26 +110,14 @@ class _Augmentation:
         else:
             trials = list(map(self._fold, range(len(self.divisions))))
         scored = Counter(name for division in self.divisions for name in division.scored.class_names)
-        result: Augmented = {
-            **self._worth(trials),
-            "out": str(folder.out),
-            "data": copy.location(Path(folder.data.name)).as_posix(),
-            "added": added,
-            "learner": self.kind.learner.name,
-            "scored_on": self.split or "folds",
-            "scored": {name: scored[name] for name in self.classes},
-            "caveat": " ".join(self.caveats) or None,
-        }
-
-        stage = folder.empty_stage()
+        judged = self._worth(trials)
         places = copy.write(stage, new_items(self.training, samples, model.image))
-        mark(stage, [place.file for place in places if place.row is not None])
         write_bytes(folder.out / "synthetic.csv", listing_csv(self.training, samples, places))
         write_bytes(
             folder.out / "sheet.png", png_bytes(contact_sheet(model.kind, real.planes, samples, self.classes))
         )
-        folder.finish(stage, result)
-        return result
+        caveat = " ".join(self.caveats) or None
+        return Delivered(places, judged, self.kind.learner.name, self.split or "folds", scored, caveat)
 
     def _folds(self) -> list[Division]:
         """Folds by subject where the data allows it, and else of items drawn at random."""
@@ -211,8 +188,10 @@ class _Augmentation:
 
 def _load(source: Source, device: torch.device) -> Model:
     model = load(source, device=device)
-    if not isinstance(model, Model) or not model.backbone.diffuses or model.backbone.crops:
-        raise InputError(f"{source} is no diffusion model of whole items. Give another `model`, or none.")
+    if not isinstance(model, Model) or not model.backbone.diffuses:
+        raise InputError(
+            f"{source} is no diffusion model of images or signals. Give another `model`, or none."
+        )
     return model
 
 

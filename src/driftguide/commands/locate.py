@@ -1,6 +1,7 @@
 """`locate`: which images are defective, and where."""
 
 import os
+import posixpath
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from driftguide import options
 from driftguide.checkpoints import sources
 from driftguide.checkpoints.locator import StoredLocator, read_locator
 from driftguide.generation.changes import map_stems
+from driftguide.generation.destinations import folders_of
 from driftguide.generation.findings import OWN_FILES, FindingWriter
 from driftguide.kinds.kind import Input, as_list, input_name
 from driftguide.kinds.registry import kind_of
@@ -54,7 +56,11 @@ def locate(
     began = time.perf_counter()
     kind = kind_of(stored.spec.image)
     parts = as_list(images)
-    items = [item for part in parts for item in kind.originals(part, None, options.Reading())]
+    items = [
+        (posixpath.join(folder, item.name), item)
+        for part, folder in zip(parts, folders_of(parts), strict=True)
+        for item in kind.originals(part, None, options.Reading())
+    ]
     if not items:
         raise InputError("There are no images to work on. Give a file or a folder.")
     with locked(claim_numbered(Path("samples")) if out is None else user_path(out)) as folder:
@@ -66,9 +72,9 @@ def locate(
             out_of_memory("an image. Cut it up"),
         ):
             writer = FindingWriter(stage)
-            for item, stem in zip(items, map_stems([item.name for item in items]), strict=True):
+            for (file, item), stem in zip(items, map_stems([file for file, _ in items]), strict=True):
                 planes = item.read()
-                writer.add(item.name, stem, planes, inspector.find(planes))
+                writer.add(item.name, file, stem, planes, inspector.find(planes))
                 advance(1)
                 if progress := asked.get("progress"):
                     progress(len(writer.locations), len(items))

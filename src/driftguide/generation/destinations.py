@@ -16,7 +16,7 @@ _SUFFIX = re.compile(r"(?i)(\.nii\.gz|\.[^./]*)?$")
 
 def destinations(inputs: Sequence[tuple[object, Sequence[Original]]], each: int) -> list[Destination | None]:
     """Each result's destination, from each argument and its items. An item that is in no file has none."""
-    folders = _folders([given for given, _ in inputs])
+    folders = folders_of([given for given, _ in inputs])
     files = [
         (folder, list(items))
         for folder, (_, originals) in zip(folders, inputs, strict=True)
@@ -35,7 +35,7 @@ def destinations(inputs: Sequence[tuple[object, Sequence[Original]]], each: int)
     ]
 
 
-def _folders(arguments: Sequence[object]) -> list[str]:
+def folders_of(arguments: Sequence[object]) -> list[str]:
     """For each argument, the way to its files from the deepest folder that holds all the arguments."""
     roots = [root_of(given) if isinstance(given, str | os.PathLike) else None for given in arguments]
     levels = zip(*(root.parts for root in roots if root), strict=False)

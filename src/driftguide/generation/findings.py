@@ -29,7 +29,7 @@ class FindingWriter:
         self._folder = folder
         self._highest: list[tuple[float, int, list[Image.Image]]] = []
 
-    def add(self, name: str, stem: str, planes: Tensor, finding: Finding) -> None:
+    def add(self, name: str, file: str, stem: str, planes: Tensor, finding: Finding) -> None:
         overlay = defect_overlay(planes, finding.map)
         mask = Image.fromarray(finding.mask.numpy()).convert("L")
         write_bytes(self._folder / f"maps/{stem}.npy", npy_bytes(finding.map.numpy()))
@@ -40,18 +40,25 @@ class FindingWriter:
         keep(self._highest, (finding.score, len(self.locations), pictures))
         area = round(float(finding.mask.float().mean()), 6)
         self.locations.append(
-            {"source": name, "map": stem, "score": finding.score, "flagged": finding.flagged, "area": area}
+            {
+                "source": name,
+                "file": file,
+                "map": stem,
+                "score": finding.score,
+                "flagged": finding.flagged,
+                "area": area,
+            }
         )
 
     def finish(self, described: Manifest) -> Manifest:
         """Write the scores, the sheet and the manifest, which is `described` with the findings."""
         locations = self.locations
-        rows = [(one["source"], one["score"], str(one["flagged"]).lower()) for one in locations]
+        rows = [(one["file"], one["score"], str(one["flagged"]).lower()) for one in locations]
         write_bytes(self._folder / "scores.csv", csv_bytes([("file", "score", "flagged"), *rows]))
         sheet = Comparison(("image", "map", "mask"))
         for score, number, pictures in sorted(self._highest, reverse=True):
             verdict = "flagged" if locations[number]["flagged"] else "sound"
-            sheet.add(locations[number]["source"], f"{verdict}, at {score:.1f}", pictures)
+            sheet.add(locations[number]["file"], f"{verdict}, at {score:.1f}", pictures)
         write_bytes(self._folder / "sheet.png", sheet.png())
         flagged = sum(one["flagged"] for one in locations)
         count = len(locations)

@@ -35,6 +35,12 @@ class Finding(NamedTuple):
     mask: Tensor
     """The H×W pixels of the defects. It is empty just where the image is not flagged."""
 
+    @property
+    def core(self) -> Tensor:
+        """The clearest part of the mask: what is at least a third as far above its level as the peak."""
+        logits = self.map.logit(1e-6)
+        return self.mask & (logits >= logits.max() / 3) if logits.max() > 0 else self.mask
+
 
 def in_precision(network: LocatorNetwork, device: torch.device, precision: str) -> LocatorNetwork:
     """A copy of the network on the device, with its large parts in bfloat16 if that is allowed and fast."""

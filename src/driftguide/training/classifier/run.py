@@ -91,8 +91,8 @@ def fit_classifier(
     result = run.fit(task, replace(budget, reserved_share=reserved))
     accuracies, scores = on_leader(lambda: (run.accuracies, run.scores))
     real = reason or training.without_attributes()
-    return {  # type: ignore[typeddict-item]
-        **result,
+    return {
+        **result,  # type: ignore[typeddict-item]
         "kind": recipe.kind,
         "accuracy_by_noise": accuracies,
         "attributes": [one.facts(scores.get(one.name)) for one in recipe.attributes],

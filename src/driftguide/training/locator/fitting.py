@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.acceleration.choice import autocast_like
 from driftguide.evaluation.segmentation import rank_auroc
 from driftguide.locating.calibration import Calibration
 from driftguide.networks.locator import Evidence, LocatorNetwork
+from driftguide.networks.patch_head import PatchHead
 from driftguide.support.console import progress_bar
 from driftguide.training.locator.bank import coreset
 from driftguide.training.locator.descent import descend
@@ -93,25 +93,21 @@ class Fitting:
             for index, donor in self.painter.rng.integers(len(sound), size=(count, 2)):
                 marked = self.painter.painted(self.sound_images[index], self.sound_images[donor])
                 if marked.mask.any():
-                    painted.append((self._made_up(marked, sound[index].fold), marked))
+                    example = Example.of_mask(self._grid(marked.image), sound[index].fold, marked.mask)
+                    painted.append((example, marked))
                 advance(1)
         return painted
 
-    def _made_up(self, marked: Marked, fold: int) -> Example:
-        grid = self._grid(marked.image)
-        covered = F.adaptive_avg_pool2d(marked.mask[None].float(), (grid.shape[0], grid.shape[1]))
-        return Example(grid, fold, covered[0].to(self._device))
-
-    def _fit_folds(self, *sets: Sequence[Example]) -> None:
-        """Fit the bank and the heads to the sound, the defective and the made-up examples."""
+    def _fit_folds(
+        self, sound: Sequence[Example], defective: Sequence[Example], painted: Sequence[Example]
+    ) -> None:
         network = self.network
         for fold, head in enumerate(network.heads):
-            held_out = [example.grid for example in sets[0] if example.fold == fold]
-            network.bank[fold] = coreset(held_out, network.config.bank)
-            sound, defective, made_up = ([one for one in every if one.fold != fold] for every in sets)
-            loss = HeadLoss(head, sound, defective, made_up, self.painter.rng, network.bank.dtype)  # type: ignore[arg-type]
+            assert isinstance(head, PatchHead)
+            network.bank[fold] = coreset([one.grid for one in sound if one.fold == fold], network.config.bank)
+            loss = HeadLoss(head, sound, defective, painted, self.painter.rng, network.bank.dtype)
             title = f"Learning defects, {fold + 1} of {len(network.heads)}"
-            descend(title, head, loss, self._steps(_HEAD_STEPS), 4e-3)
+            loss.without(fold).minimise(title, self._steps(_HEAD_STEPS))
 
     def _held_out(self, example: Example) -> Evidence:
         return self.network.evidence(example.grid.to(self.network.bank.dtype), example.fold)

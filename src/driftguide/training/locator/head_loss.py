@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.networks.patch_head import PatchHead, PatchLogits
+from driftguide.training.locator.descent import descend
 
 T = TypeVar("T")
 _EACH = 3
+_RATE = 4e-3
 # An image's logit is 0 once this many of its patches' logits are.
 _PEAK = math.log(10)
 _MARGIN = 2
@@ -28,6 +30,11 @@ class Example(NamedTuple):
     covered: Tensor | None = None
     """The share of each patch that a made-up defect covers."""
 
+    @classmethod
+    def of_mask(cls, grid: Tensor, fold: int, mask: Tensor) -> "Example":
+        covered = F.adaptive_avg_pool2d(mask[None].float(), (grid.shape[0], grid.shape[1]))
+        return cls(grid, fold, covered[0].to(grid.device))
+
 
 @dataclass(frozen=True)
 class HeadLoss:
@@ -37,6 +44,15 @@ class HeadLoss:
     made_up: Sequence[Example]
     rng: np.random.Generator
     dtype: torch.dtype
+
+    def without(self, fold: int) -> Self:
+        """The loss on the examples of the other folds."""
+        sets = (self.sound, self.defective, self.made_up)
+        sound, defective, made_up = ([one for one in examples if one.fold != fold] for examples in sets)
+        return replace(self, sound=sound, defective=defective, made_up=made_up)
+
+    def minimise(self, title: str, steps: int) -> None:
+        descend(title, self.head, self, steps, _RATE)
 
     def __call__(self) -> Tensor:
         sound, defective, made_up = map(self._drawn, (self.sound, self.defective, self.made_up))
@@ -74,5 +90,9 @@ def _sound_loss(logits: PatchLogits) -> Tensor:
 
 def _defective_loss(logits: PatchLogits) -> Tensor:
     of_image = F.softplus(-_pooled(logits.sign)) + F.softplus(-_pooled(logits.extent)) / 2
-    # One patch meets the image's loss, so a weak pull on all of them finds the rest of a wide defect.
-    return of_image + F.softplus(-logits.extent - _MARGIN).mean() / 5
+    # One patch meets the image's loss, so a weak pull on the higher half finds the rest of a wide defect.
+    # The lower half is taken for sound, or the whole image would light up.
+    lower, higher = logits.extent.flatten().sort().values.tensor_split(2)
+    flooded = F.softplus(lower + _MARGIN).mean()
+    missed = F.softplus(-higher - _MARGIN).sum() / max(1, len(higher))
+    return of_image + flooded + missed / 10

@@ -5,8 +5,10 @@ such a place reaches (Zavrtanik et al. 2021).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from statistics import median
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from driftguide.data.crops import mirrored
 from driftguide.networks.layers import local_mean
 
 Plane = NDArray[np.float32]
+_USUAL_SIDE = 320
 _TEXTURE_CELL = 8
 _LINE_STEP = 5
 # In a larger part the defect would be the rule, and on a darker ground it would not show.
@@ -37,6 +40,10 @@ class Painter:
     rng: np.random.Generator
     unit: float
     """The size of the images, as a share of that for which the lengths here are given."""
+
+    @classmethod
+    def for_images(cls, images: Sequence[Tensor], rng: np.random.Generator) -> Self:
+        return cls(rng, math.sqrt(median(image[0].numel() for image in images)) / _USUAL_SIDE)
 
     def painted(self, image: Tensor, donor: Tensor, regions: float = 0.65) -> Marked:
         """The image with up to three lines or spots, and with the probability `regions` a wide region.
@@ -155,7 +162,7 @@ def _values(picture: Image.Image) -> Plane:
 def _ramp(size: torch.Size, centre: NDArray[np.float64], angle: float) -> Plane:
     """Each pixel's distance along a direction, from a centre that is given as shares of the sides."""
     rows, columns = (np.arange(side) - share * side for side, share in zip(size, centre, strict=True))
-    return np.add(rows[:, None] * math.cos(angle), columns * math.sin(angle), dtype=np.float32)
+    return (rows[:, None] * math.cos(angle) + columns * math.sin(angle)).astype(np.float32)
 
 
 def _laid_on(marked: Marked, fill: Tensor, opacity: Plane, mask: NDArray[np.bool_]) -> Marked:

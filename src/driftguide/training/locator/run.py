@@ -81,8 +81,7 @@ def fit_locator(data: ImageSet, request: LocatorRequest, out: Path, device: torc
             f"Learning to locate defects from {len(sound_images):,} images of the class '{sound}', which is "
             f"taken to have none, and {len(defective_images):,} others."
         )
-        side = math.sqrt(median(image[0].numel() for image in sound_images))
-        painter = Painter(generator(request.seed, 0, Stream.TRAINING_CHOICES), side / _SIDES[0])
+        painter = Painter.for_images(sound_images, generator(request.seed, 0, Stream.TRAINING_CHOICES))
         calibration, auroc = Fitting(network, sound_images, defective_images, painter, request.effort).fit()
     network.features = features
     spec = LocatorSpec(
