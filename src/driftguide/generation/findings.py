@@ -19,6 +19,7 @@ from driftguide.support.files import write_bytes, write_json
 
 OWN_FILES = ("maps", "masks", "scores.csv", "sheet.png", "manifest.json")
 _PICTURED = 30
+_CELL = 256
 
 
 class FindingWriter:
@@ -35,7 +36,7 @@ class FindingWriter:
         write_bytes(self._folder / f"maps/{stem}.npy", npy_bytes(finding.map.numpy()))
         write_bytes(self._folder / f"maps/{stem}.png", png_bytes(overlay, quickly=True))
         write_bytes(self._folder / f"masks/{stem}.png", png_bytes(mask, quickly=True))
-        pictures = list(map(thumbnail, (to_pil(planes), overlay, mask)))
+        pictures = [thumbnail(one, _CELL) for one in (to_pil(planes), overlay, mask)]
         keep = heapq.heappush if len(self._highest) < _PICTURED else heapq.heappushpop
         keep(self._highest, (finding.score, len(self.locations), pictures))
         area = round(float(finding.mask.float().mean()), 6)

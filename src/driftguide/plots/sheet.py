@@ -17,8 +17,8 @@ _HEADING = 24
 _LONGEST_LABEL = 28
 
 
-def thumbnail(image: Image.Image) -> Image.Image:
-    return ImageOps.contain(image, (_LARGEST_CELL,) * 2) if max(image.size) > _LARGEST_CELL else image
+def thumbnail(image: Image.Image, side: int = _LARGEST_CELL) -> Image.Image:
+    return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
 
 
 def label_font(size: int) -> ImageFont.FreeTypeFont:

@@ -156,7 +156,7 @@ class Painter:
 
 
 def _values(picture: Image.Image) -> Plane:
-    return np.asarray(picture, np.float32) / 255
+    return np.asarray(picture, np.float32) / np.float32(255)
 
 
 def _ramp(size: torch.Size, centre: NDArray[np.float64], angle: float) -> Plane:
