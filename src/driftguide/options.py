@@ -438,6 +438,10 @@ class TrainOnRecordings(Budget, Learning, Windowing, Hardware, total=False):
 
 class DenoiserChoices(TypedDict, total=False):
     start_from: StartFrom
+    autoencoder: Annotated[
+        Source | None,
+        _network("Learn on the latents of this diffusers autoencoder.", metavar="ID", flag_type=str),
+    ]
     crop: Annotated[
         int | None,
         _network("Learn from squares of this side, at the images' own resolution.", min=8, max=1024),

@@ -67,6 +67,8 @@ class Manifest(TypedDict, total=False):
     crop: int
     """The side of the crops that the model learned from, if it did."""
     denoiser_digest: str
+    codec_digest: str
+    """The digest of the decoder or the autoencoder that the model was trained with."""
     classifier_digest: str | None
     family: str
     digest: str
@@ -181,6 +183,8 @@ class Trained(TypedDict):
     held_out: NotRequired[HeldOut]
     window: NotRequired[int]
     """The steps of a window, for a model of recordings."""
+    decoder: NotRequired["Trained"]
+    """The run of the decoder, if the model has one."""
 
 
 class Strength(TypedDict):

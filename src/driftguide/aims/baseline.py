@@ -5,7 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from driftguide.aims.directions import mean_activations
+from driftguide.aims.directions import mean_activations, states_of
 from driftguide.backbones.backbone import Backbone
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.support.cache import cached
@@ -49,5 +49,5 @@ class Baseline:
         log.info("Sampling the model's usual images. This is done once.")
         backbone = self.backbone
         count = min(_SAMPLES, 2 * images_at_once(backbone.activations, backbone.device, training=False))
-        samples = self._sample(count)
+        samples = states_of(backbone, self._sample(count))
         return {"samples": samples} | mean_activations(backbone, samples)

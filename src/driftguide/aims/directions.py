@@ -38,17 +38,22 @@ _SHARE_OF_LAYOUT = 0.26
 _MORE_LAYOUT_OF_FEW = 0.17
 
 
-def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tensors:
+def states_of(backbone: Backbone, images: Tensor) -> Tensor:
+    """The images as the network sees them, on the CPU."""
+    return backbone.codec.encode(images.to(backbone.device)).cpu()
+
+
+def mean_activations(backbone: Backbone, states: Tensor, kept: int = 0) -> Tensors:
     """The `mean` map, C×H×W, and the mean square or `power`, of each stage that takes a direction.
 
-    `each` holds the maps of the first `kept` images.
+    `each` holds the maps of the first `kept` states.
     """
     level = backbone.schedule.level(backbone.schedule.nearest(torch.tensor(_LOG_SNR)))
     size = images_at_once(backbone.activations, backbone.device, training=False)
     totals: Tensors = {}
     singles: dict[str, list[Tensor]] = {}
-    for start in range(0, len(images), size):
-        x0 = backbone.codec.encode(images[start : start + size].to(backbone.device))
+    for start in range(0, len(states), size):
+        x0 = states[start : start + size].to(backbone.device)
         noise = Noise(0, range(start, start + len(x0)), backbone.shape, Stream.EXAMPLES, backbone.device)
         for stage, maps in backbone.hidden_maps(diffuse(x0, level, noise.start()), level).items():
             maps = maps.float()
@@ -57,7 +62,7 @@ def mean_activations(backbone: Backbone, images: Tensor, kept: int = 0) -> Tenso
             for name, values in (("mean", maps), ("power", maps.square().flatten(1).mean(1))):
                 totals[f"{name}.{stage}"] = totals.get(f"{name}.{stage}", 0) + values.sum(0).cpu()
     # The cache gives tensors back in this layout, and sums over another would round differently.
-    means = {name: (total / len(images)).contiguous() for name, total in totals.items()}
+    means = {name: (total / len(states)).contiguous() for name, total in totals.items()}
     return means | {name: torch.cat(parts).contiguous() for name, parts in singles.items()}
 
 
@@ -70,8 +75,7 @@ def profile(examples: Tensor, activations: Tensors, baseline: Tensors, spectrum:
         direction = activations[f"mean.{stage}"] - usual
         shrunk = direction.mean((1, 2), keepdim=True).lerp(direction, _shrinkage_weight(count))
         found[f"direction.{stage}"] = (gain * shrunk).half()
-    channels, height, width = examples.shape[1:]
-    gaussian = GaussianImages(spectrum, (channels, height, width), torch.device("cpu"))
+    gaussian = GaussianImages(spectrum, examples.shape[1:], torch.device("cpu"))
     found["mean"], found["covariance"] = gaussian.coarse_moments(examples)
     return found
 
@@ -149,7 +153,7 @@ class Directions(Aim):
     def _of_each_class(self, backbone: Backbone) -> GaussianImages:
         """The Gaussian of each class. It is made once, as its eigenvectors take as long as a polish step."""
         if not self._gaussians:
-            overall = GaussianImages(self.spectrum, backbone.codec.image.shape, backbone.device)
+            overall = GaussianImages(self.spectrum, backbone.shape, backbone.device)
             moments = (self.profiles[name][self._distinct] for name in ("mean", "covariance"))
             self._gaussians.append(overall.with_coarse_moments(*moments))
         return self._gaussians[0]

@@ -19,6 +19,7 @@ from driftguide.aims.directions import (
     mean_activations,
     profile,
     stacked,
+    states_of,
     variations,
 )
 from driftguide.backbones.backbone import Backbone
@@ -78,14 +79,15 @@ class ExampleSets:
         profiles = []
         varied = []
         with progress_bar("Looking at the examples", len(distinct)) as advance:
-            for images in map(self._images, distinct):
-                described = "-".join(map(str, (*images.shape, min(kept, len(images)))))
-                key = f"{baseline.key}-{described}-{digest({'images': images})}"
-                look = partial(mean_activations, baseline.backbone, images, kept)
+            for name in distinct:
+                states = states_of(baseline.backbone, self._images(name))
+                described = "-".join(map(str, (*states.shape, min(kept, len(states)))))
+                key = f"{baseline.key}-{described}-{digest({'images': states})}"
+                look = partial(mean_activations, baseline.backbone, states, kept)
                 # Single files are quick to look at, and an upload must leave nothing behind.
                 found = look() if any(map(is_image, self.sources)) else cached("examples", key, look)
-                profiles.append(profile(images, found, baseline.activations, baseline.spectrum))
-                varied += [variations(found, baseline.activations, len(images))] if kept else []
+                profiles.append(profile(states, found, baseline.activations, baseline.spectrum))
+                varied += [variations(found, baseline.activations, len(states))] if kept else []
                 advance(1)
         labels = list(map(distinct.index, wanted))
         return Directions(stacked(profiles), baseline.spectrum, labels, weight, varied, seed or 0)

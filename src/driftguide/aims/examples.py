@@ -88,7 +88,7 @@ class ExampleDirections(_DirectionAim):
         backbone = steering.backbone
         if not backbone.tuned_presets:
             # Starting where the examples' Gaussian still holds lets it decide the coarse layout.
-            top = timestep_at(_START_LOG_SNR, backbone.schedule, backbone.codec.image.shape)
+            top = timestep_at(_START_LOG_SNR, backbone.schedule, backbone.shape)
             settings = settings.changed(span=(0, top))
         return Defaults(origin, settings, {DEFAULT_SAMPLER: Settings(autoguidance=_AUTOGUIDANCE)})
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.units import Axes
+from driftguide.networks.decoder import Decoder
 
 
 class Codec(Protocol):
@@ -55,6 +57,26 @@ class IdentityCodec:
 
     def decode(self, x: Tensor) -> Tensor:
         return x
+
+
+@dataclass(frozen=True)
+class Enlarging:
+    """A codec whose state is a small copy of the image, to which a decoder adds the detail."""
+
+    decoder: Decoder
+    image: ImageFormat
+    bounded = True
+    is_exact = False
+    unit = 1.0
+
+    def mask(self, painted: Tensor) -> Tensor:
+        return F.adaptive_max_pool2d(painted.float(), self.decoder.config.shape[1:]).bool()
+
+    def encode(self, data: Tensor) -> Tensor:
+        return self.decoder.shrink(data).clamp(-1, 1)
+
+    def decode(self, x: Tensor) -> Tensor:
+        return self.decoder(x)
 
 
 @dataclass(frozen=True)

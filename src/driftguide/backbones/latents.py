@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -15,6 +16,7 @@ from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.noise import Noise, Stream
 from driftguide.diffusion.spectrum import cosines
 from driftguide.support.errors import InputError
+from driftguide.support.records import Versioned
 from driftguide.support.tensors import digest
 
 _PIXELS_AT_ONCE = 2**18
@@ -22,6 +24,20 @@ _PIXELS_AT_ONCE = 2**18
 _MAX_UNTILED_PIXELS = 2**20
 _PROBE_SIDE = 64
 _PIXELS_DEVIATION = 0.5
+
+
+class Encoding(Versioned):
+    """The latents that one of our denoisers was trained on. See `Latents`."""
+
+    image: ImageFormat
+    channels: PositiveInt
+    factor: PositiveInt
+    scale: PositiveFloat
+    shift: float
+    digest: str
+    repository: str = ""
+    """The autoencoder's id on the hub. With none, the model's folder holds a copy."""
+    revision: str = ""
 
 
 @dataclass(frozen=True)

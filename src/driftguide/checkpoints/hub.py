@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from driftguide.checkpoints import diffusers_files as files
 from driftguide.checkpoints import stored
@@ -11,14 +11,30 @@ from driftguide.checkpoints.pipeline_files import has_components
 from driftguide.checkpoints.specs import HubReference
 from driftguide.support.console import log
 from driftguide.support.errors import InputError
+from driftguide.support.files import exists
 from driftguide.support.hub_errors import from_hub
 
 CIFAR10 = HubReference(
     repository="google/ddpm-cifar10-32", revision="267b167dc01f0e4e61923ea244e8b988f84deb80"
 )
 
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 _DESCRIPTIONS = [INDEX, CONFIG, SCHEDULER, f"*/{CONFIG}", f"scheduler/{SCHEDULER}", *stored.SPECS]
+
+
+def hub_id(source: object) -> re.Match[str] | None:
+    """The repository and the revision that a text names, if it has the form of a hub id."""
+    # A mistyped `runs/pets` is a missing folder. Its name must not be sent to the hub.
+    if not isinstance(source, str) or exists(source.partition("/")[0]):
+        return None
+    return _HUB_ID.fullmatch(source)
+
+
+def describe(repository: str, revision: str | None) -> tuple[Path, HubReference]:
+    """As `download`, with no weights."""
+    folder = _fetch(repository, revision, _DESCRIPTIONS)
+    return folder, HubReference(repository=repository, revision=folder.name)
 
 
 def download(repository: str, revision: str | None = None) -> tuple[Path, HubReference]:
@@ -81,8 +97,8 @@ def fetch_weights(
     )
     if found is None:
         raise InputError(
-            f"The {component} of {reference or folder} has no weights, or lacks a shard of them. Download or "
-            "copy it again."
+            f"The {component or 'network'} of {reference or folder} has no weights, or lacks a shard of "
+            "them. Download or copy it again."
         )
     return found
 
@@ -94,7 +110,9 @@ def fetch_files(reference: HubReference | None, component: str) -> None:
 
 def _fetch_part(reference: HubReference | None, component: str, names: list[str]) -> None:
     if reference:
-        _fetch(reference.repository, reference.revision, [f"{component}/{name}" for name in names])
+        _fetch(
+            reference.repository, reference.revision, [str(PurePosixPath(component, name)) for name in names]
+        )
 
 
 def _first_form(
@@ -117,5 +135,5 @@ def _first_form(
 
 def _wanted(form: WeightsForm) -> list[str]:
     """The patterns of all the files of a model on pixels, with its U-Net's weights in that form."""
-    ours = [*stored.WEIGHT_FILES, stored.DIRECTIONS, stored.SNAPSHOT]
+    ours = [*stored.WEIGHT_FILES, stored.DIRECTIONS, stored.SNAPSHOT, *stored.CODEC_FILES]
     return [*_DESCRIPTIONS, *ours, *form.patterns, *(f"unet/{name}" for name in form.patterns)]

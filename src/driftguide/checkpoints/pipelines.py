@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from inspect import signature
@@ -17,20 +16,22 @@ from driftguide.backbones.latents import Latents
 from driftguide.backbones.network import ProcessSpec
 from driftguide.backbones.pipeline import PipelineBackbone
 from driftguide.checkpoints import hub
-from driftguide.checkpoints.diffusers_files import INDEX, SCHEDULER, component_forms
+from driftguide.checkpoints.components import Component
+from driftguide.checkpoints.diffusers_files import INDEX, SCHEDULER
 from driftguide.checkpoints.diffusers_schedulers import TimestepSpacing, listed_scheduler, read_process
 from driftguide.checkpoints.pipeline_files import FAMILIES, check_family, listed_components, read_config
 from driftguide.checkpoints.specs import HubReference
+from driftguide.data.pixels import ImageFormat
 from driftguide.results import Facts, Manifest
 from driftguide.sampling.registry import SAMPLERS
 from driftguide.support.console import log
 from driftguide.support.declarations import given
 from driftguide.support.devices import HOST, moved
-from driftguide.support.errors import InputError, as_input_error
+from driftguide.support.errors import InputError
 from driftguide.support.extras import import_extra
 from driftguide.support.files import read_json
 from driftguide.support.names import distinct_names
-from driftguide.support.tensors import check_weights_file, memory_for_weights, parameter_count
+from driftguide.support.tensors import memory_for_weights, parameter_count
 
 _STEPS = 25
 # The scale of Stable Diffusion's latents, which diffusers gives to any autoencoder that names none.
@@ -84,6 +85,10 @@ class StoredPipeline:
         return spacing.span(steps) if spacing else None
 
     @property
+    def image(self) -> ImageFormat:
+        return self.spec.image
+
+    @property
     def takes_prompts(self) -> bool:
         return "text_encoder" in FAMILIES[self.family].components
 
@@ -110,6 +115,9 @@ class StoredPipeline:
             f"{self} is a latent pipeline, whose networks are diffusers' own, so driftguide cannot train or "
             "save them. `driftguide train-classifier` makes a classifier for it."
         )
+
+    def without_decoder(self) -> Self:
+        return self
 
     def place(self, folder: Path) -> None:
         """Put nothing into a classifier's folder, as a pipeline is too large to copy."""
@@ -215,7 +223,7 @@ class StoredPipeline:
     def _meta_denoiser(self) -> Any:
         """The denoiser on the meta device, with its config and no weights."""
         config = read_config(self.folder, self._denoiser_name, str(self))
-        with self._reading(self._denoiser_name), torch.device("meta"):
+        with self._component(self._denoiser_name).reading(), torch.device("meta"):
             kind = self._class(self._denoiser_name)
             known = signature(kind).parameters
             return kind.from_config({name: value for name, value in config.items() if name in known})
@@ -228,7 +236,7 @@ class StoredPipeline:
     def _class(self, component: str) -> Any:
         library, name = self._listed[component]
         module = "diffusers.pipelines.stable_diffusion" if library == "stable_diffusion" else library
-        with self._reading(component):
+        with self._component(component).reading():
             return getattr(import_extra(module, "latent"), _RENAMED.get(name, name))
 
     def _pipeline(self, components: Sequence[str], dtype: torch.dtype, device: torch.device) -> Any:
@@ -242,46 +250,12 @@ class StoredPipeline:
         kind: Any = self._class(component)
         if not issubclass(kind, nn.Module):
             hub.fetch_files(self.hub, component)
-            with self._reading(component):
+            with self._component(component).reading():
                 return kind.from_pretrained(self.folder / component)
-        library = self._listed[component][0]
-        forms = component_forms(library, half_first=dtype.itemsize == 2 and self.hub is not None)
-        form = hub.fetch_weights(self.folder, self.hub, component, forms)
-        for pattern in form.patterns:
-            for path in (self.folder / component).glob(pattern):
-                check_weights_file(path)
-        with self._reading(component), torch.inference_mode(False):
-            network, report = kind.from_pretrained(
-                self.folder / component,
-                variant=form.variant.removeprefix(".") or None,
-                use_safetensors=form.suffix == ".safetensors",
-                output_loading_info=True,
-                **{"torch_dtype" if library == "diffusers" else "dtype": dtype},
-            )
-            if missing := sorted(report["missing_keys"]):
-                raise InputError(
-                    f"In {self}, the {component} has no weights for {missing[0]}. Download or copy it again."
-                )
-            return nn.Module.to(network.requires_grad_(False).eval(), device)
+        return self._component(component).load(kind, self._listed[component][0], dtype, device)
 
-    @contextmanager
-    def _reading(self, component: str) -> Iterator[None]:
-        """Silence diffusers and transformers, and turn their errors into one that names the component."""
-        libraries = [
-            import_extra(f"{name}.utils.logging", "latent") for name in ("diffusers", "transformers")
-        ]
-        levels = [library.get_verbosity() for library in libraries]
-        for library in libraries:
-            library.set_verbosity_error()
-            library.disable_progress_bar()
-        owner = f"the {component} of {self}"
-        remedy = "Download or copy it again."
-        try:
-            with memory_for_weights(owner), as_input_error(f"Cannot load {owner}", remedy, Exception):
-                yield
-        finally:
-            for library, level in zip(libraries, levels, strict=True):
-                library.set_verbosity(level)
+    def _component(self, name: str) -> Component:
+        return Component(self.folder, self.hub, name)
 
 
 def _ends(path: Path) -> bytes:

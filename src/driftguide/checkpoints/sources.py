@@ -1,6 +1,5 @@
 """Finding a model by what a user calls it: a built-in name, a folder, a file or a hub id."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from driftguide.backbones.autoencoder import not_a_denoiser
 from driftguide.checkpoints import hub, stored
 from driftguide.checkpoints.diffusers_files import INDEX, is_pipeline, is_weights_file, pipeline_around
 from driftguide.checkpoints.diffusers_format import read_pipeline
+from driftguide.checkpoints.latents import StoredLatents
 from driftguide.checkpoints.measured import BUILT_IN_FOLDER
 from driftguide.checkpoints.openai_format import is_openai_file
 from driftguide.checkpoints.pipeline_files import has_components
@@ -34,7 +34,6 @@ from driftguide.support.files import exists, user_path
 
 AnyDenoiser = StoredDenoiser | StoredLocalDenoiser | StoredPipeline
 BUILT_IN = ("cifar10", "fashion", "photo")
-_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
 class Location(NamedTuple):
@@ -75,7 +74,7 @@ def names_a_model(source: Source) -> bool:
     """Whether `source` is meant as a model, and not as data."""
     if exists(path := user_path(source)):
         return is_openai_file(path) or _on_disk(path) is not None
-    return isinstance(source, str) and (source.lower() in BUILT_IN or _hub_id(source) is not None)
+    return isinstance(source, str) and (source.lower() in BUILT_IN or hub.hub_id(source) is not None)
 
 
 def locate(source: Source) -> Location:
@@ -89,7 +88,7 @@ def locate(source: Source) -> Location:
         return location
     if built_in:
         return Location(BUILT_IN_FOLDER / str(source).lower())
-    if not present and isinstance(source, str) and (match := _hub_id(source)):
+    if not present and (match := hub.hub_id(source)):
         return Location(*hub.download(match[1], match[2]))
     raise InputError(
         f"{source} {'is not a model' if present else 'does not exist'}. Give {', '.join(BUILT_IN)}, a "
@@ -121,8 +120,15 @@ def read_denoiser(
         raise InputError(f"{reference or folder} holds no diffusers pipeline and no driftguide denoiser.")
     if denoiser_spec_type(folder / DENOISER_SPEC) is LocalDenoiserSpec:
         return replace(StoredLocalDenoiser.read(folder), hub=reference)
-    denoiser = StoredDenoiser.read(folder) if (folder / DENOISER_SPEC).is_file() else read_pipeline(folder)
-    return replace(denoiser, hub=reference)
+    if not (folder / DENOISER_SPEC).is_file():
+        return replace(read_pipeline(folder), hub=reference)
+    return replace(StoredDenoiser.read(folder), hub=reference, codec=_read_codec(folder))
+
+
+def _read_codec(folder: Path) -> stored.StoredCodec | None:
+    if (folder / stored.LATENTS_SPEC).is_file():
+        return StoredLatents.read(folder)
+    return stored.StoredDecoder.read(folder) if (folder / stored.DECODER_SPEC).is_file() else None
 
 
 def _denoiser_of_classifier(folder: Path) -> Location:
@@ -154,8 +160,3 @@ def _on_disk(path: Path) -> Location | None:
         return Location(pipeline, part=path)
     found = is_pipeline(folder) if part else folder.is_dir() and holds_model(folder)
     return Location(folder, part=part) if found else None
-
-
-def _hub_id(text: str) -> re.Match[str] | None:
-    # A mistyped `runs/pets` is a missing folder. Its name must not be sent to the hub.
-    return None if exists(text.partition("/")[0]) else _HUB_ID.fullmatch(text)

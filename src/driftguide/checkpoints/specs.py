@@ -14,6 +14,7 @@ from driftguide.diffusion.spectrum import Spectrum
 from driftguide.locating.calibration import Calibration
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.decoder import DecoderConfig
 from driftguide.networks.encoder_classifier import EncoderClassifierConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.local_unet import LocalUNetConfig
@@ -60,6 +61,18 @@ class DenoiserSpec(ProcessSpec):
         levels = self.network.filter_levels
         if levels and (levels, "v") != (self.schedule.timesteps, self.prediction):
             raise ValueError(f"the network's filters were trained to predict v over {levels} timesteps")
+        return self
+
+
+class DecoderSpec(Versioned):
+    image: ImageFormat
+    network: DecoderConfig
+    training: TrainingSummary | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_network(self) -> Self:
+        if self.image.shape != (self.network.shape[0], *self.network.size):
+            raise ValueError("the image and the network differ in their shape")
         return self
 
 

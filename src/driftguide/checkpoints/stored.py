@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from driftguide.aims.classifiers import LocatingClassifier, NoiseAwareClassifier
 from driftguide.backbones.autoencoder import AutoencoderBackbone, not_a_denoiser
 from driftguide.backbones.backbone import Backbone
+from driftguide.backbones.codec import Codec, Enlarging
 from driftguide.backbones.latents import Latents
 from driftguide.backbones.local import LocalBackbone
 from driftguide.backbones.network import NetworkBackbone, ProcessSpec, UNetBackbone
@@ -20,14 +21,17 @@ from driftguide.checkpoints.specs import (
     AutoencoderSpec,
     ClassifierConfig,
     ClassifierSpec,
+    DecoderSpec,
     DenoiserSpec,
     HubReference,
     LocalDenoiserSpec,
 )
 from driftguide.data.files.limits import check_model_size
 from driftguide.data.labels.attributes import Attribute
+from driftguide.data.pixels import ImageFormat
 from driftguide.networks.autoencoder import Autoencoder, autoencoder_network
 from driftguide.networks.classifier import ConvClassifier
+from driftguide.networks.decoder import Decoder
 from driftguide.networks.encoder_classifier import EncoderClassifier
 from driftguide.networks.feature_head import FeatureClassifier, FeatureHead
 from driftguide.networks.local_unet import LocalUNet
@@ -57,6 +61,10 @@ DENOISER_SPEC, CLASSIFIER_SPEC, AUTOENCODER_SPEC, LOCATOR_SPEC = SPECS = tuple(
 WEIGHT_FILES = tuple(f"{part}.safetensors" for part in PARTS)
 DIRECTIONS = "directions.safetensors"
 SNAPSHOT = "snapshot.safetensors"
+DECODER_SPEC = "decoder.json"
+LATENTS_SPEC = "latents.json"
+OWN_AUTOENCODER = "vae"
+CODEC_FILES = (DECODER_SPEC, "decoder.safetensors", LATENTS_SPEC, f"{OWN_AUTOENCODER}/*.safetensors")
 _CURVES = ("log.jsonl", "loss.png", "accuracy.png")
 _CLASSIFIERS: dict[str, Callable[[Any], nn.Module]] = {
     "convolutional": ConvClassifier,
@@ -133,7 +141,16 @@ class _StoredProcess(Stored[P, N]):
     hub: HubReference | None = None
 
     def __post_init__(self) -> None:
-        check_model_size(self.spec.image.height, self.spec.image.width)
+        check_model_size(self.image.height, self.image.width)
+
+    @property
+    def image(self) -> ImageFormat:
+        """The format of the model's samples."""
+        return self.spec.image
+
+    def without_decoder(self) -> Self:
+        """The model for which a classifier is trained. It sees the small images that a decoder enlarges."""
+        return self
 
     def place(self, folder: Path) -> None:
         """Write the denoiser beside its classifier, unless it is on the hub and can be referred to."""
@@ -155,11 +172,85 @@ class _StoredProcess(Stored[P, N]):
         return {"family": "ddpm", "denoiser": self.spec.facts() | own | self._size_and_training()}
 
 
+class StoredCodec(Protocol):
+    """A codec that is stored beside a denoiser, whose own `image` is then the format of the state."""
+
+    @property
+    def image(self) -> ImageFormat: ...
+
+    @property
+    def state_shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def write(self, folder: Path) -> None: ...
+
+    def on(self, device: torch.device) -> Codec: ...
+
+    def facts(self) -> Json:
+        """The entries that it adds to its denoiser's facts."""
+
+
+class StoredDecoder(Stored[DecoderSpec, Decoder]):
+    PART = "decoder"
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls._read(folder, DecoderSpec, Decoder)
+
+    @property
+    def image(self) -> ImageFormat:
+        return self.spec.image
+
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        return self.spec.network.shape
+
+    def on(self, device: torch.device) -> Enlarging:
+        with torch.inference_mode(False):
+            return Enlarging(self.network.to(device), self.image)
+
+    def facts(self) -> Json:
+        _, height, width = self.state_shape
+        return {"decoder": {"from": f"{height}×{width}"} | self._size_and_training()}
+
+
 @dataclass(frozen=True)
 class StoredDenoiser(_StoredProcess[DenoiserSpec, UNet]):
     snapshot: UNet | None = None
+    codec: StoredCodec | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.codec and self.codec.state_shape != self.spec.image.shape:
+            raise InputError(
+                f"In {self.folder}, the denoiser makes {self.spec.image}, which is not what its decoder or "
+                "autoencoder takes. Use files that were saved together."
+            )
+
+    @property
+    def image(self) -> ImageFormat:
+        return (self.codec or self.spec).image
+
+    def without_decoder(self) -> Self:
+        return replace(self, codec=None) if isinstance(self.codec, StoredDecoder) else self
+
+    def identity(self) -> Manifest:
+        identity = super().identity()
+        if self.codec:
+            identity["codec_digest"] = self.codec.digest
+        return identity
+
+    def facts(self) -> Facts:
+        facts = super().facts()
+        if self.codec:
+            facts["denoiser"] |= self.codec.facts()
+        return facts
 
     def write(self, folder: Path) -> None:
+        if self.codec:
+            self.codec.write(folder)
         if self.snapshot:
             write_tensors(folder / SNAPSHOT, self.snapshot.state_dict())
         super().write(folder)
@@ -184,6 +275,8 @@ class StoredDenoiser(_StoredProcess[DenoiserSpec, UNet]):
         spec, recommended, mean_maps = with_measurements(self.spec, self.network)
         backbone = UNetBackbone(self.network, spec, device, name)
         backbone.mean_maps = mean_maps
+        if self.codec:
+            backbone.codec = self.codec.on(device)
         measured = Defaults.read("measured on these weights", recommended)
         if self.snapshot:
             backbone.snapshot = UNetBackbone(self.snapshot, spec, device, name)
@@ -252,10 +345,11 @@ class StoredClassifier(Stored[ClassifierSpec, nn.Module]):
     def _check_fits(self, backbone: Backbone) -> None:
         spec = self.spec
         codec = backbone.codec
+        seen = codec.image.at_size(*backbone.shape[1:]) if isinstance(codec, Enlarging) else codec.image
         if (spec.latents and spec.latents.digest) != (codec.digest if isinstance(codec, Latents) else None):
             fault = f"reads {'latents' if spec.latents else 'pixels'} that this model does not work on"
-        elif spec.image.shape != codec.image.shape:
-            fault = f"takes {spec.image} images, but the model makes {codec.image}"
+        elif spec.image.shape != seen.shape:
+            fault = f"takes {spec.image} images, but the model makes {seen}"
         elif (
             isinstance(self.network, FeatureHead) and network_digest(backbone.network) != spec.denoiser_digest
         ):

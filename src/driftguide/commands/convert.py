@@ -34,6 +34,10 @@ def convert(model: AnyModel, out: options.ModelFolder, **asked: Unpack[options.C
         with staged(folder) as stage:
             if asked["to"] == "diffusers":
                 model.kind.require_pictures("A diffusers pipeline")
+                if denoiser.codec:
+                    raise InputError(
+                        "A diffusers pipeline of pixels has no place for this model's decoder. Drop `to`."
+                    )
                 if model.schedule.is_continuous:
                     raise InputError("Only a DDPM can be written as a diffusers pipeline. Drop `to`.")
                 write_pipeline(denoiser, stage, clip=model.resolve_settings().clip)

@@ -64,7 +64,7 @@ def distil(
 
     with RunFolder.locked(out, "classifier", device) as folder:
         denoiser = load_denoiser(model, asked)
-        kind_of(denoiser.spec.image).require_pictures("Distilling")
+        kind_of(denoiser.image).require_pictures("Distilling")
         if earlier := make_room(folder, denoiser):
             # Checked here too, so that a refusal comes before the sampling.
             folder.check_unchanged(earlier, **overrides.given())
@@ -73,9 +73,9 @@ def distil(
             overrides = replace(overrides, kind=_kind_of_student(teacher, denoiser))
         if "data" in asked:
             images = as_images(asked["data"], asked, need_labels=False).training_images()
-            images = images.as_format(denoiser.spec.image).resized_once()
+            images = images.as_format(denoiser.without_decoder().image).resized_once()
         else:
-            sampler = Model(denoiser, None, device, {"model": os.fspath(model)})
+            sampler = Model(denoiser.without_decoder(), None, device, {"model": os.fspath(model)})
             count = asked.get("n") or DEFAULT_IMAGES
             seed = overrides.seed or 0
             images = folder.world.on_leader(

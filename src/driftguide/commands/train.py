@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from driftguide import options
+from driftguide.checkpoints.latents import StoredLatents
 from driftguide.checkpoints.loading import load_denoiser
 from driftguide.checkpoints.sources import holds_recordings
 from driftguide.checkpoints.stored import StoredDenoiser
@@ -17,6 +18,8 @@ from driftguide.support.declarations import exactly, only, takes_options
 from driftguide.support.devices import choose_device
 from driftguide.support.errors import InputError
 from driftguide.training.autoencoder import train_autoencoder
+from driftguide.training.decoder.run import train_with_decoder, two_sizes
+from driftguide.training.denoiser.on_latents import train_on_latents
 from driftguide.training.denoiser.run import train_denoiser
 from driftguide.training.inputs.preparation import format_at
 from driftguide.training.loop.budget import TrainingBudget
@@ -79,11 +82,8 @@ def _train_ddpm(data: Data, asked: options.Train, folder: RunFolder, budget: Tra
     conditional = asked.get("conditional")
     if conditional is None:
         conditional = _is_conditional_by_default(earlier, base)
-    if crop and size:
-        raise InputError("`crop` keeps the images' own resolution. Drop it, or drop `size`.")
-    if crop and conditional:
-        raise InputError("An image's label may not hold for its crops. Turn `conditional` off.")
-    like = earlier.image if earlier else base.spec.image if base else None
+    _check_together(asked | {"crop": crop, "conditional": conditional})
+    like = earlier.settings()["image"] if earlier else base.image if base else None
     images = as_images(data, asked, size=crop or size, need_labels=conditional, like=like)
     overrides = DenoiserOverrides(
         **only(options.Optimising, asked),
@@ -97,7 +97,21 @@ def _train_ddpm(data: Data, asked: options.Train, folder: RunFolder, budget: Tra
         conditional=conditional,
         start_from=base.digest if base else None,
     )
+    if asked.get("autoencoder") or (earlier and earlier.latents):
+        return train_on_latents(images, asked.get("autoencoder"), overrides, folder, budget)
+    if sizes := two_sizes(images, base, overrides.image, folder):
+        return train_with_decoder(images, base, overrides, sizes, folder, budget)
     return train_denoiser(images, base, overrides, folder, budget)
+
+
+def _check_together(asked: options.Train) -> None:
+    if asked.get("crop") and asked.get("size"):
+        raise InputError("`crop` keeps the images' own resolution. Drop it, or drop `size`.")
+    if asked.get("crop") and asked.get("conditional"):
+        raise InputError("An image's label may not hold for its crops. Turn `conditional` off.")
+    rivals = [name for name in ("start_from", "crop") if asked.get(name)]
+    if asked.get("autoencoder") and rivals:
+        raise InputError(f"A model of latents learns whole images from nothing. Drop `{rivals[0]}`.")
 
 
 def _load_base(source: options.Source | None) -> StoredDenoiser | None:
@@ -106,6 +120,8 @@ def _load_base(source: options.Source | None) -> StoredDenoiser | None:
     base = load_denoiser(source, {}).as_denoiser()
     if base.spec.schedule.build().is_continuous:
         raise InputError("A model in continuous time cannot be fine-tuned here. Choose another `start_from`.")
+    if isinstance(base.codec, StoredLatents):
+        raise InputError("A model of latents cannot be fine-tuned. Resume its run, or drop `start_from`.")
     return base
 
 

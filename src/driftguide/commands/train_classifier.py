@@ -39,7 +39,8 @@ def train_classifier(
     overrides = ClassifierOverrides(**only(options.ClassifierChoices, asked))
     with RunFolder.locked(out, "classifier", choose_device(asked.get("device"))) as folder:
         denoiser = load_denoiser(model, asked)
-        images = as_images(data, asked, size=denoiser.spec.image.shape[1:], like=denoiser.spec.image)
+        seen = denoiser.without_decoder().image
+        images = as_images(data, asked, size=seen.shape[1:], like=seen)
         named = asked.get("label_column")
         column = str(named if isinstance(named, str | int) else named[0]) if named else None
         images = with_learnable_classes(images, "A classifier", column)

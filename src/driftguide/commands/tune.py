@@ -111,7 +111,8 @@ def _trials(model: Model, asked: options.Tune) -> Trials:
 
 def _finds_presets(model: Model, trials: Trials) -> bool:
     """Whether the user leaves the presets' settings open, for a model whose pixels have a spectrum."""
-    has_spectrum = model.backbone.codec.is_exact and model.kind.is_spatial
+    backbone = model.backbone
+    has_spectrum = bool(backbone.spectrum) or (backbone.codec.is_exact and model.kind.is_spatial)
     is_open = trials.request.choices.settings.named.isdisjoint(DECIDED)
     return has_spectrum and is_open and trials.settings().sampler == DEFAULT_SAMPLER
 

@@ -65,7 +65,7 @@ class Spectrum(Record):
 class GaussianImages:
     """The ideal denoiser of a `Spectrum`, and its exact draws at any noise level."""
 
-    def __init__(self, spectrum: Spectrum, shape: tuple[int, int, int], device: torch.device) -> None:
+    def __init__(self, spectrum: Spectrum, shape: tuple[int, ...], device: torch.device) -> None:
         coarse = torch.tensor(spectrum.coarse)
         variances = torch.full(shape, spectrum.fine)
         variances[:, : coarse.shape[1], : coarse.shape[2]] = coarse

@@ -22,8 +22,8 @@ _BANDS = 16
 def check_has_bound(backbone: Backbone) -> None:
     if backbone.diffuses and (backbone.schedule.is_continuous or not backbone.codec.is_exact):
         raise InputError(
-            f"{backbone.name} works on latents or in continuous time, where the bound on pixels that this "
-            "command sums does not exist. Use `driftguide eval` to measure it."
+            f"{backbone.name} works on latents, through a decoder or in continuous time, where the bound on "
+            "pixels that this command sums does not exist. Use `driftguide eval` to measure it."
         )
 
 

@@ -30,7 +30,7 @@ def from_noise(plan: Plan, settings: Settings, spectrum: Spectrum | None) -> Pla
                 "`driftguide tune`."
             )
         return plan
-    gaussian = GaussianImages(spectrum, backbone.codec.image.shape, backbone.device)
+    gaussian = GaussianImages(spectrum, backbone.shape, backbone.device)
     if settings.autoguidance:
         plan = replace(plan, autoguidance=Autoguidance(gaussian.denoiser, settings.autoguidance))
     # Where signal is left, x_t is not N(0, I), and the spectrum knows better.

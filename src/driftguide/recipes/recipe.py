@@ -1,9 +1,10 @@
 """A recipe is everything that decides a run's weights. It is stored at the start, and never changes."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from driftguide.backbones.latents import Encoding
 from driftguide.data.labels.attributes import Attribute
 from driftguide.data.pixels import ImageFormat
 from driftguide.data.recordings.calendar import Calendar
@@ -11,6 +12,7 @@ from driftguide.diffusion.prediction import PredictionType
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.autoencoder import AutoencoderConfig
 from driftguide.networks.classifier import ConvClassifierConfig
+from driftguide.networks.decoder import DecoderConfig
 from driftguide.networks.feature_head import FeatureHeadConfig
 from driftguide.networks.on_latents import LatentSpace
 from driftguide.networks.patch_classifier import PatchClassifierConfig
@@ -29,6 +31,8 @@ class Recipe(Versioned):
 
     VERSION = 2
     """Version 1 lacks some of the fields that have a default."""
+    MOMENTA: ClassVar[tuple[float, float]] = (0.9, 0.9)
+    """The momentum of Muon, and that of AdamW."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     batch_size: Annotated[int, Field(ge=1, le=65536)]
     optimiser: Literal["muon", "adamw"] = "muon"
@@ -105,9 +109,21 @@ class DenoiserRecipe(NoisedRecipe, DenoiserDefaults):
     """How many training images are held out to measure on."""
     spared: tuple[int, ...] = ()
     """The training images that are never held out, as their class has too few."""
+    latents: Encoding | None = None
+    """The latents that are learned. `image` is then their format."""
+    enlarged: ImageFormat | None = None
+    """The format for which a decoder is trained after the denoiser."""
 
     def settings(self) -> dict[str, Any]:
-        return dict(self) | {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
+        process = {"schedule": self.schedule.kind, "timesteps": self.schedule.timesteps}
+        latents = {"autoencoder": self.latents and self.latents.digest, "image": (self.latents or self).image}
+        return dict(self) | process | latents
+
+
+class DecoderRecipe(ImageRecipe):
+    # Two networks that chase each other swing with more.
+    MOMENTA = (0.8, 0.0)
+    network: DecoderConfig
 
 
 class RecordingRecipe(Recipe):

@@ -25,6 +25,12 @@ class TimestepDensity(Record):
         side = math.sqrt(image.height * image.width)
         return cls(kind="logistic", centre=round(centre + math.log(side / 32), 3), spread=spread)
 
+    @classmethod
+    def of_latents(cls, centre: float, spread: float, shape: tuple[int, int, int]) -> "TimestepDensity":
+        """As `around`. Latents are less redundant than pixels, so small ones bear as much noise as 32×32."""
+        side = max(32, math.sqrt(shape[1] * shape[2]))
+        return cls(kind="logistic", centre=round(centre + math.log(side / 32), 3), spread=spread)
+
     def probabilities(self, schedule: Schedule) -> Tensor:
         counts = torch.arange(1, len(schedule) + 1, dtype=torch.float64)
         if self.kind != "logistic":

@@ -38,6 +38,9 @@ class DenoiserOverrides(Overrides):
     conditional: bool = False
     start_from: str | None = None
     """The digest of the base model's weights."""
+    autoencoder: str | None = None
+    """The digest of the autoencoder's weights."""
+    enlarged: ImageFormat | None = None
 
     def first_given(self, *names: str) -> str | None:
         """The first of those settings that the user gave."""

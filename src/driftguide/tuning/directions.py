@@ -3,6 +3,7 @@
 from driftguide.aims.directions import MAX_EXAMPLES, Directions
 from driftguide.aims.example_sets import ExampleSets
 from driftguide.backbones.backbone import Backbone
+from driftguide.backbones.latents import Latents
 from driftguide.data.image_set import ImageSet
 from driftguide.generation.planning import baseline_of
 from driftguide.kinds.registry import kind_of
@@ -17,6 +18,9 @@ def class_directions(backbone: Backbone, images: ImageSet) -> Directions | None:
     """Each class's directions, unless the network takes none or the classes are too many for its size."""
     classes = images.classes
     if not (classes and backbone.takes_shifts) or backbone.crops or not kind_of(images.format).is_spatial:
+        return None
+    # An autoencoder would take minutes over the examples.
+    if isinstance(backbone.codec, Latents):
         return None
     each = _ACTIVATIONS_FOR_DIRECTIONS // (backbone.activations * len(classes))
     examples = ExampleSets([images], [], min(each, MAX_EXAMPLES))

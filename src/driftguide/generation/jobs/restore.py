@@ -13,6 +13,7 @@ from torch import Tensor
 
 from driftguide.aims.aim import Measurement
 from driftguide.aims.conditions import Conditioning
+from driftguide.backbones.codec import Enlarging
 from driftguide.diffusion.process import diffuse
 from driftguide.diffusion.schedule import Level
 from driftguide.generation.jobs.job import Report, Result, Work
@@ -28,6 +29,7 @@ from driftguide.results import Json, Manifest, Restoration
 from driftguide.sampling.defaults import Defaults
 from driftguide.sampling.grids import make_grid
 from driftguide.sampling.settings import Settings
+from driftguide.support.errors import InputError
 
 _STEPS = 9
 # More steps invent more detail, and stray further from the truth.
@@ -54,6 +56,11 @@ class Restore(RealDataJob):
     def __init__(self, order: RestoreOrder, number: int = 0) -> None:
         backbone = order.backbone
         kind_of(backbone.codec.image).require_pictures("Restoration")
+        if isinstance(backbone.codec, Enlarging):
+            raise InputError(
+                f"{backbone.name} invents its fine detail with a decoder, so it cannot restore an "
+                "image's own. Drop `model`, or give one that was trained with `crop`."
+            )
         # First-order steps with fresh noise stay closer to the truth than a second-order solver's.
         common = Settings(steps=self.default_steps(order), interval=None)
         defaults = Defaults("a restoration", common, {"ddim": Settings(eta=1)}, "ddim", suits_presets=False)

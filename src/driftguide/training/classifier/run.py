@@ -48,9 +48,9 @@ def fit_classifier(
 
     With `teaching`, each example takes its label from that teacher. `column` is what the labels are called.
     """
-    images = images.as_format(denoiser.spec.image)
+    images = images.as_format(denoiser.without_decoder().image)
     kind_of(images.format).check_training(overrides.options())
-    kind, recipe = kind_and_recipe(images, denoiser, overrides, folder, teaching)
+    kind, recipe = kind_and_recipe(images, denoiser.without_decoder(), overrides, folder, teaching)
     folder.begin(recipe)
     training, held_out = hold_out_by_class(images, kind.MAX_HELD_OUT, spares_scarce=recipe.spares_scarce)
     log.info(f"Learning from {len(training):,} labelled images, and measuring on {len(held_out):,} others.")

@@ -9,7 +9,7 @@ from driftguide.checkpoints.measured import with_measurements
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.pixels import ImageFormat
 from driftguide.diffusion.spectrum import Spectrum
-from driftguide.networks.unet import UNet
+from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.recipes.recipe import DenoiserRecipe
 from driftguide.recipes.timesteps import TimestepDensity
 from driftguide.sampling.defaults import Qualities
@@ -23,13 +23,18 @@ _LEAST_STEPS = 10
 _GENTLE = {"eta": 0.8, "autoguidance": 0.0, "snapshot_guidance": 0.5}
 
 
+def is_large(network: UNetConfig) -> bool:
+    """Whether a network is as wide as published models of photographs are."""
+    return network.widths[0] >= _LARGE_WIDTH
+
+
 def fine_tuning_recipe(
     base: StoredDenoiser, fingerprint: str, image: ImageFormat, spectrum: Spectrum, *, on_cpu: bool
 ) -> DenoiserRecipe:
     """The default recipe for fine-tuning `base` on images of that fingerprint, format and spectrum."""
     spec = base.spec
     fitting = _ACTIVATIONS_A_STEP // spec.network.activations(image.height, image.width)
-    is_large = spec.network.widths[0] >= _LARGE_WIDTH
+    large = is_large(spec.network)
     qualities = _refitted_qualities(base, spectrum)
     return DenoiserRecipe(
         data=fingerprint,
@@ -40,14 +45,14 @@ def fine_tuning_recipe(
         objective="hybrid" if spec.network.learned_variance else "simple",
         conditional=False,
         clip=spec.recommended.get(spec.sampler or DEFAULT_SAMPLER, {}).get("clip", True),
-        qualities=_gentler(qualities) if is_large and image.shape == spec.image.shape else qualities,
+        qualities=_gentler(qualities) if large and image.shape == spec.image.shape else qualities,
         network=spec.network,
         frozen=_finest_convolutions(base.network, image) if on_cpu else (),
         # What is new in the images shows under medium noise, where ε's own error counts for little.
         density=TimestepDensity.around(0.0, 0.75, image),
         max_loss_weight=5 if spec.prediction == "epsilon" else 1,
         batch_size=min(max(fitting, 4), 32) if on_cpu else 64,
-        learning_rate=6e-4 if is_large else 2e-3,
+        learning_rate=6e-4 if large else 2e-3,
         warm_up_steps=10,
         decay_after=100 if on_cpu else 1000,
     )
@@ -57,7 +62,7 @@ def fine_tuning_examples(recipe: DenoiserRecipe, device: torch.device) -> int:
     """How many small images fine-tuning learns from by default."""
     if device.type == "cuda":
         return 200_000
-    return 10_240 if recipe.network.widths[0] >= _LARGE_WIDTH else 22_000
+    return 10_240 if is_large(recipe.network) else 22_000
 
 
 def _gentler(qualities: Qualities) -> Qualities:

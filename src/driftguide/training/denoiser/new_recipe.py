@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import torch
 
+from driftguide.checkpoints.latents import StoredLatents
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
+from driftguide.data.units import Units
 from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.kinds.registry import kind_of
@@ -29,6 +31,7 @@ def new_recipe(
     base: StoredDenoiser | None,
     overrides: DenoiserOverrides,
     device: torch.device,
+    latents: StoredLatents | None = None,
 ) -> DenoiserRecipe:
     images = data.training_images()
     if overrides.crop:
@@ -36,12 +39,15 @@ def new_recipe(
         overrides = replace(overrides, image=images.format)
     if base:
         recipe = _from_base(images, fingerprint, base, overrides, device)
+    elif latents:
+        recipe = _on_latents(latents, fingerprint, overrides, device)
+        overrides = replace(overrides, image=None)
     else:
         recipe = _from_preset(images.format, fingerprint, overrides, device)
     if overrides.crop:
         recipe = _for_crops(recipe, device)
-    # The recipe holds these two as its `ScheduleSpec` already.
-    recipe = recipe.changed(**replace(overrides, schedule=None, timesteps=None).given())
+    # The recipe holds these already, as its `schedule` and its `latents`.
+    recipe = recipe.changed(**replace(overrides, schedule=None, timesteps=None, autoencoder=None).given())
 
     if recipe.objective == "bound":
         recipe = recipe.changed(density=TimestepDensity(kind="harmonic"))
@@ -82,6 +88,22 @@ def _from_preset(
         objective="simple",
         conditional=False,
     )
+
+
+def _on_latents(
+    latents: StoredLatents, fingerprint: str, overrides: DenoiserOverrides, device: torch.device
+) -> DenoiserRecipe:
+    if overrides.objective not in (None, "simple"):
+        raise InputError("The bound is one on pixels, so latents take the `objective` simple. Drop it.")
+    shape = latents.state_shape
+    image = ImageFormat.of_units(Units.unscaled(shape))
+    recipe = _from_preset(image, fingerprint, replace(overrides, image=image), device)
+    density = recipe.density
+    if density.kind == "logistic":
+        density = TimestepDensity.of_latents(-0.5, density.spread, shape)
+    # Latents have no range to clip to, and the noise filters clip.
+    network = recipe.network.model_copy(update={"filter_levels": 0})
+    return recipe.changed(latents=latents.spec, density=density, network=network, clip=False)
 
 
 def _from_base(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from driftguide.checkpoints.latents import StoredLatents
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser, with_weights
 from driftguide.data.crops import cropped_once
@@ -21,6 +22,7 @@ from driftguide.training.denoiser.new_recipe import new_recipe
 from driftguide.training.denoiser.presets import PRESETS
 from driftguide.training.denoiser.task import Denoising
 from driftguide.training.inputs.held_out import hold_out_at_random
+from driftguide.training.inputs.latents import as_latents
 from driftguide.training.inputs.preparation import (
     random_images,
     unlabelled_fingerprint,
@@ -45,8 +47,9 @@ def train_denoiser(
     overrides: DenoiserOverrides,
     folder: RunFolder,
     budget: TrainingBudget,
+    latents: StoredLatents | None = None,
 ) -> Trained:
-    """Train a denoiser, from `base` if that is given, or resume the run that is in the folder."""
+    """Train a denoiser, from `base` or on `latents` if those are given, or resume the folder's run."""
     recipe = folder.earlier_recipe(DenoiserRecipe)
     kind_of(images.format).check_training(overrides.options())
     images = images.without_attributes()
@@ -63,22 +66,31 @@ def train_denoiser(
         folder.check_unchanged(recipe, **overrides.given(), data=fingerprint)
     else:
         folder.check_holds_no_model()
-        recipe = new_recipe(images, fingerprint, base, overrides, folder.device)
+        recipe = new_recipe(images, fingerprint, base, overrides, folder.device, latents)
         if folder.device.type == "cpu":
             _suggest_a_faster_way(recipe)
     folder.begin(recipe)
 
-    training, held_out = hold_out_at_random(images.as_format(recipe.image), recipe.set_aside, recipe.spared)
-    prepared = cropped_once if recipe.crop else ImageSet.resized_once
-    training = prepared(training)
-    task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
-    return DenoiserRun(folder, recipe, training, base).fit(task, budget)
+    images = images.as_format((latents or recipe).image)
+    training, held_out = hold_out_at_random(images, recipe.set_aside, recipe.spared)
+    if latents:
+        codec = latents.on(folder.device)
+        training = as_latents(training, codec, recipe.image, flip=recipe.flip)
+        held_out = as_latents(held_out, codec, recipe.image)
+        # Mirrored images are among the latents already.
+        task = Denoising(training, recipe.changed(flip=False), folder.device, held_out)
+    else:
+        prepared = cropped_once if recipe.crop else ImageSet.resized_once
+        training = prepared(training)
+        task = Denoising(training, recipe, folder.device, prepared(held_out) if held_out else None)
+    return DenoiserRun(folder, recipe, training, base, latents).fit(task, budget)
 
 
 @dataclass
 class DenoiserRun(TrainingRun[DenoiserRecipe]):
     training: ImageSet
     base: StoredDenoiser | None
+    latents: StoredLatents | None
 
     def __post_init__(self) -> None:
         recipe = self.recipe
@@ -131,7 +143,7 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
         snapshot = None
         if learner.snapshot:
             snapshot = with_weights(lambda: UNet(self.recipe.network), learner.snapshot, self.folder.path)
-        stored = StoredDenoiser(self._spec, learner.ema.network, snapshot=snapshot)
+        stored = StoredDenoiser(self._spec, learner.ema.network, snapshot=snapshot, codec=self.latents)
         return stored.described(snapshot=bool(snapshot), training=summary(learner))
 
     def report(self, learner: Learner) -> None:
@@ -148,7 +160,7 @@ class DenoiserRun(TrainingRun[DenoiserRecipe]):
 def _suggest_a_faster_way(recipe: DenoiserRecipe) -> None:
     """Tell a user with a CPU when a pretrained model or a smaller size would give better images sooner."""
     image = recipe.image
-    if recipe.crop or not kind_of(image).is_spatial:
+    if recipe.crop or recipe.latents or not kind_of(image).is_spatial:
         return
     side = max(image.height, image.width)
     if recipe.preset == "cpu" and image.channels == 3 and side >= _SMALL_SIDE:

@@ -51,12 +51,12 @@ class Muon(torch.optim.Optimizer):
     torch's own takes no convolutions, and always computes in bfloat16, which many CPUs only emulate.
     """
 
-    MOMENTUM = 0.9
     # Small matrices of one shape are multiplied together, up to this many weights.
     WEIGHTS_AT_ONCE = 2**20
     dtype = torch.float32
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, momentum: float = 0.9) -> None:
+        self.momentum = momentum
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -67,8 +67,8 @@ class Muon(torch.optim.Optimizer):
                 for weight, update in zip(weights, updates, strict=True):
                     if not (state := self.state[weight]):
                         state["momentum"] = torch.zeros_like(weight)
-                    state["momentum"].lerp_(weight.grad, 1 - self.MOMENTUM)
-                    torch.lerp(weight.grad, state["momentum"], self.MOMENTUM, out=update)
+                    state["momentum"].lerp_(weight.grad, 1 - self.momentum)
+                    torch.lerp(weight.grad, state["momentum"], self.momentum, out=update)
                 directions = orthogonalise(updates.flatten(2), self.dtype).to(updates.dtype)
                 rate = group["lr"] * 0.2 * max(directions.shape[1:]) ** 0.5
                 for weight, direction in zip(weights, directions, strict=True):
@@ -100,12 +100,13 @@ class Optimiser:
             {"params": weights["matrix"], "weight_decay": recipe.weight_decay},
             {"params": weights["vector"], "weight_decay": 0.0},
         ]
-        betas = (0.9, 0.99 if weights["muon"] else 0.999)
+        muon_momentum, adamw_momentum = recipe.MOMENTA
+        betas = (adamw_momentum, 0.99 if weights["muon"] else 0.999)
         fused = all(weight.is_cpu or weight.is_cuda for weight in self._names)
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=betas, fused=fused)]
         self._matrices = weights["muon"]
         if self._matrices:
-            self.parts.append(Muon(self._matrices, recipe.weight_decay))
+            self.parts.append(Muon(self._matrices, recipe.weight_decay, muon_momentum))
 
     def compute_in(self, dtype: torch.dtype) -> None:
         for part in self.parts:
@@ -150,7 +151,9 @@ def _role(name: str, weight: Tensor, recipe: Recipe) -> Literal["muon", "matrix"
     *_, layer, _ = ["", *name.split(".")]
     is_inner_convolution = weight.ndim == 4 and layer not in ("stem", "out", "kernel")
     is_inner_matrix = weight.ndim == 2 and (".attention." in name or layer in ("widen", "narrow"))
-    if recipe.optimiser == "muon" and (is_inner_convolution or is_inner_matrix):
+    # Under Muon a discriminator outruns the network that it is to teach.
+    takes_muon = recipe.optimiser == "muon" and not name.startswith("discriminators.")
+    if takes_muon and (is_inner_convolution or is_inner_matrix):
         return "muon"
     return "matrix" if weight.ndim > 1 else "vector"
 

@@ -24,6 +24,7 @@ _CHANGES = {
     "schedule": "the schedule has changed",
     "denoiser": "the model's weights have changed",
     "latents": "the model's autoencoder has changed",
+    "autoencoder": "the autoencoder has changed",
     "teacher": "the classifier to distil has changed",
     "start_from": "the model to start from has changed",
 }
@@ -140,7 +141,8 @@ class RunFolder:
         is_behind = isinstance(trained, dict) and trained.get("step", step) < step
         is_same = True
         with suppress(InputError):  # Weights that are missing or damaged are simply written again.
-            own = [digest(under(name, checkpoint)) for name in ("average", "best.network")]
+            names = ("average", "best.network", f"average.{self.part}")
+            own = [digest(under(name, checkpoint)) for name in names]
             is_same = digest(read_tensors(weights)) in own
         if not (is_behind or is_same):
             raise self._would_lose_the_model(f"is of step {step:,}, and is not that of the model")

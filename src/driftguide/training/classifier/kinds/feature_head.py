@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from driftguide.acceleration.choice import candidates
 from driftguide.acceleration.tuned_unet import TunedUNet
 from driftguide.backbones.network import UNetBackbone
+from driftguide.checkpoints.latents import StoredLatents
 from driftguide.checkpoints.sources import AnyDenoiser
 from driftguide.checkpoints.stored import StoredDenoiser
 from driftguide.data.image_set import ImageSet
@@ -43,8 +44,10 @@ FEW_LABELS = 500
 
 
 def has_features(denoiser: AnyDenoiser) -> TypeGuard[StoredDenoiser]:
-    """Whether a head can read the denoiser, which takes our own U-Net and discrete timesteps."""
-    return isinstance(denoiser, StoredDenoiser) and not denoiser.spec.schedule.build().is_continuous
+    """Whether a head can read the denoiser, which takes our own U-Net, pixels and discrete timesteps."""
+    if not isinstance(denoiser, StoredDenoiser) or isinstance(denoiser.codec, StoredLatents):
+        return False
+    return not denoiser.spec.schedule.build().is_continuous
 
 
 class FeatureHeadKind(ClassifierKind):
@@ -66,9 +69,7 @@ class FeatureHeadKind(ClassifierKind):
     def check(self) -> None:
         super().check()
         if not has_features(self.denoiser):
-            raise InputError(
-                "A head cannot read a latent pipeline or a model in continuous time. Drop `kind`."
-            )
+            raise InputError("A head cannot read a model of latents or one in continuous time. Drop `kind`.")
 
     def defaults(self, training: ImageSet, outputs: int) -> ClassifierDefaults:
         assert isinstance(self.denoiser, StoredDenoiser)

@@ -97,7 +97,7 @@ class ClassifierKind(ABC):
         """The sampling settings that a new classifier starts with."""
         if self.teaching and self.backbone.takes_shifts:
             return untuned.student_recommendations()
-        fixed = kind_of(self.denoiser.spec.image).guidance
+        fixed = kind_of(self.denoiser.image).guidance
         return for_every_sampler(**fixed.model_dump(exclude_unset=True)) if fixed else {}
 
     def why_strength_is_not_fitted(self, training: ImageSet) -> str | None:

@@ -1,0 +1,1 @@
+"""Training the decoder that enlarges a small model's images."""
