@@ -14,9 +14,9 @@ from benchmarks.strength import solar_cells
 from driftguide.evaluation.copies import find_copies
 
 REAL_IMAGES = 300
-REAL_ENLARGED = 200
+DEFAULT_STEPS = 640
 PLANTED = 60
-PARTS = "fine-tuned,from-nothing,solar,64,128,planted"
+PARTS = "fine-tuned,from-nothing,solar,64,128,solar-128,planted"
 
 
 class Trial(NamedTuple):
@@ -55,11 +55,21 @@ def measure(trial: Trial, data: dg.ImageSet, out: Path, budget: float, seed: int
     return {"images_seen": trained["images_seen"]} | judge.score(samples.as_data()) | cost | checks
 
 
-def enlarge(model: dg.Model, data: dg.ImageSet, side: int, seed: int) -> None:
-    """Judge bicubic enlargements of the model's samples, which a model of larger images has to beat."""
-    small = model.sample("all", 100, seed=seed)
-    enlarged = dg.ImageSet.from_tensor(F.interpolate(small.images, side, mode="bicubic"), small.classes)
-    report(f"enlarged to {side} pixels", judge_at(data, side, REAL_ENLARGED).score(enlarged))
+def enlarge(data: dg.ImageSet, out: Path, side: int, steps: int, seed: int, *, guided: bool) -> None:
+    """Train a model with a decoder. Judge its samples beside bicubic enlargements of the same small ones."""
+    dg.train(data, out, start_from="cifar10", size=side, steps=steps, flip=True)
+    if guided and not (out / "classifier.json").exists():
+        dg.train_classifier(data, out, out, flip=True)
+    model = dg.load(out)
+    samples = model.sample("all" if guided else None, REAL_IMAGES, seed=seed)
+    small = model.backbone.codec.encode(samples.images)
+    bicubic = dg.ImageSet.from_tensor(F.interpolate(small, side, mode="bicubic"), samples.classes)
+    judge = judge_at(data, side, REAL_IMAGES)
+    sized = data.at_size(side, side)
+    copies = find_copies(samples.as_data(), sized.training_images(), sized.spare_split())
+    checks = {"copies": int(copies.found.sum()), "seconds": samples.manifest["seconds"]}
+    report(f"{out.name}, by the decoder", judge.score(samples.as_data()) | checks)
+    report(f"{out.name}, bicubic", judge.score(bicubic))
 
 
 def plant_copies(data: dg.ImageSet) -> None:
@@ -86,7 +96,7 @@ def main(
 ) -> None:
     """FLOWERS has a train and a test split, at 128 pixels or more. BUDGET multiplies the minutes of training.
 
-    The part `solar` needs the package elpv-dataset.
+    The parts `solar` and `solar-128` need the package elpv-dataset.
     """
     data = dg.read_images(flowers)
     for part in parts.split(","):
@@ -96,7 +106,10 @@ def main(
         elif part == "planted":
             plant_copies(data)
         else:
-            enlarge(dg.load(work / "fine-tuned"), data, int(part), seed)
+            is_solar = part.startswith("solar")
+            side = int(part.removeprefix("solar-"))
+            steps = round(budget * DEFAULT_STEPS)
+            enlarge(solar_cells() if is_solar else data, work / part, side, steps, seed, guided=not is_solar)
 
 
 if __name__ == "__main__":

@@ -3,20 +3,31 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from driftguide.backbones.latents import Encoding
 from driftguide.checkpoints.specs import (
     AutoencoderSpec,
     ClassifierSpec,
+    DecoderSpec,
     DenoiserSpec,
     LocalDenoiserSpec,
     LocatorSpec,
     RecordingSpec,
     denoiser_spec_type,
 )
-from driftguide.checkpoints.stored import SPECS
+from driftguide.checkpoints.stored import DECODER_SPEC, LATENTS_SPEC, SPECS
 from driftguide.support.files import exists, write_bytes
 from driftguide.support.names import listing
 
-Spec = DenoiserSpec | LocalDenoiserSpec | RecordingSpec | ClassifierSpec | AutoencoderSpec | LocatorSpec
+Spec = (
+    DenoiserSpec
+    | LocalDenoiserSpec
+    | RecordingSpec
+    | ClassifierSpec
+    | AutoencoderSpec
+    | LocatorSpec
+    | DecoderSpec
+    | Encoding
+)
 _CARD = "README.md"
 _START = b"<!-- driftguide rewrites the lines between these two marks. -->\n"
 _END = b"<!-- Write about the data, the licence and the limits below. -->\n"
@@ -25,12 +36,14 @@ _MAX_CLASSES = 30
 
 def write_card(folder: Path) -> None:
     """Describe the models in `folder`. Of an existing README, only the part between our marks changes."""
-    paths = [folder / name for name in SPECS]
+    paths = [folder / name for name in (*SPECS, DECODER_SPEC, LATENTS_SPEC)]
     kinds: tuple[type[Spec], ...] = (
         denoiser_spec_type(paths[0]),
         ClassifierSpec,
         AutoencoderSpec,
         LocatorSpec,
+        DecoderSpec,
+        Encoding,
     )
     specs = [kind.read(path) for kind, path in zip(kinds, paths, strict=True) if exists(path)]
     path = folder / _CARD
@@ -84,7 +97,9 @@ def _facts(spec: Spec) -> Iterator[tuple[str, str]]:
         yield "Process", f"{spec.schedule.timesteps:,} timesteps, {spec.prediction} prediction"
     if isinstance(spec, ClassifierSpec):
         yield from _classifier_facts(spec)
-    if training := spec.training:
+    if isinstance(spec, Encoding):
+        yield "Autoencoder", f"`{spec.repository}@{spec.revision}`" if spec.repository else "In this folder"
+    elif training := spec.training:
         yield "Training", f"{training.step:,} steps on {training.images_seen:,} examples"
 
 

@@ -84,12 +84,8 @@ class StoredLatents:
 
     def write(self, folder: Path) -> None:
         copy = folder / OWN_AUTOENCODER
-        is_there = exists(copy / CONFIG) and exists(folder / LATENTS_SPEC)
-        if (
-            self.local
-            and not self.spec.repository
-            and not (is_there and self.read(folder).digest == self.digest)
-        ):
+        is_copied = exists(folder / LATENTS_SPEC) and self.read(folder).digest == self.digest
+        if self.local and not is_copied:
             write_tensors(copy / f"{WEIGHTS}.safetensors", self._load(HOST).state_dict())
             write_bytes(copy / CONFIG, (self.local / CONFIG).read_bytes())
         self.spec.write(folder / LATENTS_SPEC)

@@ -14,7 +14,7 @@ from driftguide.checkpoints.sources import (
     read_classifier,
     read_denoiser,
 )
-from driftguide.checkpoints.stored import PARTS, StoredClassifier
+from driftguide.checkpoints.stored import DECODER_SPEC, LATENTS_SPEC, PARTS, StoredClassifier
 from driftguide.diffusion.spectrum import Spectrum
 from driftguide.sampling.defaults import Qualities, Recommendations
 from driftguide.sampling.settings import GRID, TIMESTEP_LISTS
@@ -33,7 +33,12 @@ def storable(classifier: AnyClassifier | None) -> StoredClassifier | None:
 def check_unused(folder: Path, parts: Sequence[str] = PARTS) -> None:
     """Refuse a folder that holds one of those parts, its weights alone, or its run's checkpoint."""
     endings = (".json", ".safetensors", "-training/checkpoint.safetensors")
-    traces = (*_PIPELINE_FILES, *(part + ending for part in parts for ending in endings))
+    traces = (
+        *_PIPELINE_FILES,
+        DECODER_SPEC,
+        LATENTS_SPEC,
+        *(part + ending for part in parts for ending in endings),
+    )
     if exists(folder) and (holds_denoiser(folder) or any(exists(folder / name) for name in traces)):
         raise InputError(f"{folder} already holds a model, which would be lost. Choose another folder.")
 

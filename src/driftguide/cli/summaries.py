@@ -102,6 +102,8 @@ def training(result: Outcome) -> None:
         say(f"Saved step {held_out['saved_step']:,} of {result['step']:,}, the best, in {result['out']}")
     else:
         say("Saved step {step:,}, with the loss {loss:.4f}, in {out}".format(**result))
+    if decoder := result.get("decoder"):
+        say("Saved step {step:,} of its decoder.".format(**decoder))
     classes = " --class all" if result["classes"] else ""
     if others := result.get("attributes", [])[bool(classes) :]:
         attribute = others[0]

@@ -103,7 +103,8 @@ def _train_decoder(
     folder = replace(denoisers, part=StoredDecoder.PART)
     tuned = denoisers.earlier_recipe(DenoiserRecipe)
     assert tuned is not None
-    recipe = folder.earlier_recipe(DecoderRecipe) or DecoderRecipe(
+    earlier = folder.earlier_recipe(DecoderRecipe)
+    recipe = earlier or DecoderRecipe(
         data=tuned.data,
         image=image,
         flip=tuned.flip,
@@ -117,12 +118,12 @@ def _train_decoder(
     )
     folder.begin(recipe)
     training = images.training_images().without_attributes().as_format(image).resized_once()
-
-    def sample() -> Tensor:
+    # A resumed run has its samples in its checkpoint.
+    samples = torch.empty(0)
+    if earlier is None:
         count = min(len(training), _MAX_SAMPLES)
-        return folder.world.on_leader(lambda: _own_samples(folder, count, recipe.seed))
-
-    task = Decoding(training, recipe, features, sample, folder.device)
+        samples = folder.world.on_leader(lambda: _own_samples(folder, count, recipe.seed))
+    task = Decoding(training, recipe, features, samples, folder.device)
     return DecoderRun(folder, recipe, training, task).fit(task, budget)
 
 
@@ -157,7 +158,7 @@ class DecoderRun(TrainingRun[DecoderRecipe]):
 
     @torch.no_grad()
     def report(self, learner: Learner) -> None:
-        samples = self.task.state()["samples"][:_PREVIEWED]
+        samples = self.task.samples[:_PREVIEWED]
         enlarged = self.stored(learner).network(samples.to(self.folder.device)).cpu()
         grid = Grid().add(enlarged, [None] * len(enlarged))
         write_bytes(self.folder.path / "previews" / f"{learner.progress.step:07}.png", grid.png())

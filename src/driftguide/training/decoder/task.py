@@ -4,7 +4,7 @@ An example is a real image and one of the denoiser's samples. A sample has no tr
 only the discriminators judge it. Without samples, the decoder would sharpen their faults into brush strokes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -111,28 +111,22 @@ class Decoding(Task[Pairs]):
         data: ImageSet,
         recipe: DecoderRecipe,
         features: Features,
-        sample: Callable[[], Tensor],
+        samples: Tensor,
         device: torch.device,
     ) -> None:
-        """`sample` makes the denoiser's samples. A resumed run has them in its checkpoint."""
         self.recipe = recipe
         self.features = features
         self.device = device
         self.activations = recipe.network.fine_width * recipe.image.height * recipe.image.width
         self.images = ImageSource(data, DataOrder.shuffled(data, recipe.seed), recipe)
-        self._sample = sample
-        self._samples = torch.empty(0)
-
-    def prepare(self, step: int) -> None:
-        if not len(self._samples):
-            self._samples = self._sample()
+        self.samples = samples
 
     def batch(self, positions: range) -> Pairs:
         recipe = self.recipe
         step = positions.start // recipe.batch_size
-        samples = self._samples[np.array(positions) % len(self._samples)]
+        samples = self.samples[np.array(positions) % len(self.samples)]
         if recipe.flip:
-            is_mirrored = torch.tensor(positions) // len(self._samples) % 2 == 1
+            is_mirrored = torch.tensor(positions) // len(self.samples) % 2 == 1
             samples = samples.flip(3).where(is_mirrored[:, None, None, None], samples)
         noise = Noise(recipe.seed, positions, recipe.network.noise_shape, Stream.TRAINING_NOISE)
         rng = generator(recipe.seed, step, Stream.CROPS)
@@ -146,10 +140,10 @@ class Decoding(Task[Pairs]):
         return network(batch._replace(real=real, samples=samples, noise=noise), self.features)
 
     def state(self) -> Tensors:
-        return {"samples": self._samples}
+        return {"samples": self.samples}
 
     def restore(self, tensors: Tensors) -> None:
-        self._samples = tensors["samples"].clone()
+        self.samples = tensors["samples"].clone()
 
 
 def _window(side: int, rng: np.random.Generator) -> slice:

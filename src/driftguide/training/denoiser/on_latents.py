@@ -46,11 +46,15 @@ def train_on_latents(
             component = find_autoencoder(source)
             overrides = replace(overrides, autoencoder=_digest(component, latents, device))
             # A run that was killed before it first saved its model has no copy yet.
-            latents = replace(latents, local=latents.local if component.hub else component.path)
+            if latents.local and not component.hub:
+                latents = replace(latents, local=component.path)
     else:
         raise InputError(
             f"The run in {folder.out} learns pixels. Drop `autoencoder`, or choose another `out`."
         )
+    if overrides.image:
+        # The channels are the autoencoder's, whatever the data has.
+        overrides = replace(overrides, image=latents.image.at_size(*overrides.image.shape[1:]))
     return train_denoiser(images, None, overrides, folder, budget, latents)
 
 
