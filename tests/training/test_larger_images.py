@@ -21,7 +21,7 @@ from driftguide.diffusion.schedule import ScheduleSpec
 from driftguide.networks.decoder import Decoder, DecoderConfig
 from driftguide.networks.unet import UNet, UNetConfig
 from driftguide.training.decoder import features, run
-from driftguide.training.decoder.task import Contest, Pairs
+from driftguide.training.decoder.task import Batch, Contest
 from driftguide.training.denoiser import fine_tuning
 from driftguide.training.denoiser import run as denoiser_run
 from tests.helpers import TINY, assert_same, checkpoint, randomised, write_bars
@@ -40,7 +40,6 @@ def _small_networks(tmp_path_factory):
         patch.setattr(features, "RESNET", str(folder))
         patch.setattr(fine_tuning, "_LARGE_WIDTH", 8)
         patch.setattr(run, "_STEPS_A_DENOISER_STEP", 1)
-        patch.setattr(run, "_MAX_SAMPLES", 4)
         yield
 
 
@@ -98,7 +97,7 @@ def test_each_side_of_the_contest_gets_only_the_gradient_of_its_own_loss():
     torch.manual_seed(0)
     config = DecoderConfig(shape=(3, 8, 8), size=(16, 16), width=8, fine_width=4)
     real = torch.randn(2, 3, 16, 16)
-    batch = Pairs(real, torch.randn(2, 3, 8, 8), torch.randn(4, 4, 8, 8), (slice(None),) * 2, 0.0)
+    batch = Batch(real, torch.randn(2, 4, 8, 8), (slice(None),) * 2, 0.0)
     resnet = features.Features(torch.device("cpu"))
     contest = Contest(config, resnet(real))
     weights = [contest.decoder.out.weight, contest.discriminators[0].projection.weight]
@@ -126,7 +125,6 @@ def test_samples_are_those_of_the_small_model_enlarged(enlarging):
 
 def test_a_decoders_run_resumes_exactly_and_can_be_added_later(photos, base, enlarging):
     driftguide.train(photos, "parts", start_from=base, steps=1, flip=True, **QUICK)
-    driftguide.train(photos, "parts", steps=2, **QUICK)
     assert driftguide.train(photos, "parts", size=16, steps=1, **QUICK)["decoder"]["step"] == 1
     driftguide.train(photos, "parts", steps=2, **QUICK)
     assert_same(checkpoint(Path("parts"), "decoder"), checkpoint(enlarging, "decoder"))

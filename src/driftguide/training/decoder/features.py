@@ -13,10 +13,11 @@ REVISION: str | None = "34c2154c194f829b11125337b98c8f5f9965ff19"
 # ImageNet's mean and deviation, for pixels in [−1, 1].
 _MEAN = -0.1
 _DEVIATION = 0.45
+_STAGES = 3
 
 
 class Features:
-    """Gives the maps of a ResNet's stem and of each of its stages."""
+    """Gives the maps of a ResNet's stem and of its first stages."""
 
     def __init__(self, device: torch.device) -> None:
         resnet = load_pretrained(
@@ -29,7 +30,7 @@ class Features:
                 layer.normalization = nn.Identity()
             elif isinstance(layer, nn.ReLU):
                 layer.inplace = True
-        first, *later = network.encoder.stages
+        first, *later = network.encoder.stages[:_STAGES]
         stages = nn.ModuleList(
             [network.embedder.embedder, nn.Sequential(network.embedder.pooler, first), *later]
         )

@@ -4,20 +4,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from driftguide.checkpoints.specs import DecoderSpec, DenoiserSpec
 from driftguide.checkpoints.stored import StoredDecoder, StoredDenoiser
 from driftguide.data.files.limits import check_model_size
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
-from driftguide.generation.own_samples import plan_own_samples
 from driftguide.kinds.registry import kind_of
 from driftguide.networks.decoder import DecoderConfig
 from driftguide.plots.grid import Grid
 from driftguide.recipes.recipe import DecoderRecipe, DenoiserRecipe
 from driftguide.results import Trained
-from driftguide.support.console import log, progress_bar
+from driftguide.support.console import log
 from driftguide.support.files import write_bytes
 from driftguide.training.decoder.features import Features
 from driftguide.training.decoder.task import Contest, Decoding
@@ -31,11 +29,9 @@ from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import DenoiserOverrides
 
 _LEAST_ZOOM = 2
-_DEFAULT_STEPS = 5120
-_STEPS_A_DENOISER_STEP = 8
+_DEFAULT_STEPS = 10_240
+_STEPS_A_DENOISER_STEP = 16
 _SHARE_OF_MINUTES = 0.6
-_MAX_SAMPLES = 512
-_SAMPLED_TOGETHER = 16
 _VALUES_FOR_GAINS = 2**19
 _PREVIEWED = 16
 
@@ -103,8 +99,7 @@ def _train_decoder(
     folder = replace(denoisers, part=StoredDecoder.PART)
     tuned = denoisers.earlier_recipe(DenoiserRecipe)
     assert tuned is not None
-    earlier = folder.earlier_recipe(DecoderRecipe)
-    recipe = earlier or DecoderRecipe(
+    recipe = folder.earlier_recipe(DecoderRecipe) or DecoderRecipe(
         data=tuned.data,
         image=image,
         flip=tuned.flip,
@@ -112,44 +107,27 @@ def _train_decoder(
         network=DecoderConfig(shape=tuned.image.shape, size=image.shape[1:]),
         batch_size=max(folder.world.size, 16 if folder.device.type == "cuda" else 4),
         learning_rate=8e-4,
-        adamw_rate_factor=1.25,
+        adamw_rate_factor=0.9,
         warm_up_steps=20,
-        decay_after=700,
+        decay_after=1500,
     )
     folder.begin(recipe)
     training = images.training_images().without_attributes().as_format(image).resized_once()
-    # A resumed run has its samples in its checkpoint.
-    samples = torch.empty(0)
-    if earlier is None:
-        count = min(len(training), _MAX_SAMPLES)
-        samples = folder.world.on_leader(lambda: _own_samples(folder, count, recipe.seed))
-    task = Decoding(training, recipe, features, samples, folder.device)
-    return DecoderRun(folder, recipe, training, task).fit(task, budget)
-
-
-def _own_samples(folder: RunFolder, count: int, seed: int) -> Tensor:
-    backbone = StoredDenoiser.read(folder.out).backbone(folder.device, "The model")
-    # The next seed, so that the decoder has not learned from the first samples that a user sees.
-    plan = plan_own_samples(backbone, (seed + 1) % 2**64)
-    parts = []
-    with progress_bar("Sampling", count) as advance:
-        for start in range(0, count, _SAMPLED_TOGETHER):
-            parts.append(plan.images(range(count)[start : start + _SAMPLED_TOGETHER]))
-            advance(len(parts[-1]))
-    return torch.cat(parts)
+    task = Decoding(training, recipe, features, folder.device)
+    return DecoderRun(folder, recipe, training, features).fit(task, budget)
 
 
 @dataclass
 class DecoderRun(TrainingRun[DecoderRecipe]):
     training: ImageSet
-    task: Decoding
+    features: Features
 
     def default_examples(self) -> int:
         return _DEFAULT_STEPS * self.recipe.batch_size
 
     def initial_network(self) -> Contest:
         real = random_images(self.training, _VALUES_FOR_GAINS).to(self.folder.device)
-        return Contest(self.recipe.network, self.task.features(real))
+        return Contest(self.recipe.network, self.features(real))
 
     def stored(self, learner: Learner) -> StoredDecoder:
         assert isinstance(learner.ema.network, Contest)
@@ -158,7 +136,9 @@ class DecoderRun(TrainingRun[DecoderRecipe]):
 
     @torch.no_grad()
     def report(self, learner: Learner) -> None:
-        samples = self.task.samples[:_PREVIEWED]
-        enlarged = self.stored(learner).network(samples.to(self.folder.device)).cpu()
+        """Draw some of the real images, shrunk and enlarged again."""
+        decoder = self.stored(learner).network
+        few = self.training.at_random(_PREVIEWED, 0)
+        enlarged = decoder(decoder.shrink(few.images(range(len(few))).to(self.folder.device))).cpu()
         grid = Grid().add(enlarged, [None] * len(enlarged))
         write_bytes(self.folder.path / "previews" / f"{learner.progress.step:07}.png", grid.png())
