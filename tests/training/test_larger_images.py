@@ -40,6 +40,8 @@ def _small_networks(tmp_path_factory):
         patch.setattr(features, "RESNET", str(folder))
         patch.setattr(fine_tuning, "_LARGE_WIDTH", 8)
         patch.setattr(run, "_STEPS_A_DENOISER_STEP", 1)
+        patch.setattr(run, "_SAMPLES_AFTER", 1)
+        patch.setattr(run, "_SAMPLES", 2)
         yield
 
 
@@ -63,7 +65,7 @@ def base(tmp_path_factory):
 @pytest.fixture(scope="module")
 def enlarging(photos, base, tmp_path_factory):
     out = tmp_path_factory.mktemp("enlarging")
-    driftguide.train(photos, out, start_from=base, size=16, steps=2, flip=True, **QUICK)
+    driftguide.train(photos, out, start_from=base, size=16, steps=3, flip=True, **QUICK)
     driftguide.train_classifier(photos, out, out, steps=2, **QUICK)
     return out
 
@@ -97,7 +99,9 @@ def test_each_side_of_the_contest_gets_only_the_gradient_of_its_own_loss():
     torch.manual_seed(0)
     config = DecoderConfig(shape=(3, 8, 8), size=(16, 16), width=8, fine_width=4)
     real = torch.randn(2, 3, 16, 16)
-    batch = Batch(real, torch.randn(2, 4, 8, 8), (slice(None),) * 2, 0.0)
+    batch = Batch(
+        real, torch.randn(2, 3, 8, 8), torch.randn(2, 4, 8, 8), torch.arange(2), 0.0, (slice(16),) * 2, 5
+    )
     resnet = features.Features(torch.device("cpu"))
     contest = Contest(config, resnet(real))
     weights = [contest.decoder.out.weight, contest.discriminators[0].projection.weight]
@@ -109,6 +113,9 @@ def test_each_side_of_the_contest_gets_only_the_gradient_of_its_own_loss():
     assert not torch.allclose(alone[0], opposed[0])
     assert_same(alone[1], opposed[1])
     assert alone[1].any()
+    batch = batch._replace(samples=-batch.samples)
+    assert_same(gradients(0.0)[0], alone[0])
+    assert not torch.allclose(gradients(1.0)[0], opposed[0])
     randomised(contest.discriminators)
     assert_same(gradients(0.0)[0], alone[0])
 
@@ -124,9 +131,9 @@ def test_samples_are_those_of_the_small_model_enlarged(enlarging):
 
 
 def test_a_decoders_run_resumes_exactly_and_can_be_added_later(photos, base, enlarging):
-    driftguide.train(photos, "parts", start_from=base, steps=1, flip=True, **QUICK)
-    assert driftguide.train(photos, "parts", size=16, steps=1, **QUICK)["decoder"]["step"] == 1
-    driftguide.train(photos, "parts", steps=2, **QUICK)
+    driftguide.train(photos, "parts", start_from=base, steps=3, flip=True, **QUICK)
+    assert driftguide.train(photos, "parts", size=16, steps=2, **QUICK)["decoder"]["step"] == 2
+    driftguide.train(photos, "parts", steps=3, **QUICK)
     assert_same(checkpoint(Path("parts"), "decoder"), checkpoint(enlarging, "decoder"))
     with pytest.raises(InputError, match="was 16×16 gray and is now 32×32"):
         driftguide.train(photos, "parts", size=32)

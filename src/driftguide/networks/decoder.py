@@ -105,6 +105,7 @@ class Decoder(nn.Module):
         hidden = self.before(self.stem(inputs.contiguous(memory_format=torch.channels_last)))
         hidden = self.after(hidden + F.interpolate(self.coarse(hidden), hidden.shape[2:]))
         detail = F.pixel_shuffle(self.out(F.leaky_relu(self.fine(hidden), _SLOPE)), self.last_factor)
+        # In training the network would only learn to undo the smoothing.
         resizing = _resizing if self.training else _smoothed_resizing
         large = _resized(x, config.size, _resizing) + _resized(detail, config.size, resizing)
         return large + _resized(x - self.shrink(large), config.size, _unshrinking)

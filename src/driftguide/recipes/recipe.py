@@ -124,6 +124,8 @@ class DecoderRecipe(ImageRecipe):
     # Two networks that chase each other swing with more.
     MOMENTA = (0.8, 0.0)
     network: DecoderConfig
+    samples_after: Annotated[int, Field(ge=0)]
+    """The step after which the decoder also learns from the denoiser's samples."""
 
 
 class RecordingRecipe(Recipe):

@@ -13,11 +13,10 @@ REVISION: str | None = "34c2154c194f829b11125337b98c8f5f9965ff19"
 # ImageNet's mean and deviation, for pixels in [−1, 1].
 _MEAN = -0.1
 _DEVIATION = 0.45
-_STAGES = 3
 
 
 class Features:
-    """Gives the maps of a ResNet's stem and of its first stages."""
+    """Gives the maps of a ResNet's stem and of its stages."""
 
     def __init__(self, device: torch.device) -> None:
         resnet = load_pretrained(
@@ -30,14 +29,14 @@ class Features:
                 layer.normalization = nn.Identity()
             elif isinstance(layer, nn.ReLU):
                 layer.inplace = True
-        first, *later = network.encoder.stages[:_STAGES]
+        first, *later = network.encoder.stages
         stages = nn.ModuleList(
             [network.embedder.embedder, nn.Sequential(network.embedder.pooler, first), *later]
         )
         stages.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._stages = {torch.float32: stages}
 
-    def __call__(self, images: Tensor) -> list[Tensor]:
+    def __call__(self, images: Tensor, depth: int | None = None) -> list[Tensor]:
         kind = images.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         # Autocast would round frozen weights again in every step.
@@ -45,6 +44,6 @@ class Features:
             self._stages[dtype] = copy.deepcopy(self._stages[torch.float32]).to(dtype)
         scaled = (images.expand(-1, 3, -1, -1) - _MEAN) / _DEVIATION
         maps = [scaled.to(dtype, memory_format=torch.channels_last)]
-        for stage in self._stages[dtype]:
+        for stage in list(self._stages[dtype])[:depth]:
             maps.append(stage(maps[-1]))
         return maps[1:]

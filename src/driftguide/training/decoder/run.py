@@ -1,15 +1,18 @@
 """Fine-tuning for images much larger than the base model's: it keeps its size, and gets a decoder."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from driftguide.checkpoints.specs import DecoderSpec, DenoiserSpec
 from driftguide.checkpoints.stored import StoredDecoder, StoredDenoiser
 from driftguide.data.files.limits import check_model_size
 from driftguide.data.image_set import ImageSet
 from driftguide.data.pixels import ImageFormat
+from driftguide.generation.own_samples import plan_own_samples
 from driftguide.kinds.registry import kind_of
 from driftguide.networks.decoder import DecoderConfig
 from driftguide.plots.grid import Grid
@@ -29,8 +32,10 @@ from driftguide.training.loop.run_folder import RunFolder
 from driftguide.training.overrides import DenoiserOverrides
 
 _LEAST_ZOOM = 2
-_DEFAULT_STEPS = 10_240
-_STEPS_A_DENOISER_STEP = 16
+_DEFAULT_STEPS = 7680
+_STEPS_A_DENOISER_STEP = 12
+_SAMPLES_AFTER = 3900
+_SAMPLES = 512
 _SHARE_OF_MINUTES = 0.6
 _VALUES_FOR_GAINS = 2**19
 _PREVIEWED = 16
@@ -110,11 +115,20 @@ def _train_decoder(
         adamw_rate_factor=0.9,
         warm_up_steps=20,
         decay_after=1500,
+        samples_after=_SAMPLES_AFTER,
     )
     folder.begin(recipe)
     training = images.training_images().without_attributes().as_format(image).resized_once()
-    task = Decoding(training, recipe, features, folder.device)
+    sample = partial(folder.world.on_leader, partial(_own_samples, folder, recipe.seed))
+    task = Decoding(training, recipe, features, sample, folder.device)
     return DecoderRun(folder, recipe, training, features).fit(task, budget)
+
+
+def _own_samples(folder: RunFolder, seed: int) -> Tensor:
+    log.info(f"Drawing {_SAMPLES} samples, for the decoder to learn from too.")
+    backbone = StoredDenoiser.read(folder.out).backbone(folder.device, "The model")
+    # The next seed, so that the decoder has not learned from the first samples that a user sees.
+    return plan_own_samples(backbone, (seed + 1) % 2**64).images(range(_SAMPLES))
 
 
 @dataclass

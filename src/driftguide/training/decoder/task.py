@@ -1,7 +1,11 @@
-"""A decoder's losses: a perceptual one, and discriminators on frozen features (Sauer et al. 2021)."""
+"""A decoder's losses: a perceptual one, and discriminators on frozen features (Sauer et al. 2021).
 
-from collections.abc import Sequence
-from typing import NamedTuple
+At first it enlarges real images that were shrunk. Later every second input is one of the denoiser's samples,
+whose faults it would otherwise sharpen. A sample has no true detail, so only the discriminators judge it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +17,14 @@ from driftguide.data.image_set import ImageSet
 from driftguide.diffusion.noise import Noise, Stream, generator
 from driftguide.networks.decoder import Decoder, DecoderConfig
 from driftguide.recipes.recipe import DecoderRecipe
+from driftguide.support.tensors import Tensors
 from driftguide.training.decoder.features import Features
 from driftguide.training.inputs.examples import DataOrder, ImageSource
 from driftguide.training.loop.task import Task
 
 # One value for each of the feature maps, from the finest to the coarsest.
-_DISCRIMINATOR_WIDTHS = (32, 48, 96, 128)
+_DISCRIMINATOR_WIDTHS = (32, 48, 96, 128, 128)
+_PERCEPTUAL_DEPTH = 4
 _ADVERSARIAL_WEIGHT = 0.15
 _ADVERSARIAL_WARM_UP = 200
 # Images are judged through a window that moves, so that the ResNet's strides leave no grid in them.
@@ -27,9 +33,14 @@ _MARGIN_SHARE = 1 / 16
 
 class Batch(NamedTuple):
     real: Tensor
+    samples: Tensor
     noise: Tensor
-    window: tuple[slice, slice]
+    distance_weights: Tensor
+    """The weight of the distance to the real image. Where it is 0, the decoder is given the sample."""
     adversarial_weight: float
+    window: tuple[slice, slice]
+    depth: int
+    """How many feature maps are judged."""
 
 
 class Discriminator(nn.Module):
@@ -69,20 +80,27 @@ class Contest(nn.Module):
 
     def forward(self, batch: Batch, features: Features) -> Tensor:
         """The decoder's loss for each example."""
-        made = self.decoder(self.decoder.shrink(batch.real), batch.noise)
+        is_paired = batch.distance_weights[:, None, None, None] > 0
+        made = self.decoder(self.decoder.shrink(batch.real).where(is_paired, batch.samples), batch.noise)
         with torch.no_grad():
-            real_maps = features(batch.real[..., *batch.window])
-        made_maps = features(made[..., *batch.window])
+            real_maps = features(batch.real[..., *batch.window], batch.depth)
+        made_maps = features(made[..., *batch.window], batch.depth)
 
-        losses = _mean((made - batch.real).abs())
-        for discriminator, real, fake in zip(self.discriminators, real_maps, made_maps, strict=True):
+        distance = _mean((made - batch.real).abs())
+        adversarial = own = torch.zeros_like(distance)
+        for depth, (real, fake) in enumerate(zip(real_maps, made_maps, strict=True)):
+            discriminator = self.discriminators[depth]
             assert isinstance(discriminator, Discriminator)
-            perceptual = discriminator.gain * _mean((fake - real).abs())
-            adversarial = _mean(F.softplus(-discriminator.frozen(fake)))
-            own = _mean(F.softplus(-discriminator(real)) + F.softplus(discriminator(fake.detach())))
-            # The last term adds the discriminator's gradient, and nothing to the value.
-            losses = losses + perceptual + batch.adversarial_weight * adversarial + (own - own.detach())
-        return losses
+            if depth < _PERCEPTUAL_DEPTH:
+                distance = distance + discriminator.gain * _mean((fake - real).abs())
+            adversarial = adversarial + _mean(F.softplus(-discriminator.frozen(fake)))
+            own = own + _mean(F.softplus(-discriminator(real)) + F.softplus(discriminator(fake.detach())))
+        # Several processes can train together only if every weight has a gradient.
+        own = own + 0 * sum(weight.sum() for weight in self.discriminators[batch.depth :].parameters())
+        # The last term adds the discriminators' gradient, and nothing to the value.
+        return (
+            batch.distance_weights * distance + batch.adversarial_weight * adversarial + (own - own.detach())
+        )
 
 
 def _mean(values: Tensor) -> Tensor:
@@ -91,26 +109,63 @@ def _mean(values: Tensor) -> Tensor:
 
 class Decoding(Task[Batch]):
     def __init__(
-        self, data: ImageSet, recipe: DecoderRecipe, features: Features, device: torch.device
+        self,
+        data: ImageSet,
+        recipe: DecoderRecipe,
+        features: Features,
+        sample: Callable[[], Tensor],
+        device: torch.device,
     ) -> None:
+        """`sample` makes the denoiser's samples. It is called once, as the checkpoint keeps them."""
         self.recipe = recipe
         self.features = features
         self.device = device
         self.activations = recipe.network.fine_width * recipe.image.height * recipe.image.width
         self.images = ImageSource(data, DataOrder.shuffled(data, recipe.seed), recipe)
+        self._sample = sample
+        self._samples: Tensor | None = None
+
+    def prepare(self, step: int) -> None:
+        if step >= self.recipe.samples_after and self._samples is None:
+            self._samples = self._sample()
 
     def batch(self, positions: range) -> Batch:
         recipe = self.recipe
         step = positions.start // recipe.batch_size
-        noise = Noise(recipe.seed, positions, recipe.network.noise_shape, Stream.TRAINING_NOISE).start()
         rng = generator(recipe.seed, step, Stream.CROPS)
         down, across = (_window(side, rng) for side in recipe.network.size)
-        weight = _ADVERSARIAL_WEIGHT * min(1, (step + 1) / _ADVERSARIAL_WARM_UP)
-        return Batch(self.images(positions)[0], noise, (down, across), weight)
+        batch = Batch(
+            real=self.images(positions)[0],
+            samples=torch.zeros(()),
+            noise=Noise(recipe.seed, positions, recipe.network.noise_shape, Stream.TRAINING_NOISE).start(),
+            distance_weights=torch.ones(len(positions)),
+            adversarial_weight=_ADVERSARIAL_WEIGHT * min(1, (step + 1) / _ADVERSARIAL_WARM_UP),
+            window=(down, across),
+            depth=_PERCEPTUAL_DEPTH,
+        )
+        if self._samples is None:
+            return batch
+        places = torch.tensor(positions)
+        rounds, rows = places // 2 // len(self._samples), places // 2 % len(self._samples)
+        samples = self._samples[rows]
+        if recipe.flip:
+            samples = samples.where(rounds[:, None, None, None] % 2 == 0, samples.flip(3))
+        return batch._replace(
+            samples=samples,
+            distance_weights=2.0 * (places % 2),
+            adversarial_weight=2 * _ADVERSARIAL_WEIGHT,
+            depth=len(_DISCRIMINATOR_WIDTHS),
+        )
 
     def losses(self, network: nn.Module, batch: Batch) -> Tensor:
-        on_device = batch._replace(real=batch.real.to(self.device), noise=batch.noise.to(self.device))
-        return network(on_device, self.features)
+        parts: Any = (part.to(self.device) if isinstance(part, Tensor) else part for part in batch)
+        return network(Batch(*parts), self.features)
+
+    def state(self) -> Tensors:
+        return {} if self._samples is None else {"samples": self._samples}
+
+    def restore(self, tensors: Tensors) -> None:
+        self._samples = tensors["samples"].clone() if tensors else None
 
 
 def _window(side: int, rng: np.random.Generator) -> slice:
