@@ -13,6 +13,7 @@ from PIL import Image
 
 import driftguide
 from driftguide import InputError
+from driftguide.backbones.latents import Latents
 from driftguide.checkpoints import hub
 from driftguide.checkpoints.specs import DenoiserSpec
 from driftguide.checkpoints.stored import StoredDenoiser
@@ -179,7 +180,8 @@ def test_a_converted_copy_samples_follows_examples_and_edits(name, photos, reque
 
 
 def test_a_slight_edit_keeps_the_detail_that_the_decoder_would_lose(enlarging):
-    model = driftguide.load(enlarging)
+    shutil.copytree(enlarging, "unguided", ignore=shutil.ignore_patterns("classifier*"))
+    model = driftguide.load("unguided")
     grain = torch.rand(1, 1, 16, 16, generator=torch.Generator().manual_seed(0)) - 0.5
     codec = model.backbone.codec
     assert (codec.decode(codec.encode(grain)) - grain).std() > 0.2
@@ -219,6 +221,18 @@ def test_a_run_on_latents_resumes_with_its_own_copy_of_the_autoencoder(photos, p
         16,
         16,
     )
+
+
+def test_a_restoration_on_latents_starts_from_the_colours_of_its_input(on_latents, monkeypatch):
+    encoded = []
+    encode = Latents.encode
+    monkeypatch.setattr(Latents, "encode", lambda self, data: encoded.append(data) or encode(self, data))
+    rng = torch.Generator().manual_seed(0)
+    clean = F.interpolate(torch.rand(1, 3, 6, 6, generator=rng) - 0.5, 48, mode="bicubic")
+    noisy = clean + 0.1 * torch.randn(clean.shape, generator=rng)
+    driftguide.load(on_latents).restore(noisy, denoise=True, steps=1)
+    guess = next(data for data in encoded if data.shape == clean.shape)
+    assert (guess - clean).square().mean().sqrt() < (noisy - clean).std()
 
 
 def test_an_autoencoder_on_the_hub_is_referred_to_by_its_revision(photos, pipeline, monkeypatch):

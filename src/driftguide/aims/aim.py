@@ -13,7 +13,7 @@ from driftguide.diffusion.prediction import Denoiser
 from driftguide.diffusion.schedule import Level
 from driftguide.diffusion.spectrum import GaussianImages
 from driftguide.guidance.compose import Guidance, Guides, Weighted, weighted_guides
-from driftguide.guidance.measurement import Operator, conditioned
+from driftguide.guidance.measurement import ITERATIONS, Operator, conditioned
 from driftguide.results import Json
 from driftguide.sampling.editing import inpainting, projected, restrained
 from driftguide.support.tensors import Tensors
@@ -139,6 +139,6 @@ class Measurement(Aim):
 
         return Effect(project=partial(projected, projection=agree))
 
-    def project(self, images: Tensor, level: Level) -> Tensor:
+    def project(self, images: Tensor, level: Level, iterations: int = ITERATIONS) -> Tensor:
         """The images that were predicted at `level`, conditioned on the measurements."""
-        return conditioned(images, level, self.operator, self.measured, self.deviations)
+        return conditioned(images, level, self.operator, self.measured, self.deviations, iterations)

@@ -19,7 +19,7 @@ from driftguide.support.ticks import tick
 Operator = Callable[[Tensor], Tensor]
 """A function from a batch of images in [−1, 1] to a batch of measurements."""
 
-_ITERATIONS = 12
+ITERATIONS = 12
 _TOLERANCE = 1e-4
 # The power of photographs at f cycles a pixel is about _POWER / f^_SLOPE.
 _POWER = 0.0012
@@ -28,7 +28,14 @@ _LOWEST_FREQUENCY = 1 / 64
 _PROBE = 0.01
 
 
-def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, deviations: Tensor) -> Tensor:
+def conditioned(
+    x0: Tensor,
+    level: Level,
+    operator: Operator,
+    measured: Tensor,
+    deviations: Tensor,
+    iterations: int = ITERATIONS,
+) -> Tensor:
     """The prediction `x0`, conditioned on the measurements. `deviations` holds σ_y for each row."""
     with torch.inference_mode(False), torch.enable_grad():
         point = x0.detach().clone().requires_grad_()
@@ -50,7 +57,7 @@ def conditioned(x0: Tensor, level: Level, operator: Operator, measured: Tensor, 
         residual = direction = measured - seen.detach()
         size = first_size = _dot(residual, residual)
         result = x0.detach().clone()
-        for _ in range(_ITERATIONS):
+        for _ in range(iterations):
             unsolved = size > _TOLERANCE**2 * first_size
             if not unsolved.any():
                 break

@@ -23,7 +23,7 @@ from driftguide.generation.originals import with_channels
 from driftguide.generation.plan import Plan, Stage, Walk, finished
 from driftguide.generation.planning import Draft, Order
 from driftguide.generation.request import RestoreRequest
-from driftguide.guidance.measurement import Operator
+from driftguide.guidance.measurement import ITERATIONS, Operator
 from driftguide.kinds.registry import kind_of
 from driftguide.results import Json, Manifest, Restoration
 from driftguide.sampling.defaults import Defaults
@@ -36,6 +36,7 @@ _STEPS = 9
 _ENLARGING_STEPS = 4
 _LOWEST_NOISE = 0.025
 _DECODERS_ALPHA_BAR = 0.99
+_ITERATIONS_FOR_LATENTS = 300
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,9 @@ def _first_guess(plan: Plan, measurement: Measurement) -> Tensor:
     """The images that are most likely from their measurements alone, under the spectrum of photographs."""
     shape = len(measurement.measured), *plan.backbone.codec.image.shape
     gray = torch.zeros(shape, device=plan.backbone.device)
-    return measurement.project(gray, Level.of(0.0)).clamp(-1, 1)
+    # On latents, later steps do not mend the colours of a guess that has not converged.
+    iterations = ITERATIONS if plan.backbone.codec.is_exact else _ITERATIONS_FOR_LATENTS
+    return measurement.project(gray, Level.of(0.0), iterations).clamp(-1, 1)
 
 
 class _RestoreReport(RealDataReport):
