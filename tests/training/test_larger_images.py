@@ -235,9 +235,9 @@ def test_a_restoration_on_latents_starts_from_the_colours_of_its_input(on_latent
     assert (guess - clean).square().mean().sqrt() < (noisy - clean).std()
 
 
-def test_an_autoencoder_on_the_hub_is_referred_to_by_its_revision(photos, pipeline, monkeypatch):
+def test_a_quantising_autoencoder_on_the_hub_is_referred_to_by_its_revision(photos, tmp_path, monkeypatch):
     commit = Path("a" * 40)
-    shutil.copytree(pipeline[1] / "vqvae", commit)
+    latent_pipelines.unconditional(tmp_path).vqvae.save_pretrained(commit)
     asked = []
     monkeypatch.setattr(hub, "snapshot_download", lambda _, revision, **__: asked.append(revision) or commit)
     driftguide.train(photos, "run", autoencoder="some/autoencoder", steps=1, **TINY)

@@ -24,6 +24,7 @@ from driftguide.training.loop.task import Task
 
 # One value for each of the feature maps, from the finest to the coarsest.
 _DISCRIMINATOR_WIDTHS = (32, 48, 96, 128, 128)
+# The last map is left to a discriminator, which joins with the samples.
 _PERCEPTUAL_DEPTH = 4
 _ADVERSARIAL_WEIGHT = 0.15
 _ADVERSARIAL_WARM_UP = 200
@@ -146,10 +147,11 @@ class Decoding(Task[Batch]):
         if self._samples is None:
             return batch
         places = torch.tensor(positions)
-        rounds, rows = places // 2 // len(self._samples), places // 2 % len(self._samples)
-        samples = self._samples[rows]
+        turns = places // 2
+        samples = self._samples[turns % len(self._samples)]
         if recipe.flip:
-            samples = samples.where(rounds[:, None, None, None] % 2 == 0, samples.flip(3))
+            epochs = turns // len(self._samples)
+            samples = samples.where(epochs[:, None, None, None] % 2 == 0, samples.flip(3))
         return batch._replace(
             samples=samples,
             distance_weights=2.0 * (places % 2),
