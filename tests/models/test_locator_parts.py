@@ -16,7 +16,6 @@ from driftguide.backbones.tiles import TiledBackbone
 from driftguide.checkpoints.dinov2 import read_dinov2
 from driftguide.evaluation.segmentation import average_precision, rank_auroc
 from driftguide.locating.calibration import Calibration
-from driftguide.locating.enclosure import with_enclosed
 from driftguide.networks.locator import Evidence
 from driftguide.training.locator.folds import folds_of
 from driftguide.training.locator.painting import Painter
@@ -88,15 +87,6 @@ def test_ranking_measures_agree_with_scikit_learn(seed):
     assert rank_auroc(values[~mask], values[mask]) == pytest.approx(
         roc_auc_score(mask.ravel(), values.ravel())
     )
-
-
-def test_what_an_edge_encloses_is_filled_and_a_mere_line_is_not():
-    logits = torch.zeros(30, 30)
-    logits[7] = 4
-    logits[20, 10:20] = 5
-    filled = with_enclosed(logits)
-    assert (filled[:6] == 4).all()
-    assert torch.equal(filled[6:], logits[6:])
 
 
 def test_pictures_of_one_part_share_a_fold():

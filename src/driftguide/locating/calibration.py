@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from driftguide.locating.enclosure import with_enclosed
 from driftguide.networks.locator import Evidence
 from driftguide.support.errors import InputError
 from driftguide.support.records import Record
@@ -81,7 +80,7 @@ class Calibration(Record):
         """How defective each pixel is. The patches say where, and the outliner's logits which pixels."""
         novelty = (evidence.novelty - self.novelty_mean) / self.novelty_deviation
         patches = evidence.extent.lerp(evidence.sign, _SIGN_SHARE) + _NOVELTY_WEIGHT * novelty
-        where = F.interpolate(with_enclosed(patches)[None, None], outline.shape, mode="bilinear")[0, 0]
+        where = F.interpolate(patches[None, None], outline.shape, mode="bilinear")[0, 0]
         # The outliner is blind inside a wide defect, so it may raise a pixel and never lower one.
         return where + 2 * F.softplus(outline + 1)
 
