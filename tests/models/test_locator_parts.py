@@ -18,6 +18,7 @@ from driftguide.evaluation.segmentation import average_precision, rank_auroc
 from driftguide.locating.calibration import Calibration
 from driftguide.networks.locator import Evidence
 from driftguide.training.locator.folds import folds_of
+from driftguide.training.locator.mask_level import mask_level
 from driftguide.training.locator.painting import Painter
 from driftguide.training.locator.sound_class import sound_class
 
@@ -87,6 +88,19 @@ def test_ranking_measures_agree_with_scikit_learn(seed):
     assert rank_auroc(values[~mask], values[mask]) == pytest.approx(
         roc_auc_score(mask.ravel(), values.ravel())
     )
+
+
+def test_masks_hold_real_defects_that_are_far_fainter_than_painted_ones():
+    def logits(peak):
+        values = torch.full((9, 9), -10.0)
+        values[3:6] = peak - 4
+        values[4] = peak
+        return values
+
+    painted = [(logits(11), logits(11) == 11)]
+    assert 7 <= mask_level(painted, [logits(30)], []) < 11
+    assert -10 < mask_level(painted, [logits(2), logits(3), logits(30)], []) < 2
+    assert mask_level(painted, [], [logits(-1)] * 20) == -1
 
 
 def test_pictures_of_one_part_share_a_fold():

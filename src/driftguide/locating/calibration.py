@@ -35,7 +35,7 @@ class Calibration(Record):
     novelty_mean: float
     novelty_deviation: PositiveFloat
     mask_level: float = 0.0
-    """The level of `pixel_logits` that outlines painted defects best."""
+    """The level of `pixel_logits` above which a pixel is part of a defect."""
 
     @classmethod
     def fit(cls, sound: Sequence[Evidence], defective: Sequence[Evidence]) -> Self:

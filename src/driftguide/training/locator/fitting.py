@@ -1,8 +1,9 @@
 """Fitting a locator's networks to images, and calibrating it on those that each fold held out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from driftguide.training.locator.bank import coreset
 from driftguide.training.locator.descent import descend
 from driftguide.training.locator.folds import folds_of
 from driftguide.training.locator.head_loss import Example, HeadLoss
+from driftguide.training.locator.mask_level import mask_level
 from driftguide.training.locator.outline_loss import OutlineLoss
 from driftguide.training.locator.painting import Marked, Painter
 
@@ -28,7 +30,6 @@ _OUTLINER_STEPS = 2000
 _LEAST_STEPS = 2
 _IMAGES_FOR_THE_SCALE = 16
 _IMAGES_FOR_THE_LEVEL = 60
-_LEVELS = torch.arange(-12, 12, 0.25)
 
 
 @dataclass
@@ -46,15 +47,21 @@ class Fitting:
         self._standardise()
         sound = self._examples("Reading sound images", self.sound_images)
         defective = self._examples("Reading defective images", self.defective_images)
-        painted = self._painted(sound)
-        self._fit_folds(sound, defective, [example for example, _ in painted])
+        painted, marks = self._painted(sound)
+        self._fit_folds(sound, defective, painted)
         outliner = self.network.outliner
         loss = OutlineLoss(outliner, self.sound_images, self.painter, self._device)
         descend("Learning outlines", outliner, loss, self._steps(_OUTLINER_STEPS), 6e-3)
 
         of_sound, of_defective = (list(map(self._held_out, examples)) for examples in (sound, defective))
         calibration = Calibration.fit(of_sound, of_defective)
-        level = self._mask_level(calibration, painted[:_IMAGES_FOR_THE_LEVEL])
+        maps = partial(self._pixel_logits, calibration)
+        of_painted = maps(painted, [marked.image for marked in marks])
+        level = mask_level(
+            zip(of_painted, (marked.mask for marked in marks), strict=False),
+            maps(defective, self.defective_images),
+            maps(sound, self.sound_images),
+        )
         scores = list(map(calibration.score, of_defective))
         auroc = round(rank_auroc(calibration.sound_scores, scores), 4) if scores else None
         return calibration.model_copy(update={"mask_level": level}), auroc
@@ -84,19 +91,20 @@ class Fitting:
                 advance(1)
         return list(map(Example, grids, folds_of(grids)))
 
-    def _painted(self, sound: Sequence[Example]) -> list[tuple[Example, Marked]]:
+    def _painted(self, sound: Sequence[Example]) -> tuple[list[Example], list[Marked]]:
         """Sound images with painted defects, each in the fold of the image that it was made from."""
         patches = np.mean([example.grid[..., 0, 0].numel() for example in sound])
         count = self._steps(min(_PAINTED_IMAGES, round(_PAINTED_PATCHES / patches)))
-        painted = []
+        examples = []
+        marks = []
         with progress_bar("Painting defects", count) as advance:
             for index, donor in self.painter.rng.integers(len(sound), size=(count, 2)):
                 marked = self.painter.painted(self.sound_images[index], self.sound_images[donor])
                 if marked.mask.any():
-                    example = Example.of_mask(self._grid(marked.image), sound[index].fold, marked.mask)
-                    painted.append((example, marked))
+                    examples.append(Example.of_mask(self._grid(marked.image), sound[index].fold, marked.mask))
+                    marks.append(marked)
                 advance(1)
-        return painted
+        return examples, marks
 
     def _fit_folds(
         self, sound: Sequence[Example], defective: Sequence[Example], painted: Sequence[Example]
@@ -112,18 +120,11 @@ class Fitting:
     def _held_out(self, example: Example) -> Evidence:
         return self.network.evidence(example.grid.to(self.network.bank.dtype), example.fold)
 
-    def _mask_level(self, calibration: Calibration, painted: Sequence[tuple[Example, Marked]]) -> float:
-        """The level at which the held-out painted defects have the best mean Dice."""
-        dice = torch.zeros(len(_LEVELS))
-        for example, (image, mask) in painted:
+    def _pixel_logits(
+        self, calibration: Calibration, examples: Sequence[Example], images: Sequence[Tensor]
+    ) -> Iterator[Tensor]:
+        """The held-out maps of the first few images."""
+        for example, image in zip(examples[:_IMAGES_FOR_THE_LEVEL], images, strict=False):
             with autocast_like("auto", self._device):
                 outline = self.network.outliner(image[None].to(self._device))[0]
-            logits = calibration.pixel_logits(self._held_out(example), outline).cpu()
-            dice += 2 * _above(logits[mask]) / (_above(logits) + mask.sum())
-        return float(_LEVELS[dice.argmax()])
-
-
-def _above(logits: Tensor) -> Tensor:
-    """How many of the logits are above each of the levels."""
-    passed = torch.bucketize(logits.flatten(), _LEVELS).bincount(minlength=len(_LEVELS) + 1)
-    return passed.flip(0).cumsum(0).flip(0)[1:]
+            yield calibration.pixel_logits(self._held_out(example), outline).cpu()
