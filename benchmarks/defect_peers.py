@@ -119,6 +119,7 @@ def patchcore(sound: Sequence[Path], saved: Path) -> Peer:
         torch.manual_seed(0)
         patches = sum(len(run(path)) for path in spread(sound, PATCHCORE_IMAGES))
         model.subsample_embedding(PATCHCORE_BANK / patches)
+        saved.parent.mkdir(parents=True, exist_ok=True)
         torch.save(model.memory_bank, saved)
     model.memory_bank = torch.load(saved)
     model.eval()
