@@ -89,7 +89,7 @@ def test_a_given_model_fills_up_a_class_of_larger_images(cli, trained):
 
 def test_the_scores_of_a_fine_tuned_generator_come_with_a_caveat(monkeypatch, trained, model):
     rare_bars()
-    monkeypatch.setattr(augment._Augmentation, "_generator", lambda *_: model)
+    monkeypatch.setattr(augment._WholeItems, "_generator", lambda *_: model)
     monkeypatch.setattr(SmallNetwork, "remedies", {})
     assert f"only if {trained} never learned" in dg.augment("data", "out", start_from=trained)["caveat"]
 
@@ -149,7 +149,7 @@ def test_a_rare_class_of_one_subject_is_scored_with_a_caveat():
     data = dg.read_images("data.npz", signals=True)
 
     def planned(heading):
-        return augment._Augmentation(data, None, AugmentRequest(subject_column=heading), None, "cpu", Path())
+        return augment._WholeItems(data, None, AugmentRequest(subject_column=heading), None, "cpu", Path())
 
     assert "folds share subjects" in planned("machine").caveats[0]
     assert [fold.scored.class_counts["up"] for fold in planned("machine").divisions] == [2, 2]
