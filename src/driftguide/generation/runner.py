@@ -177,7 +177,7 @@ class Run:
     ) -> Iterator[Frame]:
         """Each step of a job on one batch, counted and reported. Its results are then added to `results`."""
         work = job.run(indices)
-        self._network_calls = 0
+        calls = 0
         for number in count():
             try:
                 with ticks.listening(progress.tick):
@@ -185,7 +185,8 @@ class Run:
             except StopIteration as end:
                 results += end.value
                 return
-            self._network_calls += frame.network_calls
+            calls += frame.network_calls
+            self._network_calls = max(self._network_calls, calls)
             self._report.observe(number, indices, frame)
             progress.step()
             yield frame
