@@ -1,6 +1,7 @@
 """Locators: their training, `locate`, repairs and new defects. Their features are of a tiny random DINOv2."""
 
 import csv
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import driftguide as dg
 from driftguide.augmenting import defect_worth
+from driftguide.backbones.tiles import TiledBackbone
+from driftguide.diffusion.prediction import Prediction
+from driftguide.locating.calibration import Calibration
 from driftguide.training.locator import run
 from tests.helpers import TINY, assert_same, write_plates
 
@@ -155,6 +159,34 @@ def test_a_repair_keeps_the_pixels_far_from_the_defect(repairing):
     edits = dg.load(repairing).edit(image, "clean", n=2)
     assert_same(edits.images[..., 100:], image[..., 100:].expand(2, -1, -1, -1))
     assert not torch.equal(*edits.images)
+
+
+def test_a_repair_has_the_grain_of_its_surface(repairing, monkeypatch):
+    def ideal_denoiser(x, level):
+        gain = level.alpha * 0.024**2 / (level.alpha_bar * 0.024**2 + level.sigma**2)
+        return Prediction(0.33 + gain.float() * (x - level.alpha.float() * 0.33))
+
+    monkeypatch.setattr(TiledBackbone, "denoiser", lambda *_: ideal_denoiser)
+    image = 0.33 + 0.024 * torch.randn(1, 32, 32, generator=torch.Generator().manual_seed(0))
+    image[:, 10:18, 10:18] = -0.7
+    repaired = dg.load(repairing).edit(image, "clean", n=4).images
+    # Five steps lose some of so faint a grain. First-order steps with fresh noise keep only 0.45 of it.
+    assert 0.6 < repaired[..., 10:18, 10:18].std() / 0.024 < 1.1
+
+
+def test_a_round_of_repair_that_makes_an_image_worse_is_undone(repairing, plates, monkeypatch):
+    scores = itertools.count(100.0)
+    monkeypatch.setattr(Calibration, "score", lambda *_: next(scores))
+    edits = dg.load(repairing).edit(plates / "blotted/1.png", "clean")
+    assert edits.manifest["edits"][0]["outcome"] == "failed"
+    assert_same(edits.images[0], edits.originals[0])
+
+
+def test_network_calls_are_those_of_the_costliest_repair(repairing, plates):
+    blotted, clean = (sorted((plates / name).iterdir())[0] for name in ("blotted", "clean"))
+    manifest = dg.load(repairing).edit([blotted, clean], "clean").manifest
+    assert manifest["edits"][-1]["outcome"] == "sound"
+    assert manifest["network_calls"] >= 5
 
 
 def test_a_classifier_of_crops_brings_a_locator_which_convert_keeps(

@@ -15,6 +15,8 @@ from driftguide.generation.jobs.repair import ROUNDS, Repair
 from driftguide.generation.plan import Plan, Walk
 from driftguide.locating.locator import Finding, Inspector
 from driftguide.results import Json
+from driftguide.sampling.defaults import Defaults
+from driftguide.sampling.settings import Settings
 
 # So many pixels around a mask are painted too, and as many more in each further round.
 _MARGIN = 6
@@ -41,23 +43,34 @@ class RepairDefects(Repair):
             }
         )
 
+    @classmethod
+    def defaults(cls, order: EditOrder) -> Defaults:
+        # A surface's grain is drawn under faint noise, and by the ODE. Without it a repair is a smudge.
+        settings = Settings(steps=5, grid="log-snr", cap=0.05)
+        return Defaults("a repair of defects", settings, sampler="dpmpp", suits_presets=False)
+
     def batch_key(self, number: int) -> Hashable:
         return number
 
     def edit(self, batch: EditBatch) -> EditWalk:
-        """A result that still looks defective is painted again, over a wider place."""
-        plan, indices, images, *_ = batch
+        """What is still flagged is painted again. A round that does not lower the score is undone."""
+        plan, indices, seen, *_ = batch
+        images = seen.clone()
         first = self._inspector.find(images[0])
         findings = [first] * len(images)
-        found = torch.zeros_like(images[:, :1], dtype=torch.bool)
         for turn in range(ROUNDS):
-            flagged = images.new_tensor([finding.flagged for finding in findings]).view(-1, 1, 1, 1)
-            if not flagged.any():
+            flagged = [row for row, finding in enumerate(findings) if finding.flagged]
+            if not flagged:
                 break
-            found |= torch.stack([finding.mask for finding in findings])[:, None].to(found.device)
-            mask = widened(found, _MARGIN * (turn + 1)) * flagged
-            images = yield from self._painted(plan, indices, images, mask, turn)
-            findings = [self._inspector.find(self.kind.as_saved(image.cpu())) for image in images]
+            found = torch.stack([finding.mask for finding in findings])[:, None].to(images.device)
+            painted = yield from self._painted(
+                plan, indices, images, widened(found, _MARGIN * (turn + 1)), turn
+            )
+            for row in flagged:
+                finding = self._inspector.find(self.kind.as_saved(painted[row].cpu()))
+                if finding.score < findings[row].score:
+                    images[row] = painted[row]
+                    findings[row] = finding
         return Edited(images, records=[self._verdicts(first, last) for last in findings])
 
     def _painted(self, plan: Plan, indices: Sequence[int], images: Tensor, mask: Tensor, turn: int) -> Walk:
